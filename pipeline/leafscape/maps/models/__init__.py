@@ -1,0 +1,1 @@
+"""The map models, behind one interface."""

@@ -1,0 +1,144 @@
+"""What every map model takes and gives.
+
+Values, means and variances are on the model's scale: the natural log of a log-normal trait, and
+the trait itself for a normal one. PFTs are positions, from 0, in the PFT scheme.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pandas as pd
+
+from leafscape.maps.models.runner import Runner
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Trait records, one row for each species at each site."""
+
+    traits: tuple[str, ...]
+    log_scale: tuple[bool, ...]  # by trait: whether `values` holds its log
+    values: np.ndarray  # (record, trait); NaN where not measured
+    lat: np.ndarray
+    lon: np.ndarray
+    cell: np.ndarray  # records with one number share a grid cell, and are held out together
+    pft: np.ndarray
+    species: np.ndarray  # codes from 0; -1 where unknown
+    genus: np.ndarray
+    covariates: np.ndarray  # (record, covariate), finite, in their own units
+    covariate_names: tuple[str, ...]
+    pft_names: tuple[str, ...]
+    pft_group: np.ndarray  # by PFT: its position in `group_names`
+    group_names: tuple[str, ...]
+    # A predicted record is truth + error_sd * e + bias_loading * b[bias_source], where e is its
+    # own standard normal, and b one that it shares with the records of the same calibration.
+    error_sd: np.ndarray  # (record, trait); 0 for a laboratory value
+    bias_loading: np.ndarray  # (record, trait); 0 for a laboratory value
+    bias_source: np.ndarray  # (record, trait); codes from 0, or -1
+
+    def __len__(self) -> int:
+        return len(self.lat)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Keep these records, given by position or as a mask."""
+        names = ("lat", "lon", "cell", "pft", "species", "genus", "covariates", *_BY_TRAIT)
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+
+    def select(self, traits: Sequence[str]) -> Self:
+        """Keep these traits, and the records that have at least one of them."""
+        columns = [self.traits.index(trait) for trait in traits]
+        narrowed = replace(
+            self,
+            traits=tuple(traits),
+            log_scale=tuple(self.log_scale[column] for column in columns),
+            **{name: getattr(self, name)[:, columns] for name in _BY_TRAIT},
+        )
+        return narrowed.take(np.isfinite(narrowed.values).any(axis=1))
+
+    def points(self) -> "Points":
+        """Give the records' places, each wholly covered by its record's PFT."""
+        return Points(self.lat, self.lon, self.covariates, np.eye(len(self.pft_names))[self.pft])
+
+
+_BY_TRAIT = ("values", "error_sd", "bias_loading", "bias_source")
+
+
+@dataclass(frozen=True)
+class Points:
+    """Places to predict at. A PFT is predicted where its cover is above zero."""
+
+    lat: np.ndarray
+    lon: np.ndarray
+    covariates: np.ndarray  # (point, covariate), finite, ordered as in the training data
+    cover: np.ndarray  # (point, PFT); each row sums to 1
+
+
+@dataclass(frozen=True)
+class TraitPrediction:
+    """One trait's normal predictive distributions: (point, PFT), NaN where cover is zero."""
+
+    mean: np.ndarray
+    mean_variance: np.ndarray  # uncertainty of `mean`, from every parameter and field
+    within_variance: np.ndarray  # spread among the plants of one PFT in one pixel
+    # (point,): variance of sum(cover * mean). If None, the PFTs' errors count as fully correlated.
+    pixel_variance: np.ndarray | None = None
+    # What `mean_variance` would be with no record nearby. None for a model with no field.
+    remote_variance: np.ndarray | None = None
+    # For scoring only, where the model has rules of its own: a best guess and a 95% interval on
+    # the trait's natural scale. If None, they are the distribution's mean and quantiles.
+    best_guess: np.ndarray | None = None
+    lower: np.ndarray | None = None
+    upper: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A further variable of ``maps.zarr``, of dimensions (lat, lon) or (pft, lat, lon)."""
+
+    units: str
+    long_name: str
+    by_pft: bool = False
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Predictions by trait, and values for the layers that the fit declares."""
+
+    traits: dict[str, TraitPrediction]
+    layers: dict[str, np.ndarray] = field(default_factory=dict)  # (point,) or (point, PFT)
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """Settings of a fit. Each model reads those that apply to it."""
+
+    neighbours: int | None = None  # None: the model's own default
+    shards: int | None = None  # None: chosen from the number of sites; never changes results
+    seed: int = 0
+
+
+class Fitted(Protocol):
+    """A fitted model: a packable dataclass, which predicts with no other data at hand."""
+
+    def predict(self, points: Points) -> Prediction:
+        """Predict each point alone, so tiles do not matter, and sanely past the training range."""
+
+    def layers(self) -> dict[str, Layer]:
+        """Declare the further layers that ``predict`` fills."""
+
+    def posterior(self) -> pd.DataFrame:
+        """Summarise parameters: trait, part, parameter, units, mean, lower, median, upper."""
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Show convergence: trait, part, sites, records, rounds, draws, effective_draws, note."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """A way to fit. ``fit`` raises RunError rather than return a fit that has not converged."""
+
+    summary: str
+    fit: Callable[[TrainingData, FitOptions, Runner], Any]  # gives a Fitted
+    joint: bool = False  # True: one fit gets every trait. False: each fit gets a single trait.
