@@ -1,0 +1,97 @@
+"""What a step kind declares: its settings, its check, its work and its part of the report."""
+
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any
+
+import pydantic
+
+from leafscape.report.blocks import Section
+
+if TYPE_CHECKING:
+    from leafscape.engine.context import Context
+
+
+def _take_input(value: str, info: pydantic.ValidationInfo) -> str:
+    take = (info.context or {}).get("take_input")
+    return take(info.field_name, value) if take else value
+
+
+Input = Annotated[str, pydantic.AfterValidator(_take_input)]
+"""A file, a folder, a URL, ``public:NAME`` or an earlier step's output. Planning resolves it,
+checks that it exists and records its checksum."""
+
+
+def _alternatives(annotation: Any) -> list[Any]:
+    """The types that an annotation allows, with unions and ``Annotated`` opened up."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        return _alternatives(arguments[0])
+    if origin is typing.Union or origin is type(int | str):
+        return [kind for argument in arguments for kind in _alternatives(argument)]
+    return [origin or annotation]
+
+
+class Settings(pydantic.BaseModel):
+    """Settings of a step. Unknown keys are refused, and ``a,b,c`` fills a list."""
+
+    model_config = pydantic.ConfigDict(
+        extra="forbid",
+        frozen=True,
+        validate_default=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+    )
+
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _fill_lists(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        allowed = _alternatives(cls.model_fields[str(info.field_name)].annotation)
+        if not {list, tuple} & set(allowed) or value is None or isinstance(value, list | tuple):
+            return value
+        if isinstance(value, str) and "," in value:
+            return [item.strip() for item in value.split(",") if item.strip()]
+        return [value] if set(allowed) <= {list, tuple, type(None)} else value
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a step will need, in tasks and bytes, and what later steps' checks may rely on."""
+
+    tasks: int = 1
+    task_memory: float = 0
+    disk: float = 0
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    lower: str = ""
+    """The setting to lower if a task does not fit in a worker's memory."""
+
+
+@dataclass(frozen=True)
+class Planned:
+    """The steps before the one being checked, whose outputs need not exist yet."""
+
+    estimates: Mapping[str, Estimate] = field(default_factory=dict)
+    """By the step's folder."""
+
+    def facts(self, url: str | None) -> Mapping[str, Any] | None:
+        """The facts of the step that will write ``url``; None if no step of this job does."""
+        for folder, estimate in self.estimates.items():
+            if f"{url}/".startswith(f"{folder}/"):
+                return estimate.facts
+        return None
+
+
+@dataclass(frozen=True)
+class StepKind:
+    """A kind of step. The module ``DOMAIN/steps/KIND.py`` declares one as ``STEP``."""
+
+    summary: str
+    settings: type[Settings]
+    check: Callable[[Any, Planned], Estimate]
+    run: Callable[[Any, "Context"], None]
+    report: Callable[[str], Sequence[Section]]
+    outputs: Mapping[str, str]
+    simulates: bool = False
+    public: Callable[[Any], Sequence[str]] = lambda settings: ()
+    """The public files that the step fetches itself."""

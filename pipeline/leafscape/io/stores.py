@@ -1,0 +1,243 @@
+"""Zarr stores: declared once, filled by workers, and readable only when whole."""
+
+import json
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import dask.array
+import numpy as np
+import xarray as xr
+import zarr
+from zarr.codecs import ZstdCodec
+
+from leafscape.errors import InputError, RunError
+from leafscape.io import files
+
+FORMAT_VERSION = 1
+ROOT_METADATA = "zarr.json"
+_WITHHELD_ROOT = "unfinished.json"
+# The checksum turns a damaged chunk into an error for every reader, plain xarray included.
+_COMPRESSORS = (ZstdCodec(level=1, checksum=True),)
+# Zarr skips chunks that hold only the fill value, which would make a lost chunk undetectable.
+_EVERY_CHUNK = {"write_empty_chunks": True}
+
+
+@dataclass(frozen=True)
+class Variable:
+    """The declaration of one stored array. A chunk size of -1 takes the whole dimension."""
+
+    dims: tuple[str, ...]
+    dtype: Any
+    chunks: tuple[int, ...]
+    units: str
+    long_name: str
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class StoreWriter:
+    """A store being filled. It has no root metadata until :meth:`finish`, so nothing opens it."""
+
+    url: str
+
+    def write(self, name: str, values: Any, **region: slice) -> None:
+        """Write whole chunks of one variable; dimensions not named are written in full."""
+        array = self._array(name).with_config(_EVERY_CHUNK)  # type: ignore[arg-type]
+        dims = array.metadata.dimension_names  # type: ignore[union-attr]
+        if unknown := set(region) - set(dims or ()):
+            raise ValueError(f"{name} has no dimension {sorted(unknown)}")
+        selection = tuple(region.get(str(dim), slice(None)) for dim in dims or ())
+        for part, size, chunk in zip(selection, array.shape, array.chunks, strict=True):
+            start, stop, _ = part.indices(size)
+            # Two writers of one chunk lose each other's rows without an error.
+            if start % chunk or (stop % chunk and stop != size):
+                raise ValueError(f"{name}: {part} does not cover whole chunks of {chunk}")
+        array[selection] = np.asarray(values).astype(array.dtype, copy=False)
+
+    def read(self, name: str, **region: slice) -> np.ndarray:
+        """Read back what has been written of one variable."""
+        array = self._array(name)
+        dims = array.metadata.dimension_names  # type: ignore[union-attr]
+        return np.asarray(array[tuple(region.get(str(dim), slice(None)) for dim in dims or ())])
+
+    def finish(self, **attrs: Any) -> None:
+        """Check that every chunk is there, add any last attributes, and let readers in."""
+        root = json.loads(files.read_bytes(files.join(self.url, _WITHHELD_ROOT)))
+        if absent := missing_chunks(self.url, root):
+            raise LostChunksError(f"{files.name_of(self.url)} lacks chunks of {', '.join(absent)}")
+        root["attributes"].update(plain(attrs))
+        files.write_bytes(files.join(self.url, ROOT_METADATA), json.dumps(root).encode())
+
+    def _array(self, name: str) -> zarr.Array:
+        return zarr.open_array(files.join(self.url, name), mode="r+", zarr_format=3)
+
+
+class LostChunksError(RunError):
+    """Chunks that were recorded as written are not in the store."""
+
+
+def is_scaffolding(name: str) -> bool:
+    """Whether a file of a staged store is left behind when the store is published."""
+    return name.endswith((f"/{_WITHHELD_ROOT}", ".partial"))
+
+
+def plain(value: Any) -> Any:
+    """``value`` with NumPy's types replaced by those that JSON knows."""
+    return json.loads(json.dumps(value, default=lambda item: item.tolist()))
+
+
+def create_store(
+    url: str,
+    kind: str,
+    coords: Mapping[str, Any],
+    variables: Mapping[str, Variable],
+    attrs: Mapping[str, Any],
+    sizes: Mapping[str, int] | None = None,
+) -> StoreWriter:
+    """Lay out an empty store, or take up the one that an interrupted run laid out."""
+    withheld = files.join(url, _WITHHELD_ROOT)
+    if not files.exists(withheld):
+        template = xr.Dataset(coords=coords, attrs=dict(attrs))
+        lengths = {**template.sizes, **(sizes or {})}
+        encoding = {}
+        for name, declared in variables.items():
+            shape = [lengths[dim] for dim in declared.dims]
+            described = {"units": declared.units, "long_name": declared.long_name}
+            placeholder = dask.array.empty(shape, dtype=declared.dtype, chunks=-1)
+            template[name] = (declared.dims, placeholder, {**described, **declared.attrs})
+            encoding[name] = tuple(
+                max(1, size if chunk == -1 else min(chunk, size))
+                for chunk, size in zip(declared.chunks, shape, strict=True)
+            )
+        root = _write(url, kind, template, encoding)
+        files.write_bytes(withheld, root)
+    return StoreWriter(url)
+
+
+def write_store(url: str, kind: str, dataset: xr.Dataset) -> None:
+    """Write a dataset that fits in memory."""
+    root = _write(url, kind, dataset.compute(), {})
+    files.write_bytes(files.join(url, ROOT_METADATA), root)
+
+
+def _write(url: str, kind: str, dataset: xr.Dataset, chunks: Mapping[str, Any]) -> bytes:
+    """Write all but the lazy arrays' chunks, and return the root metadata without writing it."""
+    dataset = dataset.drop_encoding()
+    stamp = {"Conventions": "CF-1.8", "leafscape_store": kind, "format_version": FORMAT_VERSION}
+    dataset.attrs = plain({**dataset.attrs, **stamp})
+    encoding: dict[Any, dict[str, Any]] = {}
+    for name, variable in list(dataset.variables.items()):
+        if variable.dtype.kind in "UO":
+            # Variable-length text is the only kind that the Zarr 3 specification has.
+            text = variable.values.astype(np.dtypes.StringDType())
+            dataset[name] = xr.Variable(variable.dims, text, variable.attrs)
+        encoding[name] = {"compressors": _COMPRESSORS}
+        if name in chunks:
+            encoding[name]["chunks"] = chunks[name]
+    contents: dict[str, Any] = {}
+    with _quiet_zarr():
+        dataset.to_zarr(
+            zarr.storage.MemoryStore(contents),
+            compute=False,
+            encoding=encoding,
+            zarr_format=3,
+            consolidated=True,
+            write_empty_chunks=True,
+            safe_chunks=False,
+        )
+    root = contents.pop(ROOT_METADATA).to_bytes()
+    files.remove(url)
+    for name, content in contents.items():
+        files.write_bytes(files.join(url, name), content.to_bytes())
+    return root
+
+
+@contextmanager
+def _quiet_zarr() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Consolidated metadata is currently not part")
+        yield
+
+
+def missing_chunks(url: str, root: Mapping[str, Any]) -> list[str]:
+    """The arrays of a store that have fewer chunks than their shape calls for."""
+    present: dict[str, int] = {}
+    for entry in files.walk(url):
+        name, _, key = entry.name.partition("/")
+        if key.startswith("c") and not is_scaffolding(key) and entry.size:
+            present[name] = present.get(name, 0) + 1
+    absent = []
+    for name, array in root["consolidated_metadata"]["metadata"].items():
+        chunks = array["chunk_grid"]["configuration"]["chunk_shape"]
+        counts = (-(-size // max(1, chunk)) for size, chunk in zip(array["shape"], chunks, strict=True))
+        if present.get(name, 0) < math.prod(counts):
+            absent.append(name)
+    return absent
+
+
+def _root(url: str) -> dict[str, Any]:
+    """The root metadata of a leafscape store; empty for anything else."""
+    try:
+        root = json.loads(files.read_bytes(files.join(url, ROOT_METADATA)))
+        return root if "leafscape_store" in root["attributes"] else {}
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def store_attrs(url: str) -> dict[str, Any]:
+    """The attributes of the leafscape store at exactly ``url``; empty if there is none."""
+    return _root(str(url)).get("attributes", {})
+
+
+def store_kind(url: str) -> str | None:
+    """The kind of the leafscape store at exactly ``url``, or None."""
+    return store_attrs(url).get("leafscape_store")
+
+
+def find_store(url: str, kind: str) -> str | None:
+    """The store of this kind at ``url``, which may be the store, its step's folder or its job's."""
+    url = str(url)
+    for candidate in (url, files.join(url, f"{kind}.zarr")):
+        if store_kind(candidate) == kind:
+            return candidate
+    if not files.is_folder(files.join(url, files.STATE_FOLDER)):
+        return None
+    filesystem, path = files.locate(url)
+    steps = sorted(files.name_of(step) for step in filesystem.ls(path, detail=False))
+    candidates = [files.join(url, step, f"{kind}.zarr") for step in steps]
+    found = [candidate for candidate in candidates if store_kind(candidate) == kind]
+    if len(found) > 1:
+        raise InputError(files.redact(f"{url} holds several; name one of: {', '.join(found)}"))
+    return found[0] if found else None
+
+
+def open_store(url: str, kind: str, chunks: Any = None, check: bool = True) -> xr.Dataset:
+    """Open a whole store of this kind lazily; with ``chunks={}``, as Dask arrays.
+
+    ``check=False`` skips counting the chunks, for tasks that read a store which their step has
+    opened already.
+    """
+    found = find_store(url, kind)
+    shown = files.redact(str(url))
+    if found is None:
+        other = store_kind(url)
+        cause = f"it is a {other} store" if other else "it is absent, unfinished or something else"
+        raise InputError(f"{shown}: need a finished {kind}.zarr written by leafscape, but {cause}")
+    root = _root(found)
+    if (version := root["attributes"].get("format_version")) != FORMAT_VERSION:
+        raise InputError(
+            f"{shown}: store format {version} is unknown to this leafscape, which reads format "
+            f"{FORMAT_VERSION}; upgrade leafscape"
+        )
+    if check and (absent := missing_chunks(found, root)):
+        raise InputError(
+            f"{shown}: chunks of {', '.join(absent)} are missing; run its job again to restore them"
+        )
+    with _quiet_zarr():
+        dataset = xr.open_zarr(found, chunks=chunks, consolidated=True, zarr_format=3)
+    dataset.encoding["source"] = found
+    return dataset

@@ -1,0 +1,267 @@
+"""The one reader of users' tables, and the one writer of ours."""
+
+import csv
+import difflib
+import functools
+import itertools
+import lzma
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from leafscape.errors import InputError
+from leafscape.io import cells, files
+from leafscape.io.rows import Row, open_content, sheets, text_rows
+
+MAX_COLUMNS = 100_000
+_TITLE_ROWS = 50
+_EVIDENCE_CELLS = 2_000
+_DAMAGE = (csv.Error, EOFError, UnicodeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+
+
+class Table:
+    """Rows of a table whose cells are converted on request, with errors that name their place.
+
+    ``lines`` holds each row's line in the file. A repeated heading gets ``.1``, ``.2`` and so on.
+    """
+
+    def __init__(
+        self, source: str, columns: dict[str, np.ndarray], lines: np.ndarray, separator: str = ""
+    ) -> None:
+        self.source = source
+        self.columns = list(columns)
+        self.lines = lines
+        self._cells = columns
+        self._separator = separator
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def find(self, *aliases: str) -> str | None:
+        """The column that has the first of these names, whatever its case and punctuation."""
+        for alias in aliases:
+            if alias in self._cells:
+                return alias
+            found = [name for name in self.columns if cells.key(name) == cells.key(alias)]
+            if len(found) > 1:
+                raise InputError(f"{self.source}: {alias!r} could be any of the columns {found}")
+            if found:
+                return found[0]
+        return None
+
+    def require(self, *aliases: str) -> str:
+        """As :meth:`find`, but it is an error if there is no such column."""
+        if (found := self.find(*aliases)) is not None:
+            return found
+        close = difflib.get_close_matches(aliases[0], self.columns, 1)
+        shown = ", ".join(name[:40] for name in self.columns[:20])
+        raise InputError(
+            f"{self.source}: no column {' or '.join(map(repr, aliases[:4]))}"
+            + (f"; did you mean {close[0]!r}?" if close else ".")
+            + f" Its columns are {shown}{', ...' if len(self.columns) > 20 else ''}"
+        )
+
+    def numbers(self, column: str) -> np.ndarray:
+        """A column as floats, NaN where it is missing."""
+        try:
+            return cells.as_numbers(self._cells[column], lambda: self._decimal_marks)
+        except cells.CellError as error:
+            place = f"line {self.lines[error.position]}, column {column!r}"
+            raise InputError(f"{self.source}, {place}: {error}") from None
+
+    def matrix(self, columns: Sequence[str]) -> np.ndarray:
+        """Several columns as a (row, column) array of floats."""
+        values = np.empty((len(self), len(columns)))
+        for position, column in enumerate(columns):
+            values[:, position] = self.numbers(column)
+        return values
+
+    def text(self, column: str) -> np.ndarray:
+        """A column as trimmed strings; empty where the cell is empty or says NA."""
+        texts = map(cells.as_text, self._cells[column].tolist())
+        blank = {"NA", "N/A", "#N/A", "NaN", "NULL"}
+        return np.array(["" if text in blank else text for text in texts], dtype=object)
+
+    def values(self, column: str) -> np.ndarray:
+        """A column as numbers if every filled cell is one, or else as text."""
+        try:
+            return self.numbers(column)
+        except InputError:
+            return self.text(column)
+
+    @functools.cached_property
+    def _decimal_marks(self) -> set[str]:
+        rows = max(5, _EVIDENCE_CELLS // len(self.columns))
+        sample = (cell for column in self._cells.values() for cell in column[:rows])
+        marks = cells.decimal_marks(cell for cell in sample if isinstance(cell, str))
+        return marks or ({"."} if self._separator == "," else set())
+
+
+def read_table(url: Any, expect: Sequence[str] = (), sheet: str | None = None) -> Table:
+    """Read a whole CSV, TSV, Parquet or Excel table, packed or not.
+
+    ``expect`` names columns that help to tell the header from a title, and the data's sheet from
+    the notes'; they need not all be there.
+    """
+    [table] = iter_tables(url, None, expect, sheet)
+    return table
+
+
+def iter_tables(
+    url: Any, rows: int | None, expect: Sequence[str] = (), sheet: str | None = None
+) -> Iterator[Table]:
+    """Read a table ``rows`` rows at a time. There is always a first part, if only of no rows."""
+    source = files.redact(str(url))
+    if files.is_folder(url):
+        raise InputError(f"{source}: need a table, found a folder")
+    expected = {cells.key(name) for name in expect}
+    try:
+        with ExitStack() as stack:
+            stream, kind = open_content(str(url), source, stack)
+            if kind == "parquet":
+                yield from _parquet_tables(stream, source, rows)
+            elif kind == "workbook":
+                found = _data_sheet(stream, source, expected, sheet)
+                yield from _tables(iter(found), source, rows, expected, "")
+            else:
+                separator, lines = text_rows(stream, source)
+                yield from _tables(lines, source, rows, expected, separator)
+    except FileNotFoundError:
+        raise InputError(f"{source}: no such file") from None
+    except (*_DAMAGE, PermissionError, NotImplementedError) as error:
+        raise InputError(f"{source}: cannot be read as a table: {error}") from error
+    except OSError as error:
+        if error.errno is None and not isinstance(error, ConnectionError | TimeoutError):
+            raise InputError(f"{source}: cannot be read as a table: {error}") from error
+        raise
+
+
+def _parquet_tables(stream: IO[bytes], source: str, rows: int | None) -> Iterator[Table]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(stream)
+        whole = rows is None or not file.metadata.num_rows
+        first = 1
+        for batch in [file.read()] if whole else file.iter_batches(rows):
+            arrays = [column.to_numpy(zero_copy_only=False) for column in batch.columns]
+            columns = dict(zip(_headings(batch.column_names), arrays, strict=True))
+            yield Table(source, columns, np.arange(first, first + len(batch)))
+            first += len(batch)
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{source}: cannot be read as Parquet: {error}") from error
+
+
+def _data_sheet(stream: IO[bytes], source: str, expected: set[str], name: str | None) -> list[Row]:
+    try:
+        found = sheets(stream)
+    except Exception as error:  # the workbook libraries raise whatever their parsers raise
+        raise InputError(f"{source}: cannot be read as a workbook: {error}") from error
+    if name is not None:
+        if name not in found:
+            raise InputError(f"{source}: no sheet {name!r}; it has {', '.join(found)}")
+        return found[name]
+    tabular = {
+        title: rows
+        for title, rows in found.items()
+        if sum(_filled(row) > 1 for _, row in rows) > 1 or len(found) == 1
+    }
+    fitting = [
+        title
+        for title, rows in tabular.items()
+        if any(_matches(row, expected) for _, row in rows[:_TITLE_ROWS])
+    ] or list(tabular)
+    if len(fitting) != 1:
+        raise InputError(
+            f"{source}: cannot tell which of the sheets {', '.join(fitting or found)} holds the "
+            f"data; save that sheet as a file of its own"
+        )
+    return found[fitting[0]]
+
+
+def _filled(row: list[Any]) -> int:
+    return sum(cells.as_text(cell) != "" for cell in row)
+
+
+def _matches(row: list[Any], expected: set[str]) -> int:
+    return len(expected & {cells.key(cells.as_text(cell)) for cell in row}) if expected else 0
+
+
+def _header_position(head: list[Row], expected: set[str]) -> int:
+    """The first row that is about as wide as the table; titles and notes above it are narrower."""
+    widths = [0 if str(row[0]).startswith("# ") else _filled(row) for _, row in head]
+    usual = sorted(widths)[-(len(widths) + 3) // 4 :][0] if len(widths) > 8 else max(widths)
+    wide = [index for index, width in enumerate(widths) if width > 0.6 * usual] or [0]
+    return max(wide[:5], key=lambda index: _matches(head[index][1], expected))
+
+
+def _headings(row: Iterable[Any]) -> list[str]:
+    seen: Counter[str] = Counter()
+    headings = []
+    for position, cell in enumerate(row, start=1):
+        name = " ".join(cells.as_text(cell).split()) or f"column {position}"
+        heading = name
+        while heading in seen:
+            heading = f"{name}.{seen[name]}"
+            seen[name] += 1
+        seen[heading] += 1
+        headings.append(heading)
+    return headings
+
+
+def _tables(
+    lines: Iterator[Row], source: str, rows: int | None, expected: set[str], separator: str
+) -> Iterator[Table]:
+    lines = (line for line in lines if any(str(cell).strip() for cell in line[1]))
+    head = list(itertools.islice(lines, _TITLE_ROWS))
+    if not head:
+        raise InputError(f"{source}: the table is empty")
+    position = _header_position(head, expected)
+    header = head[position][1]
+    if len(header) > MAX_COLUMNS:
+        raise InputError(f"{source}: {len(header):,} columns; the limit is {MAX_COLUMNS:,}")
+    # Joined exports repeat their header.
+    body = (line for line in itertools.chain(head[position + 1 :], lines) if line[1] != header)
+    # Spreadsheets save empty columns beside a table.
+    kept = [
+        index
+        for index, name in enumerate(header)
+        if cells.as_text(name)
+        or any(index < len(row) and cells.as_text(row[index]) for _, row in head[position:])
+    ]
+    headings = _headings(header[index] for index in kept)
+    part = list(itertools.islice(body, rows))
+    while True:
+        grid = np.full((len(header), len(part)), "", dtype=object)
+        for index, (line, row) in enumerate(part):
+            _check_width(row, len(header), f"{source}, line {line}", separator)
+            grid[: len(row), index] = row[: len(header)]
+        columns = {name: grid[index] for name, index in zip(headings, kept, strict=True)}
+        yield Table(source, columns, np.array([line for line, _ in part], int), separator)
+        if not (part := list(itertools.islice(body, rows))):
+            return
+
+
+def _check_width(row: list[Any], width: int, place: str, separator: str) -> None:
+    if len(row) > width and _filled(row[width:]):
+        raise InputError(
+            f"{place}: {len(row)} cells under a header of {width}; a value that holds the "
+            f"separator {separator!r} needs quotes"
+        )
+
+
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    """A table as CSV in which no text can act as a spreadsheet formula."""
+    safe = frame.rename(columns=lambda name: cells.shield(str(name)))
+    for position, dtype in enumerate(safe.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            column = safe.iloc[:, position].astype(object)
+            safe.isetitem(position, column.map(lambda v: cells.shield(v) if type(v) is str else v))
+    return safe.to_csv(index=False, lineterminator="\n").encode()
