@@ -1,0 +1,1 @@
+"""What every calibration method shares: samples, folds, results and stored models."""
