@@ -1,0 +1,1 @@
+"""Calibration that chooses its own pretreatments, band ranges and models."""

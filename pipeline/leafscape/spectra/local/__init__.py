@@ -1,0 +1,1 @@
+"""Local models by weighted environmental clustering (Guo et al.), and their rivals."""
