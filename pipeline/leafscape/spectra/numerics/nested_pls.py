@@ -8,6 +8,8 @@ from leafscape.spectra.numerics.fast_pls import held_out_predictions
 from leafscape.spectra.numerics.nesting import Folds
 
 TOLERANCE = 0.02
+WIDE_RANGE_MARGIN = 0.1
+_MUCH_WIDER = 1.25
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,13 @@ def parsimonious(errors: np.ndarray, tolerance: float = TOLERANCE) -> int:
     return int(np.argmax(total <= total.min() * (1 + tolerance) ** 2)) + 1
 
 
-def choose(errors: np.ndarray) -> tuple[int, int]:
-    """The best recipe's position and its factors, from squared errors by (recipe, factors)."""
-    counts = [parsimonious(curve) for curve in errors]
-    best = int(np.argmin([curve[count - 1] for curve, count in zip(errors, counts, strict=True)]))
-    return best, counts[best]
+def choose(errors: np.ndarray, widths: np.ndarray) -> tuple[int, int]:
+    """The best recipe's position and its factors, from squared errors by (recipe, factors).
+
+    ``widths`` are the ranges that the recipes read. A model on a much wider range has more ways
+    to fail at a new site and suits fewer instruments, so it has to win by a clear margin.
+    """
+    counts = np.array([parsimonious(curve) for curve in errors])
+    margins = np.where(widths > _MUCH_WIDER * widths.min(), (1 + WIDE_RANGE_MARGIN) ** 2, 1.0)
+    best = int(np.argmin(errors[np.arange(len(errors)), counts - 1] * margins))
+    return best, int(counts[best])

@@ -78,6 +78,35 @@ def _parse_step(recipe: str, words: list[str]) -> Step:
     return name, numbers
 
 
+def default_recipes(wavelengths: np.ndarray) -> list[str]:
+    """The recipes among which plain PLS chooses, suited to the range and spacing of the bands.
+
+    SNV removes the scatter of ground samples, but from whole leaves it also removes their
+    thickness, so one recipe has it and one does not. The last reads visible light too.
+    """
+    if len(wavelengths) < 30 or np.median(np.diff(wavelengths)) > 20:
+        return ["absorbance"]
+    thin = " + resample 4" if np.median(np.diff(wavelengths)) < 4 else ""
+
+    def suits(low: float, high: float) -> bool:
+        bands = wavelengths[pretreatments.bands_between(wavelengths, low, high)]
+        return len(bands) >= 30 and bands[-1] - bands[0] >= 500
+
+    whole = " + crop 450 2400" if suits(450, 2400) and wavelengths[-1] <= 2600 else ""
+    if wavelengths[-1] - wavelengths[0] < 100:
+        return ["absorbance", "absorbance + snv"]
+    if not (whole and suits(1102, 2400)):
+        return [
+            f"absorbance{whole} + savgol 22 2 1{thin} + snv",
+            f"absorbance{whole} + savgol 34 2 1{thin}",
+        ]
+    recipes = [
+        f"absorbance + crop 1102 2498 + savgol 22 2 1{thin} + snv",
+        f"absorbance + crop 1102 2400 + savgol 34 2 1{thin}",
+    ]
+    return recipes + [f"absorbance{whole} + savgol 34 2 1{thin}"] * bool(wavelengths[0] < 1000)
+
+
 def learns(recipe: str) -> bool:
     """Whether the recipe learns from the spectra, and so has to be fitted inside each fold."""
     return any(name == "msc" for name, _ in parse(recipe))

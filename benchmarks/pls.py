@@ -1,0 +1,100 @@
+"""Cross-validation of PLS with 30 factors, beside ikpls's fast cross-validation and scikit-learn.
+
+All three run on one thread, on the same simulated spectra, and must give the same predictions.
+ikpls gets the faster of its two algorithms. scikit-learn is timed on a few folds and scaled up.
+"""
+
+import contextlib
+import io
+import json
+import time
+from functools import partial
+
+import numpy as np
+from ikpls.fast_cross_validation.numpy import PLS as FastCrossValidation
+from sklearn.cross_decomposition import PLSRegression
+from threadpoolctl import threadpool_limits
+
+from leafscape.spectra.numerics.fast_pls import held_out_predictions
+from leafscape.spectra.numerics.nesting import codes, rows_by_fold
+from leafscape.spectra.numerics.simulation import simulate_library
+
+FACTORS = 30
+GROUPS = 59
+CASES = [(987, 700, "leave one out"), (987, 700, "59 groups"), (3000, 2151, "59 groups")]
+SCIKIT_LEARN_FOLDS = 2
+LARGEST_DIFFERENCE = 1e-6
+REPEATS, ENOUGH_SECONDS = 3, 4
+
+
+def ours(spectra, trait, folds):
+    return held_out_predictions(spectra, trait, rows_by_fold(folds), FACTORS)
+
+
+def ikpls(spectra, trait, folds, algorithm):
+    model = FastCrossValidation(algorithm=algorithm, scale_X=False, scale_Y=False)
+    with contextlib.redirect_stdout(io.StringIO()):
+        results = model.cross_validate(
+            spectra, trait, FACTORS, folds, lambda _, predicted: predicted, n_jobs=1, verbose=0
+        )
+    return [results[fold].swapaxes(0, 1) for fold in sorted(results)]
+
+
+def scikit_learn(spectra, trait, folds):
+    predictions = []
+    for fold in range(SCIKIT_LEARN_FOLDS):
+        out = folds == fold
+        model = PLSRegression(FACTORS, scale=False).fit(spectra[~out], trait[~out])
+        parts = model.transform(spectra[out]) * model.y_loadings_
+        predictions.append(trait[~out].mean() + parts.cumsum(axis=1)[:, :, None])
+    return predictions
+
+
+def timed(function, *arguments):
+    """The best of three runs, or of fewer if they are long."""
+    seconds = []
+    while len(seconds) < REPEATS and sum(seconds) < ENOUGH_SECONDS:
+        start = time.perf_counter()
+        result = function(*arguments)
+        seconds.append(time.perf_counter() - start)
+    return min(seconds), result
+
+
+def measure(samples, bands, scheme):
+    wavelengths = np.linspace(400, 2500, bands)
+    _, spectra, columns = simulate_library(0, samples, sites=GROUPS, wavelengths=wavelengths)
+    folds = np.arange(samples) if scheme == "leave one out" else codes(columns["site"])
+    data = (spectra, columns["leaf_n"], folds)
+    seconds, predictions = timed(ours, *data)
+    peers = [timed(partial(ikpls, algorithm=algorithm), *data) for algorithm in (1, 2)]
+    plain_seconds, plain = timed(scikit_learn, *data)
+    difference = max(
+        float(np.abs(mine - theirs).max())
+        for other in [plain, *(result for _, result in peers)]
+        for mine, theirs in zip(predictions, other, strict=False)
+    )
+    if not difference < LARGEST_DIFFERENCE:
+        raise SystemExit(f"{samples} x {bands}, {scheme}: predictions differ by {difference:g}")
+    peer_seconds = min(peer for peer, _ in peers)
+    return {
+        "case": f"{samples} x {bands}, {scheme}",
+        "leafscape_seconds": round(seconds, 4),
+        "ikpls_seconds": round(peer_seconds, 4),
+        "scikit_learn_seconds_scaled": round(plain_seconds / len(plain) * len(predictions), 1),
+        "largest_difference": difference,
+        "speedup": round(peer_seconds / seconds, 2),
+    }
+
+
+def main():
+    results = []
+    with threadpool_limits(1):
+        for case in CASES:
+            results.append(measure(*case))
+            print(", ".join(f"{name} {value}" for name, value in results[-1].items()), flush=True)
+    speedup = min(result["speedup"] for result in results)
+    print(json.dumps({"speedup": speedup, "threads": 1, "cases": results}))
+
+
+if __name__ == "__main__":
+    main()

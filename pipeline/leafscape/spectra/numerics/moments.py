@@ -1,0 +1,69 @@
+"""PLS from sums over cells of rows, for libraries that do not fit in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from leafscape.spectra.numerics.pls import PLS, extract_factors
+
+
+@dataclass(frozen=True)
+class Moments:
+    """For each cell, the cross-products of the columns [bands, traits, 1], less ``origin``.
+
+    The last row so holds the sums, and its last value the count. An origin near the mean keeps
+    the later centring from cancelling digits.
+    """
+
+    origin: np.ndarray
+    products: np.ndarray
+    bands: int
+
+    @classmethod
+    def empty(cls, spectra: np.ndarray, traits: np.ndarray, cells: int) -> "Moments":
+        """Sums of no rows yet, around the mean of these typical ones."""
+        origin = np.concatenate([spectra.mean(axis=0), traits.mean(axis=0), [0.0]])
+        return cls(origin, np.zeros((cells, len(origin), len(origin))), spectra.shape[1])
+
+    def add(self, spectra: np.ndarray, traits: np.ndarray, cells: np.ndarray) -> None:
+        """Add rows, each to its cell."""
+        columns = np.column_stack([spectra, traits, np.ones(len(spectra))])
+        columns -= self.origin
+        for cell in np.unique(cells):
+            block = columns[cells == cell]
+            self.products[cell] += block.T @ block
+
+    def fit(self, held_out: Sequence[tuple[int, ...]], factors: int) -> list[PLS]:
+        """Fit once without each of these sets of cells."""
+        x, y = slice(0, self.bands), slice(self.bands, -1)
+        used = np.ones((len(held_out), len(self.products)))
+        for fit, cells in enumerate(held_out):
+            used[fit, list(cells)] = 0
+        sums = used @ self.products[:, -1]
+        means = sums / sums[:, -1:]
+
+        def times_scatter(vectors: np.ndarray) -> np.ndarray:
+            products = np.einsum("fc,cfb->fb", used, vectors @ self.products[:, x, x])
+            return products - sums[:, x] * np.vecdot(means[:, x], vectors)[:, None]
+
+        covariance = np.tensordot(used, self.products[:, y, x], axes=1)
+        covariance -= sums[:, y, None] * means[:, None, x]
+        total_scatter = float(np.einsum("cbb->", self.products[:, x, x]))
+        parts = extract_factors(covariance, times_scatter, total_scatter, sums[:, -1], factors)
+        means += self.origin
+        return [PLS(mean[x], mean[y], *fit) for mean, *fit in zip(means, *parts, strict=True)]
+
+    def squared_errors(self, model: PLS, cells: tuple[int, ...]) -> np.ndarray:
+        """The model's sums of squared errors, (cell, factors, traits); zero for other cells."""
+        coefficients = model.coefficients
+        factors, _, traits = coefficients.shape
+        x_origin, y_origin = self.origin[: self.bands], self.origin[self.bands : -1]
+        offset = model.y_mean - y_origin + (x_origin - model.x_mean) @ coefficients
+        less_observed = np.broadcast_to(-np.eye(traits), (factors, traits, traits))
+        contrasts = np.concatenate([coefficients, less_observed, offset[:, None]], axis=1)
+        contrasts = contrasts.mT.reshape(factors * traits, -1)
+        errors = np.zeros((len(self.products), factors * traits))
+        for cell in cells:
+            errors[cell] = np.vecdot(contrasts @ self.products[cell], contrasts)
+        return np.maximum(errors, 0).reshape(-1, factors, traits)
