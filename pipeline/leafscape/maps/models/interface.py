@@ -37,6 +37,8 @@ class TrainingData:
     error_sd: np.ndarray  # (record, trait); 0 for a laboratory value
     bias_loading: np.ndarray  # (record, trait); 0 for a laboratory value
     bias_source: np.ndarray  # (record, trait); codes from 0, or -1
+    # (record, 2): latitude and longitude of the record's cell. If None, a cell's first record's.
+    cell_position: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.lat)
@@ -44,7 +46,9 @@ class TrainingData:
     def take(self, rows: np.ndarray) -> Self:
         """Keep these records, given by position or as a mask."""
         names = ("lat", "lon", "cell", "pft", "species", "genus", "covariates", *_BY_TRAIT)
-        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+        position = None if self.cell_position is None else self.cell_position[rows]
+        columns = {name: getattr(self, name)[rows] for name in names}
+        return replace(self, cell_position=position, **columns)
 
     def select(self, traits: Sequence[str]) -> Self:
         """Keep these traits, and the records that have at least one of them."""
@@ -59,7 +63,8 @@ class TrainingData:
 
     def points(self) -> "Points":
         """Give the records' places, each wholly covered by its record's PFT."""
-        return Points(self.lat, self.lon, self.covariates, np.eye(len(self.pft_names))[self.pft])
+        cover = np.eye(len(self.pft_names))[self.pft]
+        return Points(self.lat, self.lon, self.covariates, cover, self.cell_position)
 
 
 _BY_TRAIT = ("values", "error_sd", "bias_loading", "bias_source")
@@ -73,6 +78,7 @@ class Points:
     lon: np.ndarray
     covariates: np.ndarray  # (point, covariate), finite, ordered as in the training data
     cover: np.ndarray  # (point, PFT); each row sums to 1
+    cell_position: np.ndarray | None = None  # for records, as in the training data
 
 
 @dataclass(frozen=True)
@@ -117,6 +123,8 @@ class FitOptions:
     neighbours: int | None = None  # None: the model's own default
     shards: int | None = None  # None: chosen from the number of sites; never changes results
     seed: int = 0
+    range_km: tuple[float, float] | None = None  # prior limits of a field's range
+    effective_draws: int | None = None  # needed for convergence
 
 
 class Fitted(Protocol):
@@ -142,3 +150,4 @@ class Model:
     summary: str
     fit: Callable[[TrainingData, FitOptions, Runner], Any]  # gives a Fitted
     joint: bool = False  # True: one fit gets every trait. False: each fit gets a single trait.
+    needs_pft: bool = True  # False: it also gets the records of unknown PFT, as -1

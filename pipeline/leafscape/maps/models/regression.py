@@ -1,0 +1,229 @@
+"""The paper's linear and spatial models: a Bayesian regression for each group of PFTs."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leafscape.maps.models.field_fit import FieldFit, PosteriorDraws, fit_field
+from leafscape.maps.models.interface import (
+    FitOptions,
+    Layer,
+    Model,
+    Points,
+    Prediction,
+    TrainingData,
+    TraitPrediction,
+)
+from leafscape.maps.models.levels import ALL_PLANTS, LEVELS, classes_at, posterior_rows
+from leafscape.maps.models.runner import Runner
+from leafscape.maps.numerics.envelope import Envelope
+from leafscape.maps.numerics.field_posterior import FieldPosterior
+from leafscape.maps.numerics.nngp import Records, arrange
+from leafscape.stats.seeds import generator
+from leafscape.stats.sphere import EARTH_RADIUS_KM, unit_vectors
+
+NEIGHBOURS = 15
+_DECAY_LIMITS = (50.0, 2000.0)
+_RANGE_TIMES_DECAY = 3 * EARTH_RADIUS_KM  # the range is where correlation has fallen to 5%
+_FEWEST_RECORDS, _FEWEST_CELLS = 15, 4  # for a group to be fitted by itself
+_INTERCEPT_PRECISION, _SLOPE_PRECISION = 1e-4, 1.0
+
+
+@dataclass(frozen=True)
+class Part:
+    """The regression that predicts some of the PFTs."""
+
+    pfts: np.ndarray
+    intercepts: np.ndarray  # (PFT, column): how each PFT loads on the intercepts
+    unseen_variance: np.ndarray  # by PFT: added where its class had no records
+    envelope: Envelope
+    field: FieldFit
+
+
+@dataclass(frozen=True)
+class RegressionFit:
+    """A fitted linear or spatial model of one trait."""
+
+    trait: str
+    centre: np.ndarray
+    scale: np.ndarray
+    offset: float
+    limits: tuple[float, float]  # of the records; no mean is predicted beyond them
+    parts: list[Part]
+    parameters: list[dict[str, Any]]
+    convergence: list[dict[str, Any]]
+
+    def predict(self, points: Points) -> Prediction:
+        """Average over the posterior, with covariates held to each part's training range."""
+        place = (points.lat, points.lon) if points.cell_position is None else points.cell_position.T
+        xyz = unit_vectors(*place)
+        covariates = (points.covariates - self.centre) / self.scale
+        mean, variance, within, remote = np.full((4, *points.cover.shape), np.nan)
+        pixel_variance = np.zeros(len(xyz))
+        for part in self.parts:
+            present = points.cover[:, part.pfts] > 0
+            wanted = np.flatnonzero(present.any(axis=1))
+            if not len(wanted):
+                continue
+            point, column = np.nonzero(present[wanted])
+            at = wanted[point], part.pfts[column]
+            intercepts, held = part.intercepts[at[1]], part.envelope.hold(covariates[wanted])
+            design = np.zeros((len(point), part.field.nodes.coefficients.shape[1]))
+            design[:, : intercepts.shape[1] + held.shape[1]] = np.hstack([intercepts, held[point]])
+            found = part.field.predict(xyz[wanted], design, point, points.cover[at])
+            mean[at] = np.clip(found.mean + self.offset, *self.limits)
+            variance[at] = found.variance + part.unseen_variance[at[1]]
+            remote[at] = found.remote_variance + part.unseen_variance[at[1]]
+            within[at] = part.field.residual_variance
+            pixel_variance[wanted] += found.sum_variance
+            pixel_variance += points.cover[:, part.pfts] ** 2 @ part.unseen_variance[part.pfts]
+        spatial = any(part.field.neighbours for part in self.parts)
+        result = TraitPrediction(
+            mean, variance, within, pixel_variance, remote if spatial else None
+        )
+        return Prediction({self.trait: result})
+
+    def layers(self) -> dict[str, Layer]:
+        """There are no further layers."""
+        return {}
+
+    def posterior(self) -> pd.DataFrame:
+        """Summarise every parameter of every part."""
+        return pd.DataFrame(self.parameters)
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Show how each part converged."""
+        return pd.DataFrame(self.convergence)
+
+
+def _divide(level: str, data: TrainingData) -> list[tuple[str, np.ndarray, np.ndarray, str]]:
+    """List each part's name, the PFTs that it predicts, the records that it learns from, a note."""
+    everything = np.arange(len(data))
+    if level == "free":
+        return [(ALL_PLANTS, np.arange(len(data.pft_names)), everything, "")]
+    parts, scarce = [], []
+    groups = data.pft_group[data.pft]
+    for group, name in enumerate(data.group_names):
+        rows = np.flatnonzero(groups == group)
+        if len(rows) >= _FEWEST_RECORDS and len(pd.unique(data.cell[rows])) >= _FEWEST_CELLS:
+            parts.append((name, np.flatnonzero(data.pft_group == group), rows, ""))
+        else:
+            scarce.append(group)
+    if scarce:
+        names = ", ".join(data.group_names[group] for group in scarce)
+        note = f"Predicts the groups with too few records for a fit of their own: {names}."
+        parts.append(
+            (ALL_PLANTS, np.flatnonzero(np.isin(data.pft_group, scarce)), everything, note)
+        )
+    return parts
+
+
+def _prior_scale(data: TrainingData) -> float:
+    """Scale the paper's variance priors, which suit logs that vary as much as its traits' do."""
+    variance = float(data.values.var()) or 1e-6
+    return min(1.0, variance / 0.1) if data.log_scale[0] else variance / 0.25
+
+
+def _named_draws(
+    draws: PosteriorDraws, names: list[tuple[str, str]], units: str, spatial: bool
+) -> dict[tuple[str, str], np.ndarray]:
+    named = dict(zip(names, draws.coefficients.T, strict=True))
+    named["residual SD", units] = np.sqrt(draws.residual_variance)
+    if spatial:
+        named["field SD", units] = np.sqrt(draws.field_variance)
+        named["range", "km"] = _RANGE_TIMES_DECAY / draws.decay
+    return named
+
+
+def fit_regression(
+    spatial: bool, level: str, data: TrainingData, options: FitOptions, runner: Runner
+) -> RegressionFit:
+    """Fit one trait's model: one regression in all, or one for each broad group."""
+    trait, values = data.traits[0], data.values[:, 0]
+    centre, scale = data.covariates.mean(axis=0), data.covariates.std(axis=0)
+    scale = np.where(scale > 1e-9 * np.abs(centre), scale, 1.0)
+    offset, prior_scale = float(values.mean()), _prior_scale(data)
+    class_of_pft, class_names = classes_at(level, data)
+    classes = class_of_pft[data.pft]
+    class_means = pd.Series(values).groupby(classes).mean()
+    between_classes = float(class_means.var() if len(class_means) > 2 else values.var())
+    position = np.c_[data.lat, data.lon] if data.cell_position is None else data.cell_position
+    decay_limits = _DECAY_LIMITS
+    if options.range_km:
+        decay_limits = (
+            _RANGE_TIMES_DECAY / options.range_km[1],
+            _RANGE_TIMES_DECAY / options.range_km[0],
+        )
+    units = "log" if data.log_scale[0] else "trait units"
+
+    parts, parameters, convergence = [], [], []
+    for name, pfts, rows, note in _divide(level, data):
+        rng = generator(options.seed, trait, name)
+        _, first, site = np.unique(data.cell[rows], return_index=True, return_inverse=True)
+        tree, order, starts = arrange(unit_vectors(*position[rows[first]].T), site, rng)
+        rows = rows[order]
+
+        seen = np.flatnonzero(np.bincount(classes[rows]))
+        own = class_of_pft[:, None] == seen
+        unseen = ~own.any(axis=1)
+        intercepts = np.where(unseen[:, None], 1 / len(seen), own)
+        covariates = (data.covariates[rows] - centre) / scale
+        source, loading = data.bias_source[rows], data.bias_loading[rows]
+        sources = np.unique(source[(source >= 0) & (loading != 0)])
+        columns = [intercepts[data.pft[rows]], covariates, loading * (source == sources)]
+        table = np.column_stack([*columns, values[rows] - offset])
+        records = Records(table, data.error_sd[rows, 0] ** 2, starts)
+
+        widths = [column.shape[1] for column in columns]
+        posterior = FieldPosterior(
+            records=len(rows),
+            decay_limits=decay_limits if spatial else None,
+            residual_scale=0.1 * prior_scale,
+            field_scale=0.2 * prior_scale,
+            precision=np.repeat([_INTERCEPT_PRECISION, _SLOPE_PRECISION, 1.0], widths),
+            is_bias=np.repeat([False, False, True], widths),
+            has_errors=bool(records.error_variance.any() or len(sources)),
+        )
+        neighbours = min(options.neighbours or NEIGHBOURS, len(first)) if spatial else 0
+        label = f"{trait}, {name}"
+        field, draws = fit_field(label, tree, records, posterior, neighbours, options, runner, rng)
+        parts.append(
+            Part(pfts, intercepts, unseen * between_classes, Envelope.around(covariates), field)
+        )
+
+        names = [(f"intercept: {class_names[index]}", units) for index in seen]
+        names += [(f"slope: {each}", f"{units} per SD") for each in data.covariate_names]
+        names += [(f"bias of calibration {each + 1}", "stated SDs") for each in sources]
+        draws.coefficients[:, : len(seen)] += offset
+        parameters += posterior_rows(trait, name, _named_draws(draws, names, units, spatial))
+        if missing := [data.pft_names[pft] for pft in pfts if unseen[pft]]:
+            note += f" No records of {', '.join(missing)}: given the mean intercept, less surely."
+        if spatial and np.median(draws.decay) < 1.2 * decay_limits[0]:
+            note += " The range is near its prior's upper limit, which `range_km` can raise."
+        convergence.append(
+            {"trait": trait, "part": name, "sites": len(first), "records": len(rows)}
+            | {"rounds": draws.rounds, "draws": draws.evaluations}
+            | {"effective_draws": draws.effective_draws, "note": note.strip()}
+        )
+        runner.log(f"{label}: {len(first):,} cells fitted in {draws.rounds} rounds")
+    limits = float(values.min()), float(values.max())
+    return RegressionFit(trait, centre, scale, offset, limits, parts, parameters, convergence)
+
+
+_KINDS = {
+    "linear": "Bayesian regression on the covariates",
+    "spatial": "Bayesian regression with a nearest-neighbour Gaussian process",
+}
+_CLASSES = ("for all plants", "for each broad group", "for each broad group, with PFT intercepts")
+MODELS = {
+    f"{kind}_{level}": Model(
+        f"{summary}, {classes}",
+        partial(fit_regression, kind == "spatial", level),
+        needs_pft=level != "free",
+    )
+    for kind, summary in _KINDS.items()
+    for level, classes in zip(LEVELS, _CLASSES, strict=True)
+}
