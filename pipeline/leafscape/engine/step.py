@@ -40,6 +40,7 @@ class Settings(pydantic.BaseModel):
         extra="forbid",
         frozen=True,
         validate_default=True,
+        revalidate_instances="always",
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
     )
@@ -93,5 +94,7 @@ class StepKind:
     report: Callable[[str], Sequence[Section]]
     outputs: Mapping[str, str]
     simulates: bool = False
+    leads_report: bool = False
+    """Whether its sections are what readers came for, and so come first."""
     public: Callable[[Any], Sequence[str]] = lambda settings: ()
     """The public files that the step fetches itself."""

@@ -20,8 +20,8 @@ from leafscape.errors import InputError
 STATE_FOLDER = ".leafscape"
 """Where a job keeps its bookkeeping, inside its output folder."""
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@|(?<=https://)[^/\s@]+@")
-_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]+")
+_USER_INFO = re.compile(r"(?<=://)[^/\s:@<>\"]*:[^/\s<>\"]*@|(?<=https://)[^/\s@<>\"]+@")
+_QUERY = re.compile(r"(://[^\s?'\"<>]*)\?[^\s'\"<>\\]+")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class FileEntry:
     url: str
     name: str
     size: int
+    tag: str = ""
+    """An object store's own checksum of the file, if it keeps one."""
 
 
 def redact(text: str) -> str:
@@ -181,7 +183,8 @@ def walk(url: str) -> list[FileEntry]:
     for found, details in sorted(filesystem.find(path, detail=True).items()):
         name = found.removeprefix(prefix).lstrip("/")
         if name and not name.endswith("/"):
-            entries.append(FileEntry(join(url, name), name, details.get("size") or 0))
+            tag = str(details.get("ETag") or details.get("etag") or "")
+            entries.append(FileEntry(join(url, name), name, details.get("size") or 0, tag))
     return entries
 
 

@@ -7,6 +7,7 @@ import os
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from urllib.parse import quote
 
 import pooch
 
@@ -55,7 +56,7 @@ class PublicFile:
     def address(self) -> str:
         """Where it downloads from; ``LEAFSCAPE_MIRROR`` stands in for the public host."""
         host = os.environ.get("LEAFSCAPE_MIRROR", _HOST).rstrip("/")
-        return f"{host}/{self.repo}/{self.commit}/{self.path}"
+        return f"{host}/{self.repo}/{self.commit}/{quote(self.path)}"
 
     @property
     def credit(self) -> str:

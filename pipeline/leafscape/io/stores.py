@@ -173,7 +173,9 @@ def missing_chunks(url: str, root: Mapping[str, Any]) -> list[str]:
     absent = []
     for name, array in root["consolidated_metadata"]["metadata"].items():
         chunks = array["chunk_grid"]["configuration"]["chunk_shape"]
-        counts = (-(-size // max(1, chunk)) for size, chunk in zip(array["shape"], chunks, strict=True))
+        counts = (
+            -(-size // max(1, chunk)) for size, chunk in zip(array["shape"], chunks, strict=True)
+        )
         if present.get(name, 0) < math.prod(counts):
             absent.append(name)
     return absent
@@ -241,3 +243,31 @@ def open_store(url: str, kind: str, chunks: Any = None, check: bool = True) -> x
         dataset = xr.open_zarr(found, chunks=chunks, consolidated=True, zarr_format=3)
     dataset.encoding["source"] = found
     return dataset
+
+
+def provenance_attrs(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    """A step's provenance as attributes, flat so that the store converts to netCDF as it is."""
+    label = " from SIMULATED data" if provenance["simulated"] else ""
+    version = provenance["versions"]["leafscape"]
+    return {
+        "title": provenance["job"]["title"],
+        "history": f"Written by leafscape {version}, step {provenance['step']}{label}",
+        "seed": provenance["seed"],
+        "simulated": int(provenance["simulated"]),
+        "credits": "\n".join(provenance["credits"]),
+        "job": json.dumps(provenance["job"]),
+        "input_checksums": json.dumps(provenance["inputs"]),
+        "versions": json.dumps(provenance["versions"]),
+    }
+
+
+def provenance_of(url: str) -> dict[str, Any]:
+    """The inputs, credits and simulated label that a store records; empty for anything else."""
+    attrs = store_attrs(url)
+    if "input_checksums" not in attrs:
+        return {}
+    return {
+        "inputs": json.loads(attrs["input_checksums"]),
+        "credits": attrs["credits"].splitlines(),
+        "simulated": bool(attrs["simulated"]),
+    }

@@ -1,0 +1,109 @@
+"""What a running step is given: the workers, and a place to stage its files."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from distributed import Client
+
+from leafscape.engine.dispatch import Dispatcher
+from leafscape.engine.results import StepFiles
+from leafscape.io import documents, files, stores
+from leafscape.io.tables import csv_bytes
+
+LEFT_OUT_FILE = "left_out.csv"
+_LEFT_OUT_COLUMNS = ["source", "item", "reason"]
+
+
+class Context(Dispatcher):
+    """One step's run. Nothing that it writes is seen until the whole step is published."""
+
+    def __init__(
+        self,
+        client: Client,
+        step: StepFiles,
+        provenance: dict[str, Any],
+        previous: Mapping[str, Any] | None,
+    ) -> None:
+        super().__init__(client, provenance["seed"], step.work, step.kept)
+        self.provenance = provenance
+        self.previous = step.folder if previous else None
+        """The folder of this step's last whole result by this version of leafscape, if any."""
+        self.previous_settings: dict[str, Any] | None = previous["settings"] if previous else None
+        self.failure: str | None = None
+        self._staging = step.staging
+        self._left_out: list[pd.DataFrame] = []
+        self._stores: list[str] = []
+
+    def path(self, name: str) -> str:
+        """Where the step's file of this name is staged."""
+        return files.join(self._staging, name)
+
+    def create_store(
+        self,
+        name: str,
+        kind: str,
+        coords: Mapping[str, Any],
+        variables: Mapping[str, stores.Variable],
+        attrs: Mapping[str, Any] | None = None,
+        sizes: Mapping[str, int] | None = None,
+    ) -> stores.StoreWriter:
+        """Lay out a store for the workers to fill."""
+        self._stores.append(self.path(name))
+        described = {**(attrs or {}), **stores.provenance_attrs(self.provenance)}
+        return stores.create_store(self.path(name), kind, coords, variables, described, sizes)
+
+    def write_store(self, name: str, kind: str, dataset: xr.Dataset) -> None:
+        """Write a small store from the client."""
+        self._stores.append(self.path(name))
+        described = dataset.assign_attrs(stores.provenance_attrs(self.provenance))
+        stores.write_store(self.path(name), kind, described)
+
+    def write_table(self, name: str, frame: pd.DataFrame) -> None:
+        """Write a CSV file that is safe to open in a spreadsheet."""
+        self.write_bytes(name, csv_bytes(frame))
+
+    def write_json(self, name: str, value: Any) -> None:
+        """Write a JSON file."""
+        documents.write_json(self.path(name), value)
+
+    def write_bytes(self, name: str, content: bytes) -> None:
+        """Write any file."""
+        files.write_bytes(self.path(name), content)
+
+    def put_file(self, name: str, local_path: Any) -> None:
+        """Copy in a file that a library wrote on this machine."""
+        filesystem, path = files.locate(self.path(name))
+        filesystem.put_file(str(local_path), path)
+
+    def leave_out(self, rows: pd.DataFrame) -> None:
+        """List what the step did not use, by ``source``, ``item`` and ``reason``."""
+        if len(rows):
+            self._left_out.append(rows)
+
+    def credit(self, text: str) -> None:
+        """Credit a source, in this step's results and in everything made from them."""
+        if text not in self.provenance["credits"]:
+            self.provenance["credits"].append(text)
+
+    def fail_after_publishing(self, message: str) -> None:
+        """Publish the results and the report, but end the job as failed."""
+        self.failure = message
+
+    def close(self) -> None:
+        """Write what the step has listed, and refuse to end with a store unfinished."""
+        if self._left_out:
+            rows = pd.concat(self._left_out, ignore_index=True)
+            for column in _LEFT_OUT_COLUMNS:
+                texts = rows[column].astype(str)
+                rows[column] = texts.map({text: files.redact(text) for text in texts.unique()})
+            others = [column for column in rows if column not in _LEFT_OUT_COLUMNS]
+            self.write_table(LEFT_OUT_FILE, rows[_LEFT_OUT_COLUMNS + others])
+        for url in self._stores:
+            root_url = files.join(url, stores.ROOT_METADATA)
+            if (root := documents.read_json(root_url)) is None:
+                raise RuntimeError(f"the step did not finish {files.name_of(url)}")
+            root["attributes"]["credits"] = "\n".join(self.provenance["credits"])
+            files.write_bytes(root_url, files.redact(json.dumps(root)).encode())

@@ -1,0 +1,83 @@
+"""Where each input of a step really is."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from leafscape.engine.jobfile import suggest
+from leafscape.errors import InputError
+from leafscape.io import files, public
+
+_STEP_OUTPUT = re.compile(r"\$\{steps\.([^{}]*)\}(/.*)?")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One input: as the user wrote it, and where it is."""
+
+    given: str
+    url: str
+    step: str | None = None
+    """The earlier step that writes it, if one does."""
+
+    @property
+    def public_names(self) -> list[str]:
+        """The registered files that it stands for."""
+        is_public = self.given.startswith(public.PREFIX)
+        return public.names_under(self.given.removeprefix(public.PREFIX)) if is_public else []
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Every string in a nested value, and each part of those that are lists with commas."""
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+    elif isinstance(value, str):
+        yield from (value, *(part.strip() for part in value.split(",")))
+
+
+@dataclass(frozen=True)
+class Resolver:
+    """Finds inputs. Paths typed on the command line start from the working folder, and those in a
+    job file from that file's folder."""
+
+    output: str
+    job_folder: str
+    typed: Collection[str]
+    all_steps: Collection[str]
+
+    def resolve(self, given: str, earlier: Collection[str]) -> Source:
+        """Locate one input of a step that comes after the steps ``earlier``."""
+        if reference := _STEP_OUTPUT.fullmatch(given):
+            step = reference[1]
+            if step not in earlier:
+                hint = suggest(step, earlier) if earlier else "this is the first step"
+                raise InputError(f"no earlier step is named {step!r}; {hint}")
+            return Source(given, files.join(self.output, step) + (reference[2] or ""), step)
+        if given.startswith(public.PREFIX):
+            name = given.removeprefix(public.PREFIX).rstrip("/")
+            public.names_under(name)
+            return Source(given, str(public.data_folder() / name))
+        if not given.strip():
+            raise InputError("need a file, folder or URL, found an empty value")
+        url = files.absolute(given, "." if given in self.typed else self.job_folder)
+        if not files.exists(url):
+            raise InputError(f"{files.redact(url)}: no such file or folder")
+        for step in self.all_steps:
+            if _lies_in(url, files.join(self.output, step)) and self._holds_a_job():
+                raise InputError(
+                    f"{files.redact(url)} lies in the folder that the step {step!r} is about to "
+                    f"replace; choose another --output"
+                )
+        return Source(given, url)
+
+    def _holds_a_job(self) -> bool:
+        return files.exists(files.join(self.output, files.STATE_FOLDER))
+
+
+def _lies_in(url: str, folder: str) -> bool:
+    if files.is_local(url) and files.is_local(folder):
+        url, folder = os.path.realpath(url), os.path.realpath(folder)
+    return f"{url}/".startswith(f"{folder}/")

@@ -1,0 +1,84 @@
+"""A job's report: each step's sections, what was left out, and what it was all made from."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from leafscape.engine.context import LEFT_OUT_FILE
+from leafscape.engine.plan import Plan
+from leafscape.engine.provenance import PROVENANCE_FILE
+from leafscape.io import files
+from leafscape.io.documents import read_json
+from leafscape.report.blocks import Block, Section, Table, Text
+from leafscape.report.page import render
+
+_LEFT_OUT_SHOWN = 1_000
+
+
+def job_report(plan: Plan) -> tuple[str, dict[str, Any]]:
+    """The page, from the published files alone, and the provenance of the job as a whole."""
+    records = {s.name: read_json(files.join(s.folder, PROVENANCE_FILE)) for s in plan.steps}
+    made = list(records.values())
+    provenance = {
+        "inputs": {name: value for record in made for name, value in record["inputs"].items()},
+        "credits": list(dict.fromkeys(text for record in made for text in record["credits"])),
+        "simulated": any(record["simulated"] for record in made),
+        "versions": made[-1]["versions"],
+    }
+
+    def sections() -> Iterator[Section]:
+        leading = [step for step in plan.steps if step.kind.leads_report]
+        for step in [*leading, *(step for step in plan.steps if not step.kind.leads_report)]:
+            yield from step.kind.report(step.folder)
+        if left_out := list(_left_out(plan)):
+            yield Section("Left out", left_out)
+        yield Section("Inputs and credits", list(_inputs(provenance)))
+        yield Section("Files and settings", list(_settings(plan, records, provenance)))
+
+    return render(
+        plan.job.title, plan.job.description, provenance["simulated"], sections
+    ), provenance
+
+
+def _left_out(plan: Plan) -> Iterator[Block]:
+    for step in plan.steps:
+        if files.exists(url := files.join(step.folder, LEFT_OUT_FILE)):
+            with files.open_file(url) as stream:
+                rows = pd.read_csv(stream, dtype="category", keep_default_na=False)
+            where = f"{step.name}/{LEFT_OUT_FILE}"
+            counts = rows["reason"].value_counts().reset_index()
+            yield Table(counts, f"Step {step.name} left out {len(rows):,} items.", 30)
+            shown = rows.assign(source=rows["source"].map(files.name_of))
+            yield Table(shown, f"Each with its reason; all are in {where}.", _LEFT_OUT_SHOWN)
+
+
+def _inputs(provenance: dict[str, Any]) -> Iterator[Block]:
+    yield from (Text(credit) for credit in provenance["credits"])
+    if provenance["inputs"]:
+        inputs = pd.DataFrame(provenance["inputs"].items(), columns=["input", "SHA-256"])
+        yield Table(inputs, "Every input, with its checksum.", 200)
+    else:
+        yield Text("This job read no input files.")
+
+
+def _settings(
+    plan: Plan, records: dict[str, dict[str, Any]], provenance: dict[str, Any]
+) -> Iterator[Block]:
+    written = [
+        (f"{step.name}/{name}", step.kind.outputs.get(name, ""))
+        for step in plan.steps
+        for name in records[step.name]["files"]
+        if name not in (PROVENANCE_FILE, LEFT_OUT_FILE)
+    ]
+    yield Table(pd.DataFrame(written, columns=["file", "holds"]), "Beside this report.", 200)
+    settings = [
+        (step.name, name, value if isinstance(value, str) else json.dumps(value))
+        for step in plan.steps
+        for name, value in step.settings_as_given().items()
+        if value not in (None, [], {})
+    ]
+    frame = pd.DataFrame(settings, columns=["step", "setting", "value"])
+    yield Table(frame, f"Every setting. The seed is {plan.seed}.", 1_000)
+    yield Text(", ".join(f"{name} {version}" for name, version in provenance["versions"].items()))

@@ -1,0 +1,178 @@
+"""From a job to a checked plan, before any cluster starts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pydantic
+
+from leafscape.engine.inputs import Resolver, Source, texts_in
+from leafscape.engine.jobfile import Job, parameter_behind, substitute, suggest
+from leafscape.engine.step import Estimate, Planned, Settings, StepKind
+from leafscape.errors import InputError
+from leafscape.io import files, public
+
+_MAX_SEED = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    """A step whose settings and inputs have passed their checks."""
+
+    name: str
+    kind_name: str
+    kind: StepKind
+    settings: Settings
+    sources: tuple[Source, ...]
+    folder: str
+    estimate: Estimate
+
+    @property
+    def public_names(self) -> list[str]:
+        """Every public file that the step reads."""
+        named = [name for source in self.sources for name in source.public_names]
+        return list(dict.fromkeys([*named, *self.kind.public(self.settings)]))
+
+    def settings_as_given(self) -> dict[str, Any]:
+        """Every setting, defaults included, with inputs as the user wrote them."""
+        given = {source.url: files.redact(source.given) for source in self.sources}
+
+        def restore(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: restore(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [restore(item) for item in value]
+            return given.get(value, value) if isinstance(value, str) else value
+
+        return restore(self.settings.model_dump(mode="json"))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A job that is ready to run."""
+
+    job: Job
+    seed: int
+    output: str
+    steps: tuple[PlannedStep, ...]
+
+    def resolved_job(self) -> dict[str, Any]:
+        """A job file that repeats this run, with nothing left to a default."""
+        steps = {s.name: {"kind": s.kind_name, **s.settings_as_given()} for s in self.steps}
+        return {"title": self.job.title, "parameters": {"seed": self.seed}, "steps": steps}
+
+
+def make_plan(
+    job: Job, overrides: Mapping[str, Any], output: str, kinds: Mapping[str, StepKind]
+) -> Plan:
+    """Check a job whole: keys and types first, then that inputs exist, then what they hold."""
+    for name, settings in job.steps.items():
+        if settings["kind"] not in kinds:
+            hint = suggest(settings["kind"], kinds)
+            raise InputError(f"{job.source}: steps.{name}.kind: no {settings['kind']!r}; {hint}")
+    job = _with_overrides(job, overrides, kinds)
+    seed = _seed(job)
+    resolver = Resolver(output, job.folder, set(texts_in(dict(overrides))), list(job.steps))
+    steps: list[PlannedStep] = []
+    problems: list[str] = []
+    for position, name in enumerate(job.steps):
+        try:
+            steps.append(_validated(job, name, list(job.steps)[:position], resolver, kinds))
+        except InputError as error:
+            problems += str(error).splitlines()
+    if problems:
+        raise InputError(f"{job.source}: " + "\n  ".join(dict.fromkeys(problems)))
+    public.fetch_all([name for step in steps for name in step.public_names])
+    estimates: dict[str, Estimate] = {}
+    for step in steps:
+        try:
+            estimates[step.folder] = step.kind.check(step.settings, Planned(dict(estimates)))
+        except InputError as error:
+            raise InputError(f"{job.source}: steps.{step.name}: {error}") from error
+    checked = tuple(replace(step, estimate=estimates[step.folder]) for step in steps)
+    return Plan(job, seed, output, checked)
+
+
+def _seed(job: Job) -> int:
+    text = str(job.parameters["seed"])
+    if not text.isdecimal() or len(text) > 10 or int(text) > _MAX_SEED:
+        raise InputError(f"{job.source}: seed: need a whole number from 0 to {_MAX_SEED}: {text}")
+    return int(text)
+
+
+def _with_overrides(job: Job, overrides: Mapping[str, Any], kinds: Mapping[str, StepKind]) -> Job:
+    """Apply each ``--set`` to a parameter, to ``STEP.SETTING``, or to every step that has it."""
+    parameters = dict(job.parameters)
+    steps = {name: dict(settings) for name, settings in job.steps.items()}
+    fields = {name: kinds[step["kind"]].settings.model_fields for name, step in steps.items()}
+    for key, value in overrides.items():
+        if key in parameters:
+            parameters[key] = value
+            continue
+        step, _, setting = key.rpartition(".")
+        targets = [name for name in steps if setting in fields[name] and step in ("", name)]
+        if not targets:
+            known = [
+                f"{name}.{field}" if step else field for name in steps for field in fields[name]
+            ]
+            hint = suggest(key, dict.fromkeys([*parameters, *known]))
+            raise InputError(f"{job.source}: --set {key}: no such parameter or setting; {hint}")
+        for name in targets:
+            steps[name][setting] = value
+    return replace(job, parameters=parameters, steps=steps)
+
+
+def _validated(
+    job: Job, name: str, earlier: list[str], resolver: Resolver, kinds: Mapping[str, StepKind]
+) -> PlannedStep:
+    written = dict(job.steps[name])
+    kind_name = written.pop("kind")
+    kind = kinds[kind_name]
+    values = {}
+    for key, value in written.items():
+        filled = substitute(value, job.parameters, f"steps.{name}.{key}")
+        # A null parameter stands for the default, and a null written in the step for nothing.
+        unset = filled is None and parameter_behind(value) and key in kind.settings.model_fields
+        if not unset:
+            values[key] = filled
+    sources: dict[str, Source] = {}
+
+    def take_input(_: str, given: str) -> str:
+        source = resolver.resolve(given, earlier)
+        return sources.setdefault(source.url, source).url
+
+    try:
+        settings = kind.settings.model_validate(values, context={"take_input": take_input})
+    except pydantic.ValidationError as error:
+        raise InputError("\n".join(_problems(error, name, written, kind))) from None
+    folder = files.join(resolver.output, name)
+    return PlannedStep(name, kind_name, kind, settings, tuple(sources.values()), folder, Estimate())
+
+
+def _problems(
+    error: pydantic.ValidationError, step: str, written: Mapping[str, Any], kind: StepKind
+) -> list[str]:
+    """One line for each wrong setting, in the user's terms."""
+    lines: dict[str, str] = {}
+    # Of the failed alternatives of one setting, leafscape's own message says most.
+    for problem in sorted(error.errors(), key=lambda found: found["type"] != "value_error"):
+        path = [str(part) for part in problem["loc"] if _is_key(part)]
+        setting = path[0] if path else ""
+        parameter = parameter_behind(written.get(setting))
+        if problem["type"] == "missing":
+            cause = f"is required; give it with --set {parameter or '.'.join([step, *path])}=..."
+        elif problem["type"] == "extra_forbidden":
+            hint = f"; {suggest(setting, kind.settings.model_fields)}" if len(path) == 1 else ""
+            cause, parameter = f"unknown setting{hint}", None
+        elif problem["type"] == "value_error":
+            cause = problem["msg"].removeprefix("Value error, ").replace("\n", " ")
+        else:
+            cause = f"{problem['msg'].replace('Input should', 'should')}, found {problem['input']!r:.80}"
+        place = ".".join([parameter, *path[1:]] if parameter else ["steps", step, *path])
+        lines.setdefault(setting, f"{place}: {cause}")
+    return list(lines.values())
+
+
+def _is_key(part: str | int) -> bool:
+    """Whether a part of pydantic's error path is the user's key, and not the name of a type."""
+    return isinstance(part, str) and "[" not in part and part not in {"int", "float", "str", "bool"}

@@ -1,0 +1,70 @@
+"""What is done, running, failed or missing in an output."""
+
+from dataclasses import dataclass
+
+from leafscape.engine.claim import live_claim
+from leafscape.engine.journal import REPORT_FILE, Journal
+from leafscape.engine.results import StepFiles
+from leafscape.errors import InputError
+from leafscape.io import files
+
+_DAMAGE_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Status:
+    """The state of one step, or of the report."""
+
+    name: str
+    state: str
+    """``done``, ``running``, ``failed``, ``interrupted``, ``missing`` or ``damaged``."""
+    detail: str = ""
+
+
+def job_status(url: str) -> list[Status]:
+    """Check every file of the job at ``url``, which may also be one of its folders or stores."""
+    candidates = [url, files.parent_of(url), files.parent_of(files.parent_of(url))]
+    journals = (
+        Journal.read(candidate)
+        for candidate in candidates
+        if "/" in candidate.strip("/") or candidate == url
+    )
+    journal = next((found for found in journals if found.steps), None)
+    if journal is None or not files.exists(url):
+        raise InputError(f"{files.redact(url)}: no leafscape job has run here")
+    running = live_claim(journal.output) is not None
+    steps = [_step_status(journal, step, running) for step in journal.steps]
+    reported = journal.ended and journal.current is None and not journal.error
+    if reported and files.exists(files.join(journal.output, REPORT_FILE)):
+        return [*steps, Status(REPORT_FILE, "done")]
+    if journal.error and journal.current is None:
+        return [*steps, Status(REPORT_FILE, "failed", journal.error)]
+    return [*steps, Status(REPORT_FILE, "missing")]
+
+
+def _step_status(journal: Journal, step: dict[str, str], running: bool) -> Status:
+    name = step["name"]
+    places = StepFiles(journal.output, name, step["fingerprint"])
+    record = places.record()
+    published = record is not None and "replaces" not in record
+    if journal.current == name:
+        saved = sum(
+            not entry.name.startswith(("files/", "shared/")) for entry in files.walk(places.work)
+        )
+        progress = f"{saved} finished tasks saved"
+        if running:
+            return Status(name, "running", progress)
+        if journal.error:
+            return Status(name, "failed", f"{journal.error} ({progress})")
+        if not (record and published and record["fingerprint"] == places.fingerprint):
+            return Status(name, "interrupted", progress)
+    if record is None or not published:
+        return Status(name, "missing", "not run yet")
+    if record["fingerprint"] != places.fingerprint:
+        return Status(name, "missing", "its folder still holds the result of earlier settings")
+    if damage := places.damage(record):
+        shown = [f"{file} is {state}" for file, state in damage.items()][:_DAMAGE_SHOWN]
+        return Status(name, "damaged", f"{len(damage)} files: {', '.join(shown)}")
+    if record["failure"]:
+        return Status(name, "failed", record["failure"])
+    return Status(name, "done", f"{len(record['files'])} files verified")

@@ -1,0 +1,104 @@
+"""What runs on a worker: a step's function, given its shared values, with its result saved."""
+
+import dataclasses
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leafscape.io import files
+from leafscape.io.packing import pack, unpack
+
+_CACHE_BYTES = 200_000_000
+_CHECKSUM_BYTES = 32
+_cache: OrderedDict[str, tuple[Any, int]] = OrderedDict()
+_cache_lock = threading.Lock()
+
+
+def save_checkpoint(url: str, packed: bytes) -> None:
+    """Write a packed value with its checksum."""
+    files.write_bytes(url, hashlib.sha256(packed).digest() + packed)
+
+
+def load_checkpoint(url: str) -> bytes | None:
+    """A packed value, or None if it is absent or damaged."""
+    try:
+        content = files.read_bytes(url)
+    except FileNotFoundError:
+        return None
+    checksum, packed = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return packed if hashlib.sha256(packed).digest() == checksum else None
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A value for many tasks: inline if small, or else a file that each worker reads once.
+
+    A file, unlike scattered data, is still there for the worker that replaces a dead one.
+    """
+
+    digest: str
+    inline: bytes | None
+    url: str
+
+    def value(self) -> Any:
+        """The value itself, which tasks must not change."""
+        if self.inline is not None:
+            return unpack(self.inline)
+        with _cache_lock:
+            if self.digest not in _cache:
+                if (packed := load_checkpoint(self.url)) is None:
+                    raise OSError(f"{self.url} is missing or damaged")
+                _cache[self.digest] = (unpack(packed), len(packed))
+            _cache.move_to_end(self.digest)
+            while len(_cache) > 1 and sum(size for _, size in _cache.values()) > _CACHE_BYTES:
+                _cache.popitem(last=False)
+            return _cache[self.digest][0]
+
+
+def _call(func: Callable[..., Any], task: Shared, shared: Mapping[str, Shared]) -> Any:
+    return func(task.value(), **{name: item.value() for name, item in shared.items()})
+
+
+def run_task(
+    func: Callable[..., Any], task: Shared, shared: Mapping[str, Shared], checkpoint: str
+) -> bytes:
+    """Run one task and save its result before anyone hears of it."""
+    packed = pack(_call(func, task, shared))
+    save_checkpoint(checkpoint, packed)
+    return packed
+
+
+class Resident:
+    """A shard that stays on a worker. Its size tells the scheduler not to move it lightly."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.size = _array_bytes(value)
+
+    def __sizeof__(self) -> int:
+        return self.size
+
+
+def _array_bytes(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    if isinstance(value, dict):
+        value = list(value.values())
+    return sum(map(_array_bytes, value)) if isinstance(value, list | tuple) else 64
+
+
+def load_shard(load: Callable[..., Any], task: Shared, shared: Mapping[str, Shared]) -> Resident:
+    """Build one shard."""
+    return Resident(_call(load, task, shared))
+
+
+def apply_to_shard(shard: Resident, func: Callable[..., Any], arguments: Shared) -> Any:
+    """Evaluate a function on one shard."""
+    return func(shard.value, *arguments.value())

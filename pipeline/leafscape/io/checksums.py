@@ -1,0 +1,38 @@
+"""Checksums of files and folders."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from leafscape.io import files
+
+_THREADS = 8
+
+
+def file_checksum(url: str) -> str:
+    """The SHA-256 of a file, read as a stream."""
+    checksum = hashlib.sha256()
+    with files.open_file(url) as stream:
+        while block := stream.read(1 << 22):
+            checksum.update(block)
+    return checksum.hexdigest()
+
+
+def file_checksums(urls: Sequence[str]) -> list[str]:
+    """The SHA-256 of each file."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(file_checksum, urls))
+
+
+def input_checksum(url: str) -> str:
+    """The SHA-256 of a file, or of a folder's names and checksums.
+
+    The files of a folder in an object store are not downloaded: their ETags stand in.
+    """
+    if not files.is_folder(url):
+        return file_checksum(url)
+    entries = files.list_files(url)
+    untagged = [entry.url for entry in entries if not entry.tag]
+    computed = dict(zip(untagged, file_checksums(untagged), strict=True))
+    listing = "".join(f"{entry.tag or computed[entry.url]} {entry.name}\n" for entry in entries)
+    return hashlib.sha256(listing.encode(errors="surrogateescape")).hexdigest()
