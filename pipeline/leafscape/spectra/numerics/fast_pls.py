@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from leafscape.spectra.numerics import lanczos
 from leafscape.spectra.numerics.pls import extract_factors
 
-_CACHED_BYTES = 12e6
+_CACHED_BYTES = 8e6
 _BATCH_BYTES = 200e6
 _EIGH_OPERATIONS = 10  # times size cubed, in operations at the speed of a matrix product
 
@@ -24,17 +25,20 @@ def held_out_predictions(
     """Predict each set of rows from a fit to all other rows: (rows, factors, traits) per set."""
     traits = traits.reshape(len(traits), -1)
     y_mean = traits.mean(axis=0)
-    x, y = spectra - spectra.mean(axis=0), traits - y_mean
+    x, y = np.subtract(spectra, spectra.mean(axis=0), dtype=float, order="C"), traits - y_mean
     total_scatter = float(np.vdot(x, x))
     x, times_scatter, budget = _cheapest_form(x, len(held_out) * factors)
     covariance = y.T @ x
+    single = traits.shape[1] == 1
+    predict = lanczos.predict_batch if single else _predict_traits
+    # How many vectors of bands each fit keeps in memory.
+    vectors = [factors if single else 3 * factors + len(rows) for rows in held_out]
     predictions: dict[int, np.ndarray] = {}
-    for batch in _batches([len(rows) for rows in held_out], 3 * factors, budget / 8 / x.shape[1]):
+    for batch in _batches(vectors, budget / 8 / x.shape[1]):
         sets = [held_out[fit] for fit in batch]
-        values = _predict_batch(x, y, sets, covariance, times_scatter, total_scatter, factors)
-        for fit, rows, padded in zip(batch, sets, values, strict=True):
-            predictions[fit] = padded[: len(rows)] + y_mean
-    return [predictions[fit] for fit in range(len(held_out))]
+        values = predict(x, y, sets, covariance, times_scatter, total_scatter, factors)
+        predictions.update(zip(batch, values, strict=True))
+    return [predictions[fit] + y_mean for fit in range(len(held_out))]
 
 
 def _cheapest_form(x: np.ndarray, products: int) -> tuple[np.ndarray, Product, float]:
@@ -55,11 +59,11 @@ def _cheapest_form(x: np.ndarray, products: int) -> tuple[np.ndarray, Product, f
     return scores, lambda vectors: vectors * variances, _CACHED_BYTES
 
 
-def _batches(sizes: list[int], overhead: int, budget: float) -> Iterator[list[int]]:
+def _batches(sizes: list[int], budget: float) -> Iterator[list[int]]:
     """Bundle fits of like size, so that padding them to one size wastes little."""
     batch: list[int] = []
     for fit in np.argsort(sizes, kind="stable").tolist():
-        if batch and (len(batch) + 1) * (sizes[fit] + overhead) > budget:
+        if batch and (len(batch) + 1) * sizes[fit] > budget:
             yield batch
             batch = []
         batch.append(fit)
@@ -67,7 +71,7 @@ def _batches(sizes: list[int], overhead: int, budget: float) -> Iterator[list[in
         yield batch
 
 
-def _predict_batch(
+def _predict_traits(
     x: np.ndarray,
     y: np.ndarray,
     held_out: list[np.ndarray],
@@ -75,7 +79,8 @@ def _predict_batch(
     times_scatter: Product,
     total_scatter: float,
     factors: int,
-) -> np.ndarray:
+) -> list[np.ndarray]:
+    """PLS2 for a batch of fits."""
     training = len(x) - np.array([len(rows) for rows in held_out])
     root = np.sqrt(training)[:, None]
     x_out, y_out = _removed(x, held_out, root), _removed(y, held_out, root)
@@ -89,7 +94,8 @@ def _predict_batch(
     scores = x_out @ rotations.mT
     scores = scores[:, :-1] - scores[:, -1:] / root[:, :, None]
     y_mean = y_out[:, -1] / root
-    return y_mean[:, None, None] + np.cumsum(scores[..., None] * y_loadings[:, None], axis=2)
+    padded = y_mean[:, None, None] + np.cumsum(scores[..., None] * y_loadings[:, None], axis=2)
+    return [values[: len(rows)] for values, rows in zip(padded, held_out, strict=True)]
 
 
 def _removed(centred: np.ndarray, held_out: list[np.ndarray], root: np.ndarray) -> np.ndarray:

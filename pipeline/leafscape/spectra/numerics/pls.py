@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_ROUNDING = 1e-14
+ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def extract_factors(
         rotations[:, factor] = rotation = weight - np.vecmat(overlap, rotations[:, :factor])
         product = times_scatter(rotation)
         square = np.vecdot(rotation, product)
-        alive &= (square > _ROUNDING * total_scatter) & (factor < samples - 1)
+        alive &= (square > ROUNDING * total_scatter) & (factor < samples - 1)
         inverse = np.divide(1.0, square, out=np.zeros(fits), where=alive)[:, None]
         loadings[:, factor] = loading = product * inverse
         explained = np.matvec(covariance, rotation)
