@@ -1,15 +1,16 @@
 """What a calibration method is given, and what it gives back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from leafscape.spectra.library import Library
-from leafscape.spectra.numerics.nesting import Folds
+from leafscape.spectra.numerics.nesting import Folds, codes
 from leafscape.spectra.numerics.pretreatments import convert, fill_gaps, resample
 
 WIDEST_GAP = 20.0  # nm: anything wider could hide an absorption feature
+_CHUNKS_PER_TASK = 8
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,34 @@ class Problem:
     folds: Folds
     split: str  # the name of the folds in scores.csv
     group_names: np.ndarray
-    levels: dict[str, np.ndarray]  # group codes of each grouping column, coarsest first
+    levels: dict[str, np.ndarray]  # group codes of each grouping column
     notes: list[str]
+    streamed: bool  # too large for memory
+    held: np.ndarray  # the positions whose spectra are at hand: all, some (if streamed) or none
+    held_spectra: np.ndarray
 
     def read(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The spectra of these samples on ``wavelengths``, without gaps."""
+        if len(self.held) == len(self.rows):
+            return self.held_spectra[positions]
         return read_on_grid(self.library, self.rows[positions], self.wavelengths)
+
+    def in_memory(self) -> "Problem":
+        """This problem or, if it is streamed, the same on the random samples that are at hand."""
+        if not self.streamed:
+            return self
+        held, folds = self.held, self.folds
+        return replace(
+            self,
+            rows=self.rows[held],
+            observed=self.observed[held],
+            samples=codes(self.samples[held]),
+            folds=Folds(*(codes(part[held]) for part in (folds.group, folds.outer, folds.cell))),
+            group_names=self.group_names[held],
+            levels={name: codes(level[held]) for name, level in self.levels.items()},
+            streamed=False,
+            held=np.arange(len(held)),
+        )
 
 
 @dataclass(frozen=True)
@@ -64,8 +87,26 @@ def read_on_grid(
     library: Library, rows: np.ndarray | slice, wavelengths: np.ndarray, quantity: str | None = None
 ) -> np.ndarray:
     """Read spectra at these wavelengths, closing narrow gaps. Wider gaps stay NaN."""
-    own = library.wavelengths
-    spectra = fill_gaps(library.read(rows), own, WIDEST_GAP)
+    own, spectra = library.wavelengths, library.read(rows)
+    if not spectra.min(initial=1) > 0:
+        if library.quantity == "reflectance":
+            # Laboratories and instruments write zero where they have no reading.
+            spectra[(spectra == 0) | ~(spectra > 0).any(axis=1, keepdims=True)] = np.nan
+        spectra = fill_gaps(spectra, own, WIDEST_GAP)
     if not np.array_equal(own, wavelengths):
         spectra = resample(spectra, own, wavelengths)
     return convert(spectra, wavelengths, library.quantity, quantity or library.quantity)
+
+
+def batches(library: Library, rows: np.ndarray | None = None) -> list[list[slice]]:
+    """The chunks that hold these rows, bundled into tasks whatever the number of workers."""
+    chunks = library.chunks()
+    if rows is not None:
+        chunks = [chunks[index] for index in np.unique(rows // library.chunk_rows)]
+    size = max(1, min(_CHUNKS_PER_TASK, len(chunks) // 8))
+    return [chunks[start : start + size] for start in range(0, len(chunks), size)]
+
+
+def positions_in(rows: np.ndarray, chunk: slice) -> slice:
+    """Where the rows of a chunk are among ascending ``rows``."""
+    return slice(*np.searchsorted(rows, [chunk.start, chunk.stop]).tolist())
