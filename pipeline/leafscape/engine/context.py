@@ -41,6 +41,10 @@ class Context(Dispatcher):
         """Where the step's file of this name is staged."""
         return files.join(self._staging, name)
 
+    def scratch(self, name: str) -> str:
+        """A place for working files, which a resumed run finds again and which is not published."""
+        return files.join(self._work, "scratch", name)
+
     def create_store(
         self,
         name: str,

@@ -29,6 +29,17 @@ SPECIES = 30
 SITES_IN_REGION = 4
 PLOTS_IN_SITE = 3
 FIRST_NM, LAST_NM = 400, 2500
+UNITS = {
+    "lat": "degrees_north",
+    "lon": "degrees_east",
+    "temperature": "degC",
+    "precipitation": "mm",
+    "leaf_n": "mg g-1",
+    "lignin": "percent",
+    "lma": "g m-2",
+    "sla": "m2 kg-1",
+    "water": "g m-2",
+}
 
 
 def simulate_library(
@@ -78,7 +89,7 @@ def simulate_library(
         "cellulose": mass * (1.4 - 0.2 * lignin - 0.2 * nitrogen),
     }
     # Compounds that nobody measured overlap the bands of those that were, site by site.
-    hidden = 0.04 * _effects(seed, "hidden compounds", site, len(amounts))
+    hidden = 0.07 * _effects(seed, "hidden compounds", site, len(amounts))
     absorption = np.column_stack(list(amounts.values())) * np.exp(hidden)
     leaves = _layer_reflectance(absorption, 0.8 * np.exp(0.12 * structure), wavelengths)
 
@@ -86,7 +97,7 @@ def simulate_library(
     lab_error = known * np.exp(0.02 * rng.standard_normal((4, len(site))))
     lma = 65 * mass * lab_error[0]
     columns = {
-        "sample_id": np.strings.add(_names("S", site), _names("-", numbers + 1)),
+        "sample_id": sample_names(numbers, first_site),
         "region": _names("region_", region),
         "site": _names("site_", site),
         "plot": _names("plot_", plot),
@@ -104,6 +115,11 @@ def simulate_library(
     scans = {name: np.repeat(values, replicates) for name, values in columns.items()}
     scans["replicate"] = np.tile(np.arange(1.0, replicates + 1), len(site))
     return wavelengths, _scan(np.repeat(leaves, replicates, axis=0), wavelengths, rng), scans
+
+
+def sample_names(numbers: np.ndarray, first_site: int) -> np.ndarray:
+    """The names of the samples with these numbers, counted from 0."""
+    return _names(f"S{first_site}-", numbers + 1)
 
 
 def _effects(seed: int, level: str, members: np.ndarray, size: int) -> np.ndarray:

@@ -1,0 +1,21 @@
+description: Read tables or instrument files of leaf spectra into a library, and check the scans.
+parameters:
+  seed: 0
+  # A wide table (CSV, Parquet, Excel), or a folder of ASD, .sed, .sig or JCAMP-DX files.
+  source: null
+  # A table of traits and groups, joined by the file's or the sample's name.
+  metadata: null
+  # reflectance, percent or absorbance. Needed only where the spectra do not settle it.
+  values: null
+  # The column that names each row's sample; rows with one name are replicates.
+  sample_column: null
+  # true stores the mean of each sample's scans.
+  average: false
+steps:
+  library:
+    kind: spectral_library
+    source: ${source}
+    metadata: ${metadata}
+    values: ${values}
+    sample_column: ${sample_column}
+    average: ${average}

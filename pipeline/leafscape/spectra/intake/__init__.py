@@ -1,0 +1,1 @@
+"""From tables and instrument files to a library: survey, catalogue, then write."""

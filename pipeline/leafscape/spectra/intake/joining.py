@@ -1,0 +1,153 @@
+"""Joining a table of traits and groups to the spectra."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from leafscape.errors import InputError
+from leafscape.io import cells
+from leafscape.io.tables import Table, read_table
+from leafscape.spectra.intake.naming import column_names
+from leafscape.spectra.library import SCAN_COUNTERS, as_texts
+from leafscape.spectra.readers.columns import (
+    SAMPLE_COLUMNS,
+    descriptive_columns,
+    header_of,
+    is_numeric,
+    joint_text,
+    merge_rows,
+)
+
+FILE_COLUMNS = ("file", "filename", "spectrum_file", "spectrum", "spectra", "path")
+_ENDING = re.compile(r"\.(asd|sed|sig|jdx|dx|jcm|jcamp)$")
+
+
+@dataclass(frozen=True)
+class Joined:
+    """The spectra's columns with the table's added, and what did not fit."""
+
+    frame: pd.DataFrame
+    analyses: pd.DataFrame
+    """The table's rows as they were, and ``codes``, equal for the rows of one sample."""
+    codes: np.ndarray
+    left_out: list[tuple[str, str, str]]
+    notes: list[str]
+    warnings: list[str]
+
+
+def join_table(
+    frame: pd.DataFrame, names: np.ndarray, url: str, on: list[str], source: str, whole: bool
+) -> Joined:
+    """Join the table at ``url``. Its repeated rows are repeat analyses, and are averaged.
+
+    ``whole`` is false in a preview of the first spectra, where no row need match.
+    """
+    table = read_table(url, expect=[*on, *SAMPLE_COLUMNS, *FILE_COLUMNS])
+    if not len(table):
+        raise InputError(f"{table.source}: it has no rows to join")
+    rows = descriptive_columns(table, table.columns)
+    header = header_of(frame, source)
+    if on:
+        theirs = [table.require(column) for column in on]
+        ours = _keys(joint_text(frame, [header.require(column) for column in on]))
+    else:
+        theirs, ours = _find_key(frame, header, names, table, rows)
+    keys = _keys(joint_text(rows, theirs))
+    # A row with no key stands alone, and matches nothing.
+    keys = np.where(keys == "", "\n" + table.lines.astype(str).astype(object), keys)
+    codes, distinct = pd.factorize(keys)
+    match = pd.Index(distinct).get_indexer(ours)
+    if whole and (match < 0).all():
+        raise InputError(
+            f"{table.source}: no value of {' and '.join(theirs)}, such as "
+            f"{joint_text(rows[:1], theirs)[0]!r}, matches a spectrum, such as {names[0]!r}; name "
+            f"the shared columns with `join_on`"
+        )
+    _refuse_conflicts(table, rows.drop(columns=theirs), codes, keys)
+    added = merge_rows(rows, codes).reindex(match).reset_index(drop=True)
+    added = added.fillna({name: "" for name in rows if not is_numeric(rows[name])})
+    joined, warnings = _add_columns(frame, header, added, theirs)
+    if (lacking := match < 0).any():
+        warnings.append(
+            f"{lacking.sum():,} of {len(match):,} spectra, such as {names[lacking][0]}, have no "
+            f"row in {table.source}. They are kept, without its columns' values."
+        )
+    unused = table.lines[~np.isin(codes, match)]
+    left_out = [(table.source, f"line {line}", "no spectrum matches it") for line in unused]
+    notes = [f"{table.source} is joined by {' and '.join(theirs)}."]
+    return Joined(joined, rows.drop(columns=theirs), codes, left_out, notes, warnings)
+
+
+def _keys(texts: np.ndarray) -> np.ndarray:
+    """Names without what differs between a folder and a typed list: case, slashes, endings."""
+    plain = (_ENDING.sub("", text.casefold().replace("\\", "/")) for text in texts)
+    return np.array(list(plain), dtype=object)
+
+
+def _find_key(
+    frame: pd.DataFrame, header: Table, names: np.ndarray, table: Table, rows: pd.DataFrame
+) -> tuple[list[str], np.ndarray]:
+    """The table's column that names the most spectra, and the spectra's keys in its terms."""
+    naming = {cells.key(name) for name in (*FILE_COLUMNS, *SAMPLE_COLUMNS)}
+    candidates = [name for name in rows if cells.key(name) in naming]
+    ours = [_keys(names)]
+    if "file" in frame:
+        paths = _keys(as_texts(frame["file"]))
+        bases = np.array([path.rpartition("/")[2] for path in paths], dtype=object)
+        # A bare name that two folders share could be either file.
+        ours += [paths, bases] if len(set(bases)) == len(set(paths)) else [paths]
+    # A trait's 1, 2, 3 must not pass for the names of samples.
+    candidates = candidates or [name for name in rows if not is_numeric(rows[name])]
+    # Nor may row numbers, which change when the table is sorted.
+    unnamed = not header.find(*SAMPLE_COLUMNS) and (names == column_names(frame, [])).all()
+    if not candidates or unnamed:
+        raise InputError(f"{table.source}: cannot tell what to join it by; set `join_on`")
+    written = {name: set(_keys(as_texts(rows[name]))) - {""} for name in candidates}
+    column, keys = max(
+        ((name, keys) for name in candidates for keys in ours),
+        key=lambda pair: sum(key in written[pair[0]] for key in pair[1]),
+    )
+    return [column], keys
+
+
+def _refuse_conflicts(
+    table: Table, rows: pd.DataFrame, codes: np.ndarray, keys: np.ndarray
+) -> None:
+    counters = set(map(cells.key, SCAN_COUNTERS))
+    for name in rows:
+        if is_numeric(rows[name]) or cells.key(name) in counters:
+            continue
+        texts = rows[name].where(rows[name] != "")
+        first = texts.groupby(codes).transform("first")
+        if len(differing := np.flatnonzero(texts.notna() & (texts != first))):
+            row = differing[0]
+            raise InputError(
+                f"{table.source}, line {table.lines[row]}: {keys[row]!r} has {name} "
+                f"{texts[row]!r} here and {first[row]!r} above. Repeated rows may differ only in "
+                f"numbers; if they are different samples, add a column to `join_on`"
+            )
+
+
+def _add_columns(
+    frame: pd.DataFrame, header: Table, added: pd.DataFrame, keys: list[str]
+) -> tuple[pd.DataFrame, list[str]]:
+    """Where both have a column the table's values win, and the spectra's fill its gaps."""
+    joined, warnings = dict(frame.items()), []
+    for name in added:
+        if (shared := header.find(name)) is None:
+            joined[name] = added[name]
+        elif name not in keys:
+            old, new = as_texts(frame[shared]), as_texts(added[name])
+            if ((old != new) & (old != "") & (new != "")).any():
+                joined[f"{shared} (spectra)"] = frame[shared]
+                warnings.append(
+                    f"The joined table and the spectra disagree on {shared}. The table's values "
+                    f"are used, and the others are kept as '{shared} (spectra)'."
+                )
+            if is_numeric(added[name]) and is_numeric(frame[shared]):
+                joined[shared] = added[name].fillna(frame[shared])
+            else:
+                joined[shared] = pd.Series(np.where(new == "", old, new))
+    return pd.DataFrame(joined), warnings
