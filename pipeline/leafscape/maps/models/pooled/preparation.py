@@ -1,0 +1,127 @@
+"""From records to the standardised unit means that the pooled model is fitted to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leafscape.errors import InputError
+from leafscape.maps.models.interface import TrainingData
+from leafscape.maps.numerics.applicability import Applicability
+from leafscape.maps.numerics.pooled.basis import build_basis
+from leafscape.maps.numerics.pooled.covariance import Structure
+from leafscape.maps.numerics.pooled.observations import Observations, arrange
+from leafscape.maps.numerics.pooled.units import (
+    Diversity,
+    Units,
+    estimate_diversity,
+    number_rows,
+    record_shares,
+    unit_sums,
+)
+from leafscape.maps.numerics.site_tree import SiteTree
+from leafscape.stats.seeds import generator
+from leafscape.stats.sphere import unit_vectors
+
+MOST_TRAITS, MOST_BIASES = 12, 1000
+_BLOCK_DEGREES = 10
+_USUAL_LOG_VARIANCE = 0.25
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The data as the model sees them, with each trait less `centre` and over `scale`."""
+
+    observations: Observations
+    tree: SiteTree
+    structure: Structure
+    diversity: Diversity
+    centre: np.ndarray
+    scale: np.ndarray
+    applicability: list[Applicability]
+    records: np.ndarray  # (trait, PFT)
+    cells: np.ndarray  # (trait,)
+
+
+def prepare(data: TrainingData) -> Prepared:
+    """Reduce the records. Nothing here depends on the job's seed."""
+    traits, pfts = len(data.traits), len(data.pft_names)
+    measured = np.isfinite(data.values)
+    source = np.where(measured & (data.bias_loading != 0), data.bias_source, -1)
+    bias_index, biases = _number_biases(source)
+    if traits > MOST_TRAITS or biases > MOST_BIASES:
+        raise InputError(
+            f"The pooled model takes at most {MOST_TRAITS} traits and {MOST_BIASES:,} pairs of "
+            f"trait and calibration, not {traits} and {biases:,}. Map fewer traits in one job."
+        )
+    centre, scale = _standardisation(data)
+    values = (data.values - centre) / scale
+    errors = np.where(measured, data.error_sd / scale, 0) ** 2
+
+    cell, first_in_cell = number_rows(data.cell)
+    places = unit_sums(cell, unit_vectors(data.lat, data.lon))
+    places /= np.linalg.norm(places, axis=1, keepdims=True)
+    covariates = unit_sums(cell, data.covariates) / np.bincount(cell)[:, None]
+    basis = build_basis(covariates, pfts, generator(0, "pooled basis"))
+
+    members, first = number_rows(cell, data.pft, *source.T)
+    diversity = estimate_diversity(values, errors, members, data.pft, pfts)
+    ratio = diversity.pft_ratio.T[data.pft]
+    shares = record_shares(members, measured / (ratio * diversity.variance + errors))
+    spread = shares * np.sqrt(ratio)
+    units = Units(
+        xyz=places[cell[first]],
+        pft=data.pft[first],
+        environment=basis.environment(covariates).astype(np.float32)[cell[first]],
+        value=unit_sums(members, shares * np.nan_to_num(values)),
+        overlap=np.stack([unit_sums(members, spread * own[:, None]) for own in spread.T], axis=1),
+        error=unit_sums(members, shares**2 * errors),
+        bias_loading=unit_sums(members, shares * np.where(source >= 0, data.bias_loading, 0))
+        / scale,
+        bias_index=bias_index[first],
+    )
+    units.value[unit_sums(members, shares) == 0] = np.nan
+
+    sampled = (unit_sums(cell, measured) > 0).T
+    row, column = (axis[first_in_cell] // _BLOCK_DEGREES for axis in (data.lat, data.lon % 360))
+    blocks = row * 360 + column
+    return Prepared(
+        *arrange(units, pfts, generator(0, "pooled ordering")),
+        Structure(basis, data.pft_group, _habits(data), traits, biases),
+        diversity,
+        centre,
+        scale,
+        [
+            Applicability.around(covariates[has], blocks[has], generator(0, "applicability"))
+            for has in sampled
+        ],
+        np.array([np.bincount(data.pft[has], minlength=pfts) for has in measured.T]),
+        sampled.sum(axis=1),
+    )
+
+
+def _standardisation(data: TrainingData) -> tuple[np.ndarray, np.ndarray]:
+    """Give each trait's mean and SD. One more record's worth of usual spread keeps it above 0."""
+    count = np.isfinite(data.values).sum(axis=0)
+    if not count.all():
+        raise InputError(f"There is no record of {data.traits[int(count.argmin())]} to fit.")
+    centre, variance = np.nanmean(data.values, axis=0), np.nanvar(data.values, axis=0)
+    signed = np.where(variance > 1e-20 * centre**2, variance, np.maximum(np.abs(centre), 1) ** 2)
+    usual = np.where(data.log_scale, _USUAL_LOG_VARIANCE, signed)
+    return centre, np.sqrt(variance + (usual - variance) / count)
+
+
+def _number_biases(source: np.ndarray) -> tuple[np.ndarray, int]:
+    """Give each pair of trait and calibration its own offset."""
+    biased = source >= 0
+    pairs = (source * source.shape[1] + np.arange(source.shape[1]))[biased]
+    distinct, numbers = np.unique(pairs, return_inverse=True)
+    index = np.full(source.shape, -1, dtype=np.int32)
+    index[biased] = numbers
+    return index, len(distinct)
+
+
+def _habits(data: TrainingData) -> np.ndarray:
+    """Class PFTs by their names as evergreen or deciduous; the others keep to their groups."""
+    names = [name.lower() for name in data.pft_names]
+    evergreen, deciduous = ([word in name for name in names] for word in ("evergreen", "deciduous"))
+    return np.select([evergreen, deciduous], [0, 1], 2 + data.pft_group)

@@ -1,0 +1,126 @@
+"""Basis functions for PFTs, the environment and continents. All of them are bounded."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+_CONTINENT_CHORD = 3000 / 6371
+_CONTINENT_KNOTS, _CONTINENT_TERMS = 96, 36
+_CURVE_KNOTS, _CURVE_TERMS = 200, 32
+_MOST_GRADIENTS, _MOST_PFT_TERMS = 6, 112
+_MOST_EXCESS = 2.0  # in SDs of a covariate
+_SAMPLE = 20_000
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Columns: a constant, continents, curves, lines, then each PFT's intercept and slopes."""
+
+    pfts: int
+    lowest: np.ndarray
+    highest: np.ndarray
+    median: np.ndarray
+    spread: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+    knots: np.ndarray  # (knot, covariate)
+    curves: np.ndarray  # (knot, term)
+    gradients: np.ndarray  # (covariate, gradient): the main axes of the environment
+
+    @property
+    def blocks(self) -> dict[str, slice]:
+        """Where each family of columns lies."""
+        sizes = {
+            "constant": 1,
+            "continent": _CONTINENT_TERMS,
+            "curve": self.curves.shape[1],
+            "line": len(self.scale),
+            "pft": self.pfts * (1 + self.gradients.shape[1]),
+        }
+        ends = np.cumsum(list(sizes.values())).tolist()
+        return {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
+
+    @property
+    def size(self) -> int:
+        """The number of columns."""
+        return self.blocks["pft"].stop
+
+    def environment(self, covariates: np.ndarray) -> np.ndarray:
+        """Hold covariates to the training range, draw in their tails, and standardise them."""
+        held = np.clip(covariates, self.lowest, self.highest)
+        return (np.arcsinh((held - self.median) / self.spread) - self.centre) / self.scale
+
+    def excess(self, covariates: np.ndarray) -> np.ndarray:
+        """Say how far covariates lie past the training range: it adds doubt, and no trend."""
+        beyond = (covariates - np.clip(covariates, self.lowest, self.highest)) / self.spread
+        return _MOST_EXCESS * np.tanh(beyond / _MOST_EXCESS) / np.sqrt(max(len(self.scale), 1))
+
+    def shared_terms(self, xyz: np.ndarray, environment: np.ndarray) -> np.ndarray:
+        """Evaluate the columns that all PFTs share."""
+        knots, continents = _continents()
+        width = np.sqrt(max(len(self.scale), 1))
+        curves = _bumps(environment, self.knots, width) @ self.curves
+        # At unit length, the prior variance does not fade between the knots or beyond them.
+        curves /= np.maximum(np.linalg.norm(curves, axis=1, keepdims=True), 1e-300)
+        continental = _bumps(xyz, knots, _CONTINENT_CHORD) @ continents
+        return np.column_stack([np.ones(len(xyz)), continental, curves, environment / width])
+
+    def pft_terms(self, environment: np.ndarray) -> np.ndarray:
+        """Evaluate the columns of which each PFT has its own copy."""
+        return np.column_stack([np.ones(len(environment)), environment @ self.gradients])
+
+    def design(self, xyz: np.ndarray, environment: np.ndarray, pft: np.ndarray) -> np.ndarray:
+        """Evaluate every column, for one PFT at each point."""
+        own = np.zeros((len(pft), self.pfts, 1 + self.gradients.shape[1]))
+        own[np.arange(len(pft)), pft] = self.pft_terms(environment)
+        return np.hstack([self.shared_terms(xyz, environment), own.reshape(len(pft), -1)])
+
+
+def build_basis(covariates: np.ndarray, pfts: int, rng: np.random.Generator) -> Basis:
+    """Lay out a basis from the (cell, covariate) values of the training cells."""
+    count = covariates.shape[1]
+    sample = covariates[rng.permutation(len(covariates))[:_SAMPLE]]
+    median, spread = np.median(sample, axis=0), _spread(sample)
+    drawn_in = np.arcsinh((sample - median) / spread)
+    centre, scale = drawn_in.mean(axis=0), _spread(drawn_in)
+    sample = (drawn_in - centre) / scale
+
+    knots = sample[:_CURVE_KNOTS]
+    curves = _whitener(_bumps(knots, knots, np.sqrt(max(count, 1))), _CURVE_TERMS)
+    variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
+    kept = np.arange(count)[::-1][: min(_MOST_GRADIENTS, max(_MOST_PFT_TERMS // pfts - 1, 0))]
+    gradients = _signed(axes[:, kept]) / np.sqrt(max(variances[kept].sum(), 1))
+    limits = covariates.min(axis=0), covariates.max(axis=0)
+    return Basis(pfts, *limits, median, spread, centre, scale, knots, curves, gradients)
+
+
+def _spread(columns: np.ndarray) -> np.ndarray:
+    spread = columns.std(axis=0)
+    return np.where(spread > 1e-9 * np.maximum(np.abs(columns).max(axis=0), 1e-3), spread, 1.0)
+
+
+def _bumps(points: np.ndarray, knots: np.ndarray, width: float) -> np.ndarray:
+    return np.exp(cdist(points, knots, "sqeuclidean") * (-0.5 / width**2))
+
+
+def _signed(vectors: np.ndarray) -> np.ndarray:
+    """Fix the signs of eigenvectors, which differ between builds of LAPACK."""
+    return vectors * np.where(np.cos(np.arange(len(vectors))) @ vectors < 0, -1, 1)
+
+
+def _whitener(covariance: np.ndarray, terms: int) -> np.ndarray:
+    variances, vectors = np.linalg.eigh(covariance)
+    kept = np.flatnonzero(variances > 1e-6 * variances[-1])[-terms:]
+    return _signed(vectors[:, kept]) / np.sqrt(variances[kept])
+
+
+@cache
+def _continents() -> tuple[np.ndarray, np.ndarray]:
+    """Spread knots evenly over the globe, with the terms of a smooth field on them."""
+    steps = np.arange(_CONTINENT_KNOTS)
+    height = 1 - (2 * steps + 1) / _CONTINENT_KNOTS
+    turn, radius = steps * np.pi * (3 - np.sqrt(5)), np.sqrt(1 - height**2)
+    knots = np.column_stack([radius * np.cos(turn), radius * np.sin(turn), height])
+    return knots, _whitener(_bumps(knots, knots, _CONTINENT_CHORD), _CONTINENT_TERMS)

@@ -1,0 +1,66 @@
+"""The two passes over every observation. Each takes a region, and needs no other's result."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from leafscape.maps.numerics.pooled.covariance import Structure
+from leafscape.maps.numerics.pooled.likelihood import choose_terms, whitened
+from leafscape.maps.numerics.pooled.observations import Observations
+from leafscape.maps.numerics.pooled.tuning import Tuning
+from leafscape.maps.numerics.site_tree import SiteTree
+
+_BATCH = 2048
+TAIL_FREEDOM = 4.0
+TAIL_START = 1.0
+
+
+def _batches(region: slice) -> Iterator[np.ndarray]:
+    for start in range(region.start, region.stop, _BATCH):
+        yield np.arange(start, min(start + _BATCH, region.stop))
+
+
+def outlier_variances(
+    region: slice,
+    observations: Observations,
+    tree: SiteTree,
+    structure: Structure,
+    tuning: Tuning,
+    neighbours: int,
+) -> np.ndarray:
+    """Give more noise to rows that their neighbours find surprising, as Student's t would."""
+    extra = []
+    for rows in _batches(region):
+        candidates = tree.nearest(observations.xyz[rows], 2 * neighbours)
+        candidates[candidates == rows[:, None]] = -1
+        terms, found = choose_terms(
+            observations, rows, candidates, structure, tuning.variances, neighbours
+        )
+        halo = terms.halo
+        residual = (
+            halo.of(halo.units.value) - halo.combine(terms.design, tuning.weights[:, None])[:, 0]
+        )
+        surprise = (found.filters * residual[found.members]).sum(axis=1) ** 2
+        variance = found.filters[:, 0] ** -2
+        extra.append(variance * np.maximum(surprise - TAIL_START, 0) / TAIL_FREEDOM)
+    return np.concatenate(extra)
+
+
+def shard_gram(
+    region: slice,
+    observations: Observations,
+    tree: SiteTree,
+    structure: Structure,
+    tuning: Tuning,
+    neighbours: int,
+) -> np.ndarray:
+    """Sum a region's share of ``[X y]' inverse(C) [X y]``."""
+    gram = np.zeros((structure.weights + 1, structure.weights + 1))
+    for rows in _batches(region):
+        candidates = tree.earlier(rows, 2 * neighbours)
+        terms, found = choose_terms(
+            observations, rows, candidates, structure, tuning.variances, neighbours
+        )
+        white = whitened(terms, found, structure)
+        gram += white.T @ white
+    return gram

@@ -1,0 +1,130 @@
+"""The fitted model, and the joint distribution of every trait and PFT at a place."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from leafscape.maps.numerics.pooled.covariance import Structure, Variances
+from leafscape.maps.numerics.pooled.observations import Observations, candidates_around
+from leafscape.maps.numerics.site_tree import SiteTree
+
+_BATCH_VALUES = 1_500_000
+_CANDIDATES_PER_NEIGHBOUR = 3
+
+
+class Neighbourhood(NamedTuple):
+    """Kriging of the local fields at some places, for some PFTs. Kinds are (trait, those PFTs)."""
+
+    xyz: np.ndarray
+    pfts: np.ndarray
+    kinds: np.ndarray
+    halo: Observations
+    design: np.ndarray
+    chosen: np.ndarray  # (place, neighbour): rows of `halo`
+    weights: np.ndarray  # (place, kind, neighbour)
+    covariance: np.ndarray  # (place, kind, kind): what kriging leaves of the local fields
+
+    def krige(self, values: np.ndarray) -> np.ndarray:
+        """Carry (row of the halo, set) values to the places: (place, kind, set)."""
+        return self.weights @ values[self.chosen]
+
+
+class Joint(NamedTuple):
+    """The normal distribution of the means of every kind, on the model's scale."""
+
+    mean: np.ndarray  # (place, kind)
+    loadings: np.ndarray  # (place, kind, source): response to independent standard normals
+    local: np.ndarray  # (place, kind, kind): the rest of the covariance
+    remote: np.ndarray  # (place, kind, kind): the covariance were no record near
+
+    def covariance(self) -> np.ndarray:
+        """Give the whole (place, kind, kind) covariance."""
+        return self.local + self.loadings @ self.loadings.swapaxes(1, 2)
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """All that prediction needs. Inside, each trait is standardised by `centre` and `scale`."""
+
+    structure: Structure
+    variances: Variances
+    observations: Observations
+    tree: SiteTree
+    weights: np.ndarray  # (weight, 1 + source): the mean, then a factor of the covariance
+    pft_ratio: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+    neighbours: int
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The local fields' covariance: (kind, kind, range)."""
+        return self.structure.field_table(self.variances)
+
+    def within(self) -> np.ndarray:
+        """Give each PFT's covariance among plants: (PFT, trait, trait)."""
+        spread = (np.sqrt(self.pft_ratio) * self.scale[:, None]).T
+        return spread[:, :, None] * spread[:, None, :] * self.variances.within
+
+    def batches(self, places: int) -> Iterator[slice]:
+        """Cut places into runs that need some tens of megabytes each."""
+        width = max(len(self.table), self.neighbours) * self.weights.shape[1]
+        size = max(_BATCH_VALUES // width, 1)
+        return (slice(start, start + size) for start in range(0, places, size))
+
+    def neighbourhood(self, xyz: np.ndarray, pfts: np.ndarray) -> Neighbourhood:
+        """Choose each place's neighbours for all kinds at once, so cover cannot change them."""
+        count = min(self.neighbours, len(self.observations))
+        candidates = candidates_around(self.tree, xyz, _CANDIDATES_PER_NEIGHBOUR * count)
+        offered, candidates = self.observations.around(candidates)
+        noise = offered.units.noise(self.variances.within)
+        kriging = offered.krige(self.table, noise, candidates, count, places=xyz)
+        halo, chosen = offered.around(kriging.chosen)
+        basis = self.structure.basis
+        kinds = (np.arange(self.structure.traits)[:, None] * basis.pfts + pfts).ravel()
+        explained = kriging.explained[:, :, kinds]
+        covariance = self._prior(kinds) - explained.swapaxes(1, 2) @ explained
+        weights = np.ascontiguousarray(kriging.weights[:, :, kinds].swapaxes(1, 2))
+        return Neighbourhood(
+            xyz, pfts, kinds, halo, halo.design(basis), chosen, weights, covariance
+        )
+
+    def trend(self, near: Neighbourhood, covariates: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Evaluate (weight, set) weights at the places: (place, kind, set)."""
+        basis, traits, sets = self.structure.basis, self.structure.traits, weights.shape[1]
+        environment = basis.environment(covariates)
+        shared, own = basis.shared_terms(near.xyz, environment), basis.pft_terms(environment)
+        by_trait = weights[: traits * basis.size].reshape(traits, basis.size, sets)
+        by_pft = by_trait[:, shared.shape[1] :].reshape(traits, basis.pfts, -1, sets)[:, near.pfts]
+        values = own @ by_pft.transpose(2, 0, 1, 3).reshape(own.shape[1], -1)
+        values = values.reshape(len(own), traits, len(near.pfts), sets)
+        values += (shared @ by_trait[:, : shared.shape[1]]).swapaxes(0, 1)[:, :, None]
+        return values.reshape(len(own), -1, sets)
+
+    def novelty(self, near: Neighbourhood, covariates: np.ndarray) -> np.ndarray:
+        """Give loadings on the unknown responses to covariates past the training range."""
+        factor = np.linalg.cholesky(self.variances.novelty()).repeat(len(near.pfts), axis=0)
+        excess = self.structure.basis.excess(covariates)
+        return (factor[:, :, None] * excess[:, None, None, :]).reshape(len(excess), len(factor), -1)
+
+    def joint(self, near: Neighbourhood, covariates: np.ndarray) -> Joint:
+        """Predict at the places of a neighbourhood, under these covariates."""
+        halo, scale = near.halo, self.scale.repeat(len(near.pfts))
+        values = self.trend(near, covariates, self.weights)
+        novelty = self.novelty(near, covariates)
+        remote = values[:, :, 1:] @ values[:, :, 1:].swapaxes(1, 2) + self._prior(near.kinds)
+        remote += novelty @ novelty.swapaxes(1, 2)
+        fitted = halo.combine(near.design, self.weights)
+        fitted[:, 0] -= halo.of(halo.units.value)
+        values -= near.krige(fitted)
+        loadings = np.concatenate([values[:, :, 1:], novelty], axis=2)
+        loadings *= scale[:, None]
+        mean = self.centre.repeat(len(near.pfts)) + scale * values[:, :, 0]
+        squared = np.outer(scale, scale)
+        return Joint(mean, loadings, near.covariance * squared, remote * squared)
+
+    def _prior(self, kinds: np.ndarray) -> np.ndarray:
+        return self.table[np.ix_(kinds, kinds)].sum(axis=2)
