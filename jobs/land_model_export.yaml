@@ -1,0 +1,42 @@
+title: Land-model export
+description: Trait maps as the parameters of a land model, or as gridded files on its grid.
+
+parameters:
+  seed: 0
+  # A maps.zarr, or the output folder of global_maps.
+  maps: null
+  # One of ctsm, elm, fates and jules; and any of netcdf, griddingmachine and geotiff.
+  land_model: null
+  # The model's parameter file. A copy is patched; yours is not changed.
+  parameters: null
+  # JULES only: jules_surface_types.nml, if it is not beside `parameters`; or else the PFTs in
+  # order, such as [brd_leaf, ndl_leaf, c3_grass, c4_grass, shrub].
+  surface_types: null
+  pft_order: null
+  # Weight over [south, north, west, east], or take the cell at [latitude, longitude].
+  # Default: the globe.
+  region: null
+  site: null
+  # Further parameter files: one at each quantile, such as [0.05, 0.95], and this many joint draws.
+  quantiles: null
+  draws: null
+  # Gridded files only: the degrees of a regular grid, or a surface data set to take the grid from.
+  resolution: null
+  grid: null
+
+steps:
+  export:
+    kind: land_model_export
+    maps: ${maps}
+    land_model: ${land_model}
+    parameters: ${parameters}
+    surface_types: ${surface_types}
+    pft_order: ${pft_order}
+    region: ${region}
+    site: ${site}
+    quantiles: ${quantiles}
+    draws: ${draws}
+    resolution: ${resolution}
+    grid: ${grid}
+    # With PFTs of your own, pair the model's with those of the maps:
+    # pft_map: {broadleaf_hydrodecid_extratrop_shrub: [broadleaf_deciduous_temperate_shrub]}

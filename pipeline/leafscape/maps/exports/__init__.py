@@ -1,0 +1,1 @@
+"""From maps to the files that land models read."""
