@@ -58,7 +58,7 @@ class FieldFit:
     def predict(
         self, xyz: np.ndarray, design: np.ndarray, point: np.ndarray, shares: np.ndarray
     ) -> FieldPrediction:
-        """Predict the rows of ``design``; row i lies at ``xyz[point[i]]`` and weighs ``shares[i]``."""
+        """Predict each row of ``design``, which lies at ``xyz[point]`` and has a share of it."""
         kriged, left = self._krige(xyz)
         total = np.bincount(point, shares, len(xyz))
         summed = np.array([np.bincount(point, shares * column, len(xyz)) for column in design.T])
@@ -130,6 +130,14 @@ def shard_terms(shard: Shard, *parameters: np.ndarray) -> tuple[np.ndarray, np.n
     return shard.terms(*parameters)
 
 
+def _neighbours_to_predict(tree: SiteTree, neighbours: int, decay: float) -> int:
+    """Triple the neighbours where sites are so dense that the nearest all say much the same."""
+    probes = tree.xyz[:: 1 + len(tree.xyz) // 500]
+    farthest = tree.xyz[tree.nearest(probes, neighbours)[:, -1]]
+    crowded = decay * np.median(np.linalg.norm(farthest - probes, axis=1)) < np.log(2)
+    return min(3 * neighbours, len(tree.xyz)) if crowded else neighbours
+
+
 def fit_field(
     name: str,
     tree: SiteTree,
@@ -170,10 +178,12 @@ def fit_field(
 
     decays, ratios, residuals = posterior.unpack(points)
     distinct = residuals if posterior.has_errors else residuals[:1]
-    site_means = [records.site_means(residual) for residual in distinct] if neighbours else []
-    fit = FieldFit(
-        weights, decays, ratios, nodes, neighbours, tree if neighbours else None, site_means
-    )
+    if neighbours:
+        site_means = [records.site_means(residual) for residual in distinct]
+        count = _neighbours_to_predict(tree, neighbours, weights @ decays)
+        fit = FieldFit(weights, decays, ratios, nodes, count, tree, site_means)
+    else:
+        fit = FieldFit(weights, decays, ratios, nodes, 0, None, [])
 
     chosen = rng.choice(len(sample.weights), _SUMMARY_DRAWS, p=sample.weights)
     residual = drawn.residual[chosen]

@@ -61,6 +61,12 @@ class TrainingData:
         )
         return narrowed.take(np.isfinite(narrowed.values).any(axis=1))
 
+    def using(self, covariates: Sequence[str]) -> Self:
+        """Keep these covariates, in this order."""
+        columns = [self.covariate_names.index(name) for name in covariates]
+        kept = self.covariates[:, columns]
+        return replace(self, covariates=kept, covariate_names=tuple(covariates))
+
     def points(self) -> "Points":
         """Give the records' places, each wholly covered by its record's PFT."""
         cover = np.eye(len(self.pft_names))[self.pft]
@@ -90,6 +96,7 @@ class TraitPrediction:
     within_variance: np.ndarray  # spread among the plants of one PFT in one pixel
     # (point,): variance of sum(cover * mean). If None, the PFTs' errors count as fully correlated.
     pixel_variance: np.ndarray | None = None
+    pixel_se: np.ndarray | None = None  # (point,): exact SD of the pixel's mean, natural scale
     # What `mean_variance` would be with no record nearby. None for a model with no field.
     remote_variance: np.ndarray | None = None
     # For scoring only, where the model has rules of its own: a best guess and a 95% interval on
@@ -128,7 +135,11 @@ class FitOptions:
 
 
 class Fitted(Protocol):
-    """A fitted model: a packable dataclass, which predicts with no other data at hand."""
+    """A fitted model: a packable dataclass, which predicts with no other data at hand.
+
+    A joint fit also has ``derived()``, which declares as a dict of ``Layer`` the further
+    log-normal traits that it predicts, and ``correlations()``, a dict of (long name, matrix).
+    """
 
     def predict(self, points: Points) -> Prediction:
         """Predict each point alone, so tiles do not matter, and sanely past the training range."""
@@ -151,3 +162,4 @@ class Model:
     fit: Callable[[TrainingData, FitOptions, Runner], Any]  # gives a Fitted
     joint: bool = False  # True: one fit gets every trait. False: each fit gets a single trait.
     needs_pft: bool = True  # False: it also gets the records of unknown PFT, as -1
+    all_covariates: bool = False  # True: it gets them all, unless the job names its predictors

@@ -52,6 +52,7 @@ class RegressionFit:
     scale: np.ndarray
     offset: float
     limits: tuple[float, float]  # of the records; no mean is predicted beyond them
+    largest_variance: float  # of a mean; a log-normal's moments would explode with it
     parts: list[Part]
     parameters: list[dict[str, Any]]
     convergence: list[dict[str, Any]]
@@ -80,9 +81,12 @@ class RegressionFit:
             within[at] = part.field.residual_variance
             pixel_variance[wanted] += found.sum_variance
             pixel_variance += points.cover[:, part.pfts] ** 2 @ part.unseen_variance[part.pfts]
+        variance, remote, pixel_variance = (
+            each.clip(max=self.largest_variance) for each in (variance, remote, pixel_variance)
+        )
         spatial = any(part.field.neighbours for part in self.parts)
         result = TraitPrediction(
-            mean, variance, within, pixel_variance, remote if spatial else None
+            mean, variance, within, pixel_variance, remote_variance=remote if spatial else None
         )
         return Prediction({self.trait: result})
 
@@ -210,7 +214,10 @@ def fit_regression(
         )
         runner.log(f"{label}: {len(first):,} cells fitted in {draws.rounds} rounds")
     limits = float(values.min()), float(values.max())
-    return RegressionFit(trait, centre, scale, offset, limits, parts, parameters, convergence)
+    largest = 2 * float(values.var()) + 0.2 * prior_scale if data.log_scale[0] else np.inf
+    return RegressionFit(
+        trait, centre, scale, offset, limits, largest, parts, parameters, convergence
+    )
 
 
 _KINDS = {

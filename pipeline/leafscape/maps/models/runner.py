@@ -81,3 +81,15 @@ class LocalRunner:
 
     def log(self, text: str) -> None:
         """Say nothing."""
+
+
+class ScopedRunner:
+    """Lends a runner to one fit among several, keeping its checkpoints apart from theirs."""
+
+    def __init__(self, runner: Any, scope: str) -> None:
+        self.map, self.shards, self.log = runner.map, runner.shards, runner.log
+        self._runner, self._scope = runner, scope
+
+    def remember(self, name: str, func: Callable[[], Any]) -> Any:
+        """Checkpoint under this fit's name."""
+        return self._runner.remember(f"{self._scope}: {name}", func)

@@ -32,7 +32,7 @@ class FieldPosterior:
     decay_limits: tuple[float, float] | None  # of its uniform prior; None for no field
     residual_scale: float
     field_scale: float
-    precision: np.ndarray  # of each coefficient's prior, in units of the residual precision
+    precision: np.ndarray  # of each coefficient's prior, over that of field plus residual
     is_bias: np.ndarray  # coefficients whose prior is a standard normal instead
     has_errors: bool
 
@@ -61,7 +61,9 @@ class FieldPosterior:
     ) -> Conditional:
         """Combine the priors with the summed terms of the likelihood at these points."""
         decays, ratios, residuals = self.unpack(points)
-        precision = np.where(self.is_bias, residuals[:, None], self.precision)
+        precision = np.where(
+            self.is_bias, residuals[:, None], self.precision / (1 + ratios[:, None])
+        )
         information = gram[:, :-1, :-1] + precision[:, None] * np.eye(len(self.precision))
         covariance = np.linalg.inv(information)
         coefficients = np.linalg.solve(information, gram[:, :-1, -1:])[:, :, 0]

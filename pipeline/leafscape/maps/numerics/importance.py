@@ -125,7 +125,7 @@ def sample_posterior(
     Each batch's proposal is fitted to the draws so far, and all draws are weighted against the
     mixture of all proposals. After ``rounds`` batches the sample is marked as not converged.
     """
-    batch = min(round(1.25 * effective_draws), 256)
+    batch = min(round(0.7 * effective_draws), 256)
     shift = rng.random(len(centre) + 1)
     proposals: list[tuple[np.ndarray, np.ndarray]] = []
     points, heights = np.empty((0, len(centre))), np.empty(0)
@@ -140,7 +140,7 @@ def sample_posterior(
         sample = Sample(points, weights, bool(enough))
         if enough or not np.isfinite(weights).all():
             break
-        # A few draws say little about the spread, so lean on the last proposal until there are more.
+        # A few draws say little about the spread, so lean on the last proposal at first.
         centre, spread = sample.moments()
         trust = sample.effective_draws / (sample.effective_draws + 10)
         covariance = trust * spread + (1 - trust) * covariance

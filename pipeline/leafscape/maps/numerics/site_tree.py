@@ -24,9 +24,10 @@ class SiteTree:
     # (node, 7): lowest x, y, z, rank, then highest x, y, z. Node n has children 2n and 2n + 1.
     boxes: np.ndarray
 
-    def nearest(self, targets: np.ndarray, count: int) -> np.ndarray:
-        """List the ``count`` sites nearest to each target."""
-        return self._search(targets, np.full(len(targets), len(self.rank)), count)
+    def nearest(self, targets: np.ndarray, count: int, before: int | None = None) -> np.ndarray:
+        """List the ``count`` sites nearest to each target, of all or of ranks below ``before``."""
+        limit = len(self.rank) if before is None else before
+        return self._search(targets, np.full(len(targets), limit), count)
 
     def earlier(self, sites: slice, count: int) -> np.ndarray:
         """List the nearest sites of lower rank for each of these sites; -1 where none is left."""

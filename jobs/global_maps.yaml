@@ -1,0 +1,46 @@
+title: Global maps of leaf trait distributions
+description: >-
+  The distribution of each leaf trait in every vegetated cell, from trait records, climate, soil
+  and the cover of plant functional types (PFTs).
+
+parameters:
+  seed: 0
+  # Tables with species, lat, lon, pft and traits. Default: the table of Butler et al. (2017).
+  records: null
+  # Default: each of sla, leaf_n and leaf_p that the records have.
+  traits: null
+  # pooled, random_forest, or categorical_, linear_ or spatial_ followed by free, broad or narrow.
+  model: pooled
+  # Width of a cell in degrees.
+  resolution: 0.5
+  # How the model is scored: on spatial blocks, or on random cells, which is quicker but flatters.
+  split: blocks
+
+steps:
+  covariates:
+    kind: covariates
+    resolution: ${resolution}
+  sites:
+    kind: sites
+    records: ${records}
+    traits: ${traits}
+    covariates: ${steps.covariates}
+  fit:
+    kind: trait_fit
+    sites: ${steps.sites}
+    model: ${model}
+  maps:
+    kind: trait_maps
+    fit: ${steps.fit}
+    covariates: ${steps.covariates}
+  validation:
+    kind: map_validation
+    sites: ${steps.sites}
+    models: ["${model}"]
+    split: ${split}
+  case_studies:
+    kind: case_studies
+    maps: ${steps.maps}
+    sites: ${steps.sites}
+    # regions:
+    #   Iberia: {south: 36, north: 44, west: -10, east: 3}

@@ -1,0 +1,28 @@
+title: Comparison of trait map models
+description: Each map model's accuracy and calibration on cells that it was not fitted to.
+
+parameters:
+  seed: 0
+  # Tables with species, lat, lon, pft and traits. Default: the table of Butler et al. (2017).
+  # A table with covariate columns keeps them; any other is joined to the public grids.
+  records: null
+  # Default: each of sla, leaf_n and leaf_p that the records have.
+  traits: null
+  # blocks (the default), random, or paper, which reproduces Table 1 of Butler et al.
+  split: null
+  # A table of the cells to hold out: dists, or lat and lon, and optionally trait.
+  holdout: null
+  # Default: the paper's nine models, random_forest and pooled.
+  models: null
+
+steps:
+  sites:
+    kind: sites
+    records: ${records}
+    traits: ${traits}
+  comparison:
+    kind: map_validation
+    sites: ${steps.sites}
+    models: ${models}
+    split: ${split}
+    holdout: ${holdout}

@@ -1,0 +1,105 @@
+"""Held-out scores in a report: the table, calibration, and error against distance."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from leafscape.io import files
+from leafscape.io.documents import read_json
+from leafscape.maps.reports.step_tables import read_step_table
+from leafscape.report.blocks import Block, Note, Picture, Section, Table, Text
+from leafscape.report.figures import PALETTE, figure, literal
+
+_TITLE = "Scores on held-out cells"
+_HEADINGS = {
+    "rmse": "RMSE",
+    "crps": "CRPS",
+    "bias": "bias",
+    "r2": "R²",
+    "pseudo_r2": "pseudo-R²",
+    "coverage": "coverage",
+}
+_COLOURS = dict(
+    zip(("pooled", "spatial", "linear", "categorical", "random"), PALETTE, strict=False)
+)
+_DASHES = {"free": ":", "broad": "--"}
+_FEWEST_IN_BAND = 20
+
+
+def _describe(split: dict[str, Any]) -> str:
+    near = " Many lie near training records, so the scores flatter most of a global map."
+    return {
+        "blocks": f"Blocks of {split['block_degrees']:g} degrees were dealt to {split['folds']} "
+        "folds, and each fold was predicted by a fit to the others.",
+        "paper": "The cells are those that Butler et al. (2017) held out." + near,
+        "random": "In each of three latitude zones, 15% of the cells were held out." + near,
+        "listed": "The cells are those of the job's holdout file.",
+    }[split["split"]]
+
+
+def score_sections(folder: str) -> list[Section]:
+    """Return the section on the scores in a step's folder."""
+    split = read_json(files.join(folder, "split.json"))
+    scores = read_step_table(folder, "scores.csv")
+    if scores.empty:
+        return [Section(_TITLE, [Note("There are too few cells to hold any out.", "warning")])]
+    explanation = (
+        " RMSE, CRPS and bias are in the trait's units. Coverage is the share of records inside "
+        "the 95% interval. Pseudo-R² is the paper's measure of fit to the training records."
+    )
+    blocks: list[Block] = [Text(_describe(split) + explanation)]
+    wide = scores.pivot_table("value", ["target", "model"], "metric", sort=False)
+    wide = wide.reindex(columns=list(_HEADINGS)).rename(columns=_HEADINGS).round(3)
+    if scores["model"].nunique() <= 3:
+        blocks.append(Table(wide.reset_index().rename(columns={"target": "trait"})))
+    else:
+        for trait, rows in wide.groupby("target", sort=False):
+            caption = f"{split['traits'][trait]}: {rows['CRPS'].idxmin()[1]} has the lowest CRPS."
+            blocks.append(Table(rows.droplevel("target").reset_index(), caption))
+    return [Section(_TITLE, [*blocks, _calibration(folder, split), *_distance(folder, split)])]
+
+
+def _panels(table: pd.DataFrame, x: str, y: str) -> tuple[Figure, Iterator[tuple[str, Axes]]]:
+    """Draw a panel for each trait, with a line for each model."""
+    traits = list(table["target"].unique())
+    columns = min(max(len(traits), 2), 3)
+    drawing, axes = figure(-(-len(traits) // columns), columns, height=3.6)
+    for ax in axes.flat[len(traits) :]:
+        ax.set_axis_off()
+    lines = {}
+    for (trait, model), rows in table.groupby(["target", "model"], sort=False):
+        family, _, level = model.partition("_")
+        style = {"color": _COLOURS[family], "linestyle": _DASHES.get(level, "-")}
+        ax = axes.flat[traits.index(trait)]
+        (lines[model],) = ax.plot(rows[x], rows[y], marker=".", ms=3, linewidth=1.1, **style)
+    drawing.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=6)
+    return drawing, zip(traits, axes.flat, strict=False)
+
+
+def _calibration(folder: str, split: dict[str, Any]) -> Picture:
+    table = read_step_table(folder, "calibration.csv")
+    drawing, panels = _panels(table, "nominal", "coverage")
+    for trait, ax in panels:
+        ax.plot([0, 1], [0, 1], color="#b8bfba", linewidth=0.8, zorder=0)
+        ax.set(xlabel="level of the interval", ylabel="share of records inside")
+        ax.set_title(literal(split["traits"][trait]))
+    return Picture(drawing, "Calibration. Below the diagonal, a model's intervals are too narrow.")
+
+
+def _distance(folder: str, split: dict[str, Any]) -> list[Block]:
+    table = read_step_table(folder, "error_by_distance.csv")
+    table = table[table["records"] >= _FEWEST_IN_BAND]
+    if table.empty:
+        return []
+    drawing, panels = _panels(table, "median_km", "rmse")
+    for trait, ax in panels:
+        ax.set(xlabel="km to the nearest training record", ylabel="RMSE")
+        ax.set_title(literal(split["traits"][trait]))
+    caption = (
+        f"Error against distance, in bands that have at least {_FEWEST_IN_BAND} records. Each band "
+        "holds other plants, so compare the models within a band."
+    )
+    return [Picture(drawing, caption)]

@@ -1,0 +1,139 @@
+"""Fit a map model to every trait, and store the fit."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from leafscape.engine.context import Context
+from leafscape.engine.step import Estimate, Planned, StepKind
+from leafscape.errors import InputError
+from leafscape.io.packing import digest
+from leafscape.maps.fit_store import StoredFit, write_fit
+from leafscape.maps.models.catalogue import get_model
+from leafscape.maps.models.interface import Model, TrainingData
+from leafscape.maps.models.runner import ScopedRunner
+from leafscape.maps.sites import read_sites
+from leafscape.maps.training import (
+    FEWEST_RECORDS,
+    FittingSettings,
+    ModelName,
+    data_for,
+    describe_sites,
+    offered_predictors,
+    predictors_for,
+    training_data,
+)
+from leafscape.report.blocks import Section
+
+_POSTERIOR = ["trait", "part", "parameter", "units", "mean", "lower", "median", "upper"]
+_CONVERGENCE = ["trait", "part", "sites", "records", "rounds", "draws", "effective_draws", "note"]
+
+
+class FitSettings(FittingSettings):
+    """Settings of the ``trait_fit`` step."""
+
+    model: ModelName = Field(
+        "pooled",
+        description="`pooled`, `random_forest`, or one of the paper's nine: `categorical_`, "
+        "`linear_` or `spatial_`, then `free`, `broad` or `narrow`.",
+    )
+
+
+def check(settings: FitSettings, planned: Planned) -> Estimate:
+    """Estimate the work from the number of records."""
+    sites = describe_sites(settings.sites, planned)
+    records, traits = sites["records"], len(sites["traits"])
+    predictors = offered_predictors(sites, get_model(settings.model))
+    facts = {name: sites[name] for name in ("traits", "scheme", "records")}
+    return Estimate(
+        tasks=traits * (settings.shards or max(2, records // 16384)),
+        task_memory=records * (200 + 16 * len(predictors) + 12 * (settings.neighbours or 15)) + 5e7,
+        disk=records * (traits + 1) * (60 + 8 * len(predictors)),
+        facts=facts | {"model": settings.model, "predictors": predictors},
+        lower="neighbours",
+    )
+
+
+def _usable(
+    settings: FitSettings, model: Model, data: TrainingData, ctx: Context
+) -> tuple[list[str], np.ndarray]:
+    """Choose the traits and records that the model can use, and list the rest."""
+    rows = data.pft >= 0 if model.needs_pft else np.ones(len(data), dtype=bool)
+    counts = dict(zip(data.traits, np.isfinite(data.values[rows]).sum(axis=0), strict=True))
+    traits = [trait for trait, count in counts.items() if count >= FEWEST_RECORDS]
+    of_known = " of known PFT" if model.needs_pft else ""
+    if not traits:
+        found = ", ".join(f"{count} of {trait}" for trait, count in counts.items())
+        hint = " Give each record a `pft`, or choose `spatial_free`." if not rows.all() else ""
+        raise InputError(
+            f"records: {settings.model} needs at least {FEWEST_RECORDS} records{of_known} for a "
+            f"trait, and there are {found}.{hint}"
+        )
+    reasons = {
+        f"record at {lat:g}, {lon:g} (row {row + 1} of sites.zarr)": f"{settings.model} needs a PFT"
+        for row, lat, lon in zip(
+            np.flatnonzero(~rows), data.lat[~rows], data.lon[~rows], strict=True
+        )
+    }
+    for trait in counts.keys() - traits:
+        reasons[trait] = (
+            f"not mapped: {counts[trait]} records{of_known}, of {FEWEST_RECORDS} needed"
+        )
+        ctx.log(f"{trait} is {reasons[trait]}")
+    items = sorted(reasons)
+    listed = {"source": "records", "item": items, "reason": [reasons[item] for item in items]}
+    ctx.leave_out(pd.DataFrame(listed))
+    return traits, rows
+
+
+def run(settings: FitSettings, ctx: Context) -> None:
+    """Fit each trait, or all together, reusing any fit whose own data have not changed."""
+    sites, model = read_sites(settings.sites), get_model(settings.model)
+    data, options = training_data(sites, [model]), settings.options(ctx.seed)
+    traits, rows = _usable(settings, model, data, ctx)
+    fits, used = [], []
+    for group in [traits] if model.joint else [[trait] for trait in traits]:
+        used.append(predictors_for(sites, model, group))
+        own = data_for(model, data, group, used[-1])
+        key = digest([settings.model, options, own])
+        fit = partial(model.fit, own, options, ScopedRunner(ctx, key))
+        fits.append(ctx.remember(key, fit, keep=True))
+
+    predictors = list(dict.fromkeys(name for names in used for name in names))
+    stored = StoredFit(
+        model=settings.model,
+        traits=[sites.traits[trait] for trait in traits],
+        scheme=sites.scheme,
+        predictors=predictors,
+        fits=fits,
+        columns=[[predictors.index(name) for name in names] for names in used],
+        data=data.take(rows).using(predictors).select(traits),
+    )
+    write_fit(ctx, stored, sites.species_names)
+    posterior = pd.concat(fitted.posterior() for fitted in fits)
+    convergence = pd.concat(fitted.diagnostics() for fitted in fits)
+    ctx.write_table("posterior.csv", posterior.reindex(columns=_POSTERIOR))
+    ctx.write_table("convergence.csv", convergence.reindex(columns=_CONVERGENCE))
+
+
+def report(folder: str) -> list[Section]:
+    """Show convergence and posteriors."""
+    from leafscape.maps.reports.fit_sections import fit_sections
+
+    return fit_sections(folder)
+
+
+STEP = StepKind(
+    summary="Fit a map model to trait records, in region shards across the workers.",
+    settings=FitSettings,
+    check=check,
+    run=run,
+    report=report,
+    outputs={
+        "fit.zarr": "The fitted model and its records, for maps, scenarios and ensembles.",
+        "posterior.csv": "Each parameter's posterior mean, median and 95% interval.",
+        "convergence.csv": "Each fit's sites, records, rounds and effective draws.",
+    },
+)

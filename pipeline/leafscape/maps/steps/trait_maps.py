@@ -1,0 +1,152 @@
+"""Predict a fit on a grid, tile by tile on the workers."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pydantic import Field
+
+from leafscape.engine.context import Context
+from leafscape.engine.step import Estimate, Input, Planned, Settings, StepKind
+from leafscape.errors import InputError
+from leafscape.io.stores import StoreWriter, Variable, open_store
+from leafscape.maps.covariate_store import open_covariates
+from leafscape.maps.fit_store import StoredFit, describe_fit, read_fit
+from leafscape.maps.grid import Grid
+from leafscape.maps.pfts import PftScheme
+from leafscape.maps.preview import PREVIEW_OUTPUTS, write_preview
+from leafscape.maps.tiles import LEVELS, map_variables, write_tile
+from leafscape.report.blocks import Facts, Section
+
+_VEGETATED_SHARE = 0.25  # of the globe's cells
+_WGS84 = {
+    "grid_mapping_name": "latitude_longitude",
+    "semi_major_axis": 6378137.0,
+    "inverse_flattening": 298.257223563,
+    "longitude_of_prime_meridian": 0.0,
+    "long_name": "WGS 84",
+}
+
+
+class MapSettings(Settings):
+    """Settings of the ``trait_maps`` step."""
+
+    fit: Input = Field(description="The folder of a `trait_fit` step, or its `fit.zarr`.")
+    covariates: Input = Field(description="The grid to map: the folder of a `covariates` step.")
+    quantiles: list[Annotated[float, Field(ge=0.0001, le=0.9999)]] = Field(
+        list(LEVELS), min_length=1, max_length=101, description="The quantiles to store."
+    )
+
+
+def check(settings: MapSettings, planned: Planned) -> Estimate:
+    """Check that the grid has the fit's covariates and PFTs."""
+    fit = describe_fit(settings.fit, planned)
+    facts = (
+        planned.facts(settings.covariates) or open_store(settings.covariates, "covariates").attrs
+    )
+    if "resolution" not in facts:
+        raise InputError("covariates: need the folder of a `covariates` step")
+    if absent := [name for name in fit["predictors"] if name not in facts["covariates"]]:
+        raise InputError(
+            f"covariates: the fit uses {', '.join(absent)}, which the grid lacks. Add them with "
+            "`layers`, or give the `sites` step these covariates."
+        )
+    pfts = PftScheme.model_validate(fit["scheme"]).names
+    if pfts != PftScheme.model_validate(facts["scheme"]).names:
+        raise InputError("covariates: the cover's PFTs are not the fit's; give both one `pfts`")
+    grid = Grid.at(facts["resolution"])
+    traits = len(fit["traits"]) * (2 if fit["model"] == "pooled" else 1)
+    layers = len(pfts) + traits * (3 * len(pfts) + len(settings.quantiles) + 5)
+    return Estimate(
+        tasks=len(grid.tiles()),
+        task_memory=grid.tile**2 * (4 * layers + 30 * len(pfts)) + 400 * fit["records"] + 1e8,
+        disk=2 * grid.rows**2 * _VEGETATED_SHARE * layers * 2.5,
+        facts=fit | {"resolution": grid.resolution},
+        lower="traits",
+    )
+
+
+def _create_store(
+    ctx: Context, fit: StoredFit, grid: Grid, variables: dict[str, Variable], levels: list[float]
+) -> StoreWriter:
+    fitted = [trait.name for trait in fit.traits]
+    mapped = [trait.name for trait in fit.mapped_traits()]
+    numbers = np.arange(1, len(fit.scheme) + 1, dtype=np.int32)
+    coords = grid.coords() | {
+        "pft": xr.Variable("pft", numbers, {"long_name": "PFT number"}),
+        "pft_name": xr.Variable("pft", fit.scheme.names, {"long_name": "PFT"}),
+        "quantile": xr.Variable("quantile", levels, {"long_name": "quantile", "units": "1"}),
+        "crs": xr.Variable((), np.int32(0), _WGS84),
+    }
+    pair, correlations = ("trait", "other_trait"), fit.correlations()
+    if correlations:
+        coords |= {dim: xr.Variable(dim, fitted, {"long_name": "trait"}) for dim in pair}
+    matrices = {
+        name: Variable(pair, np.float64, (-1, -1), "1", long_name)
+        for name, (long_name, _) in correlations.items()
+    }
+    attrs = {"model": fit.model, "resolution": grid.resolution, "traits": mapped}
+    if derived := mapped[len(fitted) :]:
+        attrs["derived_traits"] = derived
+    store = ctx.create_store("maps.zarr", "maps", coords, variables | matrices, attrs)
+    for name, (_, matrix) in correlations.items():
+        store.write(name, matrix)
+    return store
+
+
+def run(settings: MapSettings, ctx: Context) -> None:
+    """Write ``maps.zarr``, and the report's view of it."""
+    fit, levels = read_fit(settings.fit), sorted(set(settings.quantiles))
+    grid = open_covariates(settings.covariates, check=True).grid
+    variables = map_variables(fit, grid.tile)
+    store = _create_store(ctx, fit, grid, variables, levels)
+    sizes = {"pft": len(fit.scheme), "quantile": len(levels)}
+    shared = {
+        "fit": replace(fit, data=None),
+        "covariates": settings.covariates,
+        "store": store,
+        "depths": {name: tuple(sizes[d] for d in v.dims[:-2]) for name, v in variables.items()},
+        "levels": levels,
+    }
+    cells = sum(ctx.map(write_tile, grid.tiles(), label="mapping", unit="tiles", shared=shared))
+    store.finish(vegetated_cells=cells)
+    ctx.log(f"{cells:,} vegetated cells")
+
+    data = fit.data
+    assert data is not None
+    names = np.append(open_store(settings.fit, "fit")["species"].values.astype(object), "")
+    records = {"species": names[data.species], "lat": data.lat, "lon": data.lon}
+    values = {t.name: t.from_model(v) for t, v in zip(fit.traits, data.values.T, strict=True)}
+    write_preview(ctx, store.url, pd.DataFrame(records | values))
+
+
+def report(folder: str) -> list[Section]:
+    """Show the maps."""
+    from leafscape.maps.reports.map_sections import map_sections
+
+    attrs = open_store(folder, "maps", check=False).attrs
+    facts = {
+        "Model": attrs["model"],
+        "Traits": ", ".join(attrs["traits"]),
+        "Resolution": f"{attrs['resolution']:g} degrees",
+        "Vegetated cells": attrs["vegetated_cells"],
+    }
+    first, *rest = map_sections(folder)
+    return [Section(first.title, [Facts(facts), *first.blocks]), *rest]
+
+
+STEP = StepKind(
+    summary="Map each trait's distribution in every vegetated cell, from a fit and a grid.",
+    settings=MapSettings,
+    check=check,
+    run=run,
+    report=report,
+    outputs={
+        "maps.zarr": "Each cell's mean, SD and quantiles, each PFT's distribution and cover, and "
+        "the uncertainty of the mean.",
+        **PREVIEW_OUTPUTS,
+    },
+    leads_report=True,
+)
