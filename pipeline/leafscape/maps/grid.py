@@ -17,14 +17,14 @@ class Grid:
     rows: int
 
     @classmethod
-    def at(cls, resolution: float) -> "Grid":
+    def at(cls, resolution: float, setting: str = "resolution") -> "Grid":
         """Return the grid whose cells are ``resolution`` degrees wide."""
         if not FINEST <= resolution <= COARSEST:
-            raise InputError(f"resolution: need {FINEST} to {COARSEST:g} degrees, not {resolution}")
+            raise InputError(f"{setting}: need {FINEST} to {COARSEST:g} degrees, not {resolution}")
         rows = round(180 / resolution)
         if abs(rows * resolution / 180 - 1) > 1e-3:
             raise InputError(
-                f"resolution: cells of {resolution} degrees do not fill 180 degrees evenly. "
+                f"{setting}: cells of {resolution} degrees do not fill 180 degrees evenly. "
                 f"The nearest size that does is {180 / rows:.6g}."
             )
         return cls(rows)

@@ -1,11 +1,15 @@
 """Plant functional type (PFT) schemes: the paper's 14, or any that a job file declares."""
 
 import re
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from leafscape.io.cells import key
+
+MAX_PFTS = 100
 UNKNOWN = -1
 UNKNOWN_LABEL = "unknown"
 ZONES = ("tropical", "temperate", "boreal", "arctic")
@@ -38,11 +42,6 @@ def _words(value: Any) -> Any:
 
 
 _Words = BeforeValidator(_words)
-
-
-def plain(name: str) -> str:
-    """Return a name without letter case, spaces or punctuation, for matching."""
-    return re.sub(r"[\W_]+", "", name.casefold())
 
 
 class Pft(BaseModel):
@@ -85,14 +84,7 @@ class PftScheme(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    pfts: list[Pft] = Field(min_length=1, max_length=100)
-
-    @model_validator(mode="after")
-    def _distinct_names(self) -> Self:
-        names = [plain(name) for name in (*self.names, UNKNOWN_LABEL)]
-        if len(set(names)) < len(names):
-            raise ValueError(f"PFT names must differ from each other and from '{UNKNOWN_LABEL}'")
-        return self
+    pfts: list[Pft]
 
     def __len__(self) -> int:
         return len(self.pfts)
@@ -117,6 +109,10 @@ class PftScheme(BaseModel):
         """For each PFT, the index of its group."""
         return np.array([self.groups.index(pft.group or pft.name) for pft in self.pfts])
 
+    def labels(self, pfts: np.ndarray) -> pd.Categorical:
+        """Return the names of PFTs given by index."""
+        return pd.Categorical.from_codes(pfts % (len(self) + 1), [*self.names, UNKNOWN_LABEL])
+
     def classify(self, form: LifeForm) -> list[int]:
         """Return the PFT of a life form in each of ``ZONES``."""
         return [
@@ -124,9 +120,10 @@ class PftScheme(BaseModel):
             for zone in ZONES
         ]
 
-    def form_of(self, index: int) -> LifeForm:
-        """Return what membership of a PFT says for certain about a plant."""
-        return LifeForm(*(rule[0] if len(rule) == 1 else "" for rule in self.pfts[index].rules))
+    def translate_paper(self) -> tuple[list[int], list[list[int]]]:
+        """Return the PFT here of each of the paper's 14: in its home zone, and in each zone."""
+        by_zone = [self.classify(form) for form in PAPER_FORMS]
+        return [pfts[home] for pfts, home in zip(by_zone, _PAPER_HOMES, strict=True)], by_zone
 
     def zonal_variants(self, index: int) -> list[int]:
         """Return, for each of ``ZONES``, the PFT that differs from this one in its zone alone."""
@@ -138,11 +135,19 @@ class PftScheme(BaseModel):
 
     def find(self, label: str) -> int | None:
         """Return the index of a PFT given by name or by number (``4``, ``PFT4``), if any."""
-        names = [plain(name) for name in self.names]
-        if plain(label) in names:
-            return names.index(plain(label))
+        names = [key(name) for name in self.names]
+        if key(label) in names:
+            return names.index(key(label))
         number = re.fullmatch(r"(?:pft)?[\s_]*(\d{1,3})(?:\.0*)?", label.strip().lower())
         return int(number[1]) - 1 if number and 1 <= int(number[1]) <= len(self) else None
+
+
+def checked_pfts(pfts: list[Pft]) -> list[Pft]:
+    """Validate a ``pfts`` setting as a whole."""
+    names = [key(name) for name in (*(pft.name for pft in pfts), UNKNOWN_LABEL)]
+    if len(set(names)) < len(names) or len(pfts) > MAX_PFTS:
+        raise ValueError(f"need up to {MAX_PFTS} PFTs of different names, none '{UNKNOWN_LABEL}'")
+    return pfts
 
 
 def _paper_scheme() -> PftScheme:
@@ -175,3 +180,5 @@ def _paper_scheme() -> PftScheme:
 
 # The 14 PFTs of Butler et al. 2017, under the names and in the order of CTSM and ELM.
 PAPER_SCHEME = _paper_scheme()
+PAPER_FORMS = tuple(COVER_FORMS[form] for form in (0, 0, 1, 2, 2, 3, 3, 3, 4, 5, 5, 6, 6, 7))
+_PAPER_HOMES = (1, 2, 2, 0, 1, 0, 1, 2, 1, 1, 2, 3, 1, 0)  # positions in ZONES

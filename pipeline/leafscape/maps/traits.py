@@ -23,7 +23,7 @@ class Trait(BaseModel):
     distribution: Literal["lognormal", "normal"] = Field(
         "lognormal", description="`normal` for a trait that can be zero or negative."
     )
-    columns: list[str] = Field([], description="Other headings under which tables hold it.")
+    columns: list[str] = Field([], description="Other headings for it, in the same units.")
     try_ids: list[int] = Field([], description="Its TraitIDs in TRY exports.")
     limits: tuple[float, float] | None = Field(
         None, description="Lowest and highest possible value; records beyond are left out."
@@ -67,14 +67,14 @@ BUILT_IN_TRAITS = {
             long_name="specific leaf area",
             columns=["specific leaf area"],
             try_ids=[3115, 3116, 3117],
-            limits=(0.3, 500),
-            typical=(1.5, 70),
+            limits=(0.5, 200),
+            typical=(1.5, 60),
         ),
         Trait(
             name="leaf_n",
             units="mg g-1",
             long_name="leaf nitrogen per dry mass",
-            columns=["lnm", "nmass", "lnc", "leaf nitrogen", "nitrogen"],
+            columns=["lnm"],
             try_ids=[14],
             limits=(1, 120),
             typical=(5.5, 60),
@@ -83,10 +83,10 @@ BUILT_IN_TRAITS = {
             name="leaf_p",
             units="mg g-1",
             long_name="leaf phosphorus per dry mass",
-            columns=["lpm", "pmass", "lpc", "leaf phosphorus", "phosphorus"],
+            columns=["lpm"],
             try_ids=[15],
             limits=(0.03, 20),
-            typical=(0.3, 7),
+            typical=(0.25, 7),
         ),
     )
 }

@@ -1,0 +1,247 @@
+"""Open netCDF, GeoTIFF, ASCII grids and Zarr as latitude-longitude rasters."""
+
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from leafscape.errors import InputError
+from leafscape.io import files, stores
+from leafscape.io.raster_grid import Raster
+
+MAX_SIDE, MAX_LAYERS = 2_000_000, 2_000
+_LATITUDES = ("lat", "latitude", "latixy", "lsmlat", "nav_lat", "xlat", "y")
+_LONGITUDES = ("lon", "longitude", "long", "longxy", "lsmlon", "nav_lon", "xlong", "x")
+_GDAL_DRIVERS = {b"II": "GTiff", b"MM": "GTiff", b"ncols": "AAIGrid", b"NCOLS": "AAIGrid"}
+# Files often use these for gaps without saying so.
+_UNDECLARED_GAPS = (-999, -9999, -99999, -32768)
+_HUGE = 1e19
+# The netCDF library is not safe for two threads at once, even on different files.
+NETCDF_LOCK = threading.RLock()
+
+
+@contextmanager
+def open_raster(url: str, variable: str | Sequence[str] | None = None) -> Iterator[Raster]:
+    """Open one variable of a gridded file or store, without reading its values.
+
+    Its third axis, or a GeoTIFF's bands, are the raster's layers; so is a list of variables.
+    """
+    source = files.redact(str(url))
+    if driver := _gdal_driver(url):
+        with _open_image(url, driver, source) as raster:
+            yield raster if variable is None else _bands(raster, _listed(variable))
+    else:
+        with open_gridded(url) as dataset:
+            yield dataset_raster(dataset, variable, source)
+
+
+def raster_variables(url: str) -> list[str]:
+    """The names that ``open_raster`` takes as ``variable``."""
+    if _gdal_driver(url):
+        with open_raster(url) as raster:
+            return list(raster.layers)
+    with open_gridded(url) as dataset:
+        return _on_grid(dataset, *_coordinates(dataset, files.redact(str(url))))
+
+
+def is_image(url: str) -> bool:
+    """Whether a file is a GeoTIFF or an ASCII grid, and so has bands in place of variables."""
+    return bool(_gdal_driver(url))
+
+
+@contextmanager
+def open_gridded(url: str) -> Iterator[xr.Dataset]:
+    """Open a netCDF file, a Zarr store or the folder of a ``covariates`` step, lazily."""
+    url = str(url)
+    options: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "chunks": None}
+    with ExitStack() as stack:
+        with _reading(files.redact(url)):
+            if not files.is_folder(url):
+                path = stack.enter_context(files.local_copy(url))
+                stack.enter_context(NETCDF_LOCK)
+                dataset = xr.open_dataset(path, engine="netcdf4", cache=False, **options)
+            elif (
+                kind := stores.store_kind(url)
+                or (stores.find_store(url, "covariates")
+                and "covariates")
+            ):
+                dataset = stores.open_store(url, kind)
+            else:
+                dataset = xr.open_zarr(url, consolidated=False, **options)
+        yield stack.enter_context(dataset)
+
+
+def dataset_raster(
+    dataset: xr.Dataset, variable: str | Sequence[str] | None, source: str = "dataset"
+) -> Raster:
+    """View one or more variables of an open dataset as a raster."""
+    lat, lon = _coordinates(dataset, source)
+    available = _on_grid(dataset, lat, lon)
+    if variable is None and len(available) != 1:
+        raise InputError(f"{source}: say which `variable` to use; it has {_some(available)}")
+    names = available if variable is None else _listed(variable)
+    arrays = [dataset[available[_position(name, available, source)]] for name in names]
+    down, across = lat.dims[0], lon.dims[0]
+    layers: list[str] = []
+    for array in arrays:
+        others = [dim for dim in array.dims if dim not in (down, across) and array.sizes[dim] > 1]
+        if len(others) > 1:
+            raise InputError(
+                f"{source}: {array.name} varies along {_some(others)} as well as latitude and "
+                f"longitude; reduce it to one such axis"
+            )
+        _check_size(source, array.sizes[others[0]] if others else 1, lat.size, lon.size)
+        with _reading(source):
+            layers += _labels(dataset, others[0]) if others else [str(array.name)]
+
+    def fetch(rows: slice, columns: slice) -> np.ndarray:
+        with _reading(source):
+            parts = [array.variable.isel({down: rows, across: columns}).load() for array in arrays]
+            blocks = [part.transpose(..., down, across).values for part in parts]
+            return _with_gaps(np.concatenate([b.reshape(-1, *b.shape[-2:]) for b in blocks]))
+
+    raster = Raster.on(source, lat.values, lon.values, fetch, layers)
+    return replace(raster, name=str(arrays[0].name), units=str(arrays[0].attrs.get("units", "")))
+
+
+@contextmanager
+def _reading(source: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except (InputError, ConnectionError, TimeoutError):
+        raise
+    except Exception as error:  # the format libraries raise whatever their parsers raise
+        cause = files.redact(str(error))[:200]
+        raise InputError(f"{source}: cannot be read as netCDF, GeoTIFF or Zarr: {cause}") from error
+
+
+def _listed(variable: str | Sequence[str]) -> list[str]:
+    return [variable] if isinstance(variable, str) else list(variable)
+
+
+def _some(names: Sequence[Any]) -> str:
+    return ", ".join(map(str, names[:30])) or "none"
+
+
+def _position(name: str, available: Sequence[str], source: str) -> int:
+    matches = [i for i, known in enumerate(available) if known.casefold() == name.casefold()]
+    if not matches:
+        raise InputError(
+            f"{source}: nothing on its grid is named {name!r}; it has {_some(available)}"
+        )
+    return available.index(name) if name in available else matches[0]
+
+
+def _check_size(source: str, layers: int, *sides: int) -> None:
+    if layers > MAX_LAYERS or max(sides) > MAX_SIDE:
+        raise InputError(
+            f"{source}: the limits are {MAX_LAYERS:,} layers and {MAX_SIDE:,} cells a side"
+        )
+
+
+def _with_gaps(values: np.ndarray) -> np.ndarray:
+    gaps = np.isin(values, _UNDECLARED_GAPS) | ~(np.abs(values) < _HUGE)
+    return np.where(gaps, np.float32("nan"), values).astype(np.float32, copy=False)
+
+
+def _coordinates(dataset: xr.Dataset, source: str) -> tuple[xr.Variable, xr.Variable]:
+    """One-dimensional latitudes and longitudes, also where a file repeats them for every cell."""
+    found = []
+    for word, unit, names in (
+        ("latitude", "north", _LATITUDES),
+        ("longitude", "east", _LONGITUDES),
+    ):
+        variables = {str(name).lower(): v for name, v in dataset.variables.items()}
+        described = [
+            v
+            for v in variables.values()
+            if v.attrs.get("standard_name") == word or str(v.attrs.get("units")).endswith(unit)
+        ]
+        named = [variables[name] for name in names[:-1] if name in variables]
+        candidates = named or described or [variables[n] for n in names[-1:] if n in variables]
+        if not candidates or candidates[0].dtype.kind not in "fiu":
+            raise InputError(f"{source}: found no {word} among {_some(list(dataset.variables))}")
+        _check_size(source, 1, 1, *candidates[0].shape)
+        with _reading(source):
+            axis = candidates[0].compute()
+        for dim in axis.dims:
+            if axis.ndim > 1 and np.allclose(axis.max(dim), axis.min(dim), atol=1e-4):
+                axis = axis.isel({dim: 0})
+        found.append(axis)
+    lat, lon = found
+    if lat.ndim != 1 or lon.ndim != 1 or lat.dims == lon.dims:
+        raise InputError(
+            f"{source}: its cells do not lie along latitudes and longitudes; regrid it first, "
+            f"for example with `cdo remapcon,global_0.5`"
+        )
+    return lat, lon
+
+
+def _on_grid(dataset: xr.Dataset, lat: xr.Variable, lon: xr.Variable) -> list[str]:
+    return [
+        str(name)
+        for name, array in dataset.data_vars.items()
+        if {*lat.dims, *lon.dims} <= set(array.dims)
+        and array.dtype.kind in "fiub"
+        and str(name).lower() not in _LATITUDES + _LONGITUDES
+    ]
+
+
+def _labels(dataset: xr.Dataset, dim: Any) -> list[str]:
+    """Names along an axis: a text variable's if there is one, else the axis's own values."""
+    texts = [v for v in dataset.variables.values() if v.dims == (dim,) and v.dtype.kind in "OSUT"]
+    values = (texts[0] if texts else dataset[dim]).values.tolist()
+    shown = (v.decode(errors="replace") if isinstance(v, bytes) else v for v in values)
+    return [v.strip() if isinstance(v, str) else f"{v:g}" for v in shown]
+
+
+def _gdal_driver(url: str) -> str | None:
+    if files.is_folder(url):
+        return None
+    with _reading(files.redact(str(url))), files.open_file(url) as stream:
+        start = stream.read(16).lstrip()
+    return next((name for magic, name in _GDAL_DRIVERS.items() if start.startswith(magic)), None)
+
+
+@contextmanager
+def _open_image(url: str, driver: str, source: str) -> Iterator[Raster]:
+    import rasterio
+    from rasterio.vrt import WarpedVRT
+
+    filesystem, path = files.locate(str(url))
+    opener = None if files.is_local(str(url)) else filesystem
+    with ExitStack() as stack:
+        with _reading(source):
+            image = file = stack.enter_context(rasterio.open(path, driver=driver, opener=opener))
+            _check_size(source, image.count, *image.shape)
+            if image.transform.is_identity:
+                raise InputError(f"{source}: the image is not georeferenced")
+            if image.crs and not (image.crs.is_geographic and image.transform.is_rectilinear):
+                warped = WarpedVRT(image, crs="EPSG:4326", dtype="float32", nodata=np.nan)
+                image = stack.enter_context(warped)
+            scales, offsets = (np.array(v)[:, None, None] for v in (file.scales, file.offsets))
+            layers = [text or str(band) for band, text in enumerate(file.descriptions, start=1)]
+            units = file.units[0] or file.tags(1).get("units", "")
+
+        def fetch(rows: slice, columns: slice) -> np.ndarray:
+            window = (rows.start, rows.stop), (columns.start, columns.stop)
+            with _reading(source):
+                stored = image.read(window=window, masked=True, out_dtype="float32")
+                return _with_gaps(stored.filled(np.nan)) * scales + offsets
+
+        lat = image.transform.f + image.transform.e * (np.arange(image.height) + 0.5)
+        lon = image.transform.c + image.transform.a * (np.arange(image.width) + 0.5)
+        name = files.name_of(source).rpartition(".")[0]
+        yield replace(Raster.on(source, lat, lon, fetch, layers), name=name, units=units)
+
+
+def _bands(raster: Raster, names: list[str]) -> Raster:
+    chosen = [_position(name, raster.layers, raster.source) for name in names]
+    return raster.derive(lambda block: block[chosen], names)

@@ -1,0 +1,127 @@
+"""Bring covariates and cover from their sources onto one tile of the map's grid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leafscape.io.raster_grid import KM_PER_DEGREE, Raster
+from leafscape.maps.covariate_store import NO_ZONE
+from leafscape.maps.grid import Grid
+from leafscape.maps.numerics import land_cover
+from leafscape.maps.numerics.climate import TEMPERATE, climate_zones
+from leafscape.maps.pfts import COVER_FORMS, ZONES, PftScheme
+from leafscape.maps.readers.public_grids import Fields
+from leafscape.maps.readers.user_grids import GridFile, LayerFile, open_cover, open_layer
+
+_LAND_COVER_GRID = Grid(3600)
+# Less than this is the residue of rounding, and not worth a prediction.
+_LEAST_COVER = 1e-5
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Everything that a tile is made from. Cover is the user's, ``land_cover``'s, or none."""
+
+    scheme: PftScheme
+    zones: str
+    fill_km: float
+    public: list[Fields]
+    layers: dict[str, LayerFile]
+    indicators: Fields | None
+    cover: GridFile | None = None
+    land_cover: np.ndarray | None = None
+    c4_share: Fields | None = None
+
+
+@dataclass(frozen=True)
+class _Window:
+    grid: Grid
+    rows: slice
+    columns: slice
+
+    def edges(self, taller: int = 0, wider: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.arange(
+            max(self.rows.start - taller, 0), min(self.rows.stop + taller, self.grid.rows) + 1
+        )
+        columns = np.arange(self.columns.start - wider, self.columns.stop + wider + 1)
+        return rows * self.grid.resolution - 90, columns * self.grid.resolution - 180
+
+    def filled(self, raster: Raster, land: np.ndarray, within_km: float) -> np.ndarray:
+        """A raster on these cells, with its gaps on land filled from the nearest cell."""
+        values = raster.regrid(*self.edges(), smooth=True)
+        row, column = np.nonzero(land & np.isnan(values).any(axis=0))
+        if not len(row) or not within_km:
+            return values
+        lat, lon = self.grid.lat[self.rows][row], self.grid.lon[self.columns][column]
+        # The search runs over a margin round the tile, so that tiles leave no trace.
+        reach = within_km / KM_PER_DEGREE / self.grid.resolution + 1
+        squeeze = np.cos(np.radians(min(np.abs(lat).max() + within_km / KM_PER_DEGREE, 89)))
+        edges = self.edges(int(reach), min(int(reach / squeeze) + 1, self.grid.rows))
+        around = Raster.of_array(
+            raster.regrid(*edges, smooth=True), *((edge[1:] + edge[:-1]) / 2 for edge in edges)
+        )
+        values[:, row, column] = around.sample(lat, lon, within_km).T
+        return values
+
+
+def make_tile(
+    sources: Sources, grid: Grid, rows: slice, columns: slice
+) -> tuple[dict[str, np.ndarray], dict[str, int]]:
+    """Return a tile's variables, and for each covariate the cells with cover that lack it.
+
+    A cell that lacks any covariate is blanked in all, and has no cover.
+    """
+    window = _Window(grid, rows, columns)
+    cover, zone, land = _cover(sources, window)
+    variables: dict[str, np.ndarray] = {}
+    for fields in sources.public:
+        values = window.filled(fields.raster(), land, sources.fill_km)
+        variables |= zip(fields.names, values, strict=True)
+    for name, layer in sources.layers.items():
+        with open_layer(name, layer) as raster:
+            variables[name] = window.filled(raster, land, sources.fill_km)[0]
+    cover[cover < _LEAST_COVER] = 0
+    covered = cover.any(axis=0)
+    lacking = {name: int(np.isnan(values[covered]).sum()) for name, values in variables.items()}
+    complete = np.isfinite(list(variables.values())).all(axis=0)
+    if sources.indicators is not None:
+        complete &= land
+    variables = {name: np.where(complete, values, np.nan) for name, values in variables.items()}
+    variables["pft_fraction"] = cover * complete
+    variables["vegetated"] = covered & complete
+    variables["zone"] = np.where(complete, zone, NO_ZONE)
+    return variables, lacking
+
+
+def _cover(sources: Sources, window: _Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The cover of each PFT, the zones that go with it, and where there is land."""
+    scheme = sources.scheme
+    if sources.cover is not None:
+        with open_cover(sources.cover, scheme) as raster:
+            cover = raster.regrid(*window.edges(), gaps_are_zero=True)
+        land = cover.any(axis=0)
+    elif (classes := sources.land_cover) is not None:
+        raster = Raster.of_array(classes, _LAND_COVER_GRID.lat, _LAND_COVER_GRID.lon)
+        raster = raster.derive(
+            lambda block: land_cover.kinds_of_classes(block[0]), land_cover.KINDS
+        )
+        kinds = raster.regrid(*window.edges(), gaps_are_zero=True)
+        land = kinds[-1] > 0
+    else:
+        cover = np.zeros((len(scheme), *(len(edges) - 1 for edges in window.edges())), np.float32)
+        land = cover.any(axis=0)
+
+    zone = np.full(land.shape, TEMPERATE)
+    if (fields := sources.indicators) is not None:
+        land |= np.isfinite(fields.raster().regrid(*window.edges())[0])
+        values = window.filled(fields.raster(), land, sources.fill_km)
+        climate = dict(zip(fields.names, np.nan_to_num(values), strict=True))
+        zone = np.where(np.isnan(values[0]), zone, climate_zones(climate, sources.zones))
+
+    if sources.c4_share is None:
+        allowed = np.array([[name in pft.zone for name in ZONES] for pft in scheme.pfts])
+        return cover, land_cover.zones_of_cover(cover, allowed, zone), land
+    c4_share = sources.c4_share.raster().regrid(*window.edges(), smooth=True)[0]
+    forms = land_cover.life_form_cover(kinds, climate, c4_share)
+    pft_of = np.array([scheme.classify(form) for form in COVER_FORMS])
+    return land_cover.cover_by_pft(forms, zone, pft_of, len(scheme)), zone, land

@@ -1,0 +1,217 @@
+"""Users' covariate layers and PFT cover, CTSM and ELM surface data among them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+from pydantic import Field, model_validator
+
+from leafscape.engine.step import Input, Settings
+from leafscape.errors import InputError
+from leafscape.io import files
+from leafscape.io.raster_grid import Raster
+from leafscape.io.rasters import (
+    dataset_raster,
+    is_image,
+    open_gridded,
+    open_raster,
+    raster_variables,
+)
+from leafscape.maps.grid import Grid
+from leafscape.maps.pfts import PAPER_SCHEME, PftScheme
+from leafscape.stats.sphere import unit_vectors
+
+_SURFACE_PFTS, _SURFACE_NATURAL = "PCT_NAT_PFT", "PCT_NATVEG"
+_SAMPLED_VALUES = 20_000_000
+# Cover that was rounded class by class may add up to a little over the whole.
+_ROUNDING = 1.06
+
+
+class GridFile(Settings):
+    """A netCDF, GeoTIFF or Zarr input. A bare path stands for ``{file: PATH}``."""
+
+    file: Input = Field(description="The file or store.")
+    variable: str | None = Field(None, description="Its variable or band, if it has several.")
+    units: str | None = Field(None, description="Its units, if the file does not give them.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | cls) else {"file": str(value)}
+
+
+class LayerFile(GridFile):
+    """One covariate."""
+
+    combine: Literal["mean", "sum", "min", "max"] | None = Field(
+        None, description="How to reduce a third axis, such as months or soil depths."
+    )
+
+
+@contextmanager
+def open_layer(name: str, layer: LayerFile) -> Iterator[Raster]:
+    """Open a covariate as a raster of one layer."""
+    variable = layer.variable or (name if name in raster_variables(layer.file) else None)
+    with open_raster(layer.file, variable) as raster:
+        if len(raster.layers) > 1 and not layer.combine:
+            raise InputError(
+                f"layers.{name}: {raster.source} has {len(raster.layers)} layers "
+                f"({', '.join(raster.layers[:12])}). Choose a band with `variable`, or set "
+                f"`combine` to mean, sum, min or max."
+            )
+        reduce = getattr(np, layer.combine or "mean")
+        single = raster.derive(lambda block: reduce(block, axis=0, keepdims=True), [name])
+        yield replace(single, units=layer.units or raster.units)
+
+
+@contextmanager
+def open_cover(cover: GridFile, scheme: PftScheme) -> Iterator[Raster]:
+    """Open PFT cover as a raster with a layer for each PFT, in shares of a cell's area.
+
+    ``cover.units`` must be settled; see ``settle_cover``.
+    """
+    with _open_cover_layers(cover, scheme) as raster:
+        if cover.units == "class":
+            yield raster.derive(lambda block: _one_hot(block, raster, len(scheme)), scheme.names)
+            return
+        matrix = _layers_to_pfts(raster, scheme) / (100 if cover.units == "percent" else 1)
+
+        def shares(block: np.ndarray) -> np.ndarray:
+            values = np.tensordot(matrix, np.nan_to_num(block), axes=1)
+            total = values.sum(axis=0)
+            if values.min() < -1e-6 or total.max() > _ROUNDING:
+                raise InputError(
+                    f"{raster.source}: read in {cover.units}s, a cell's cover adds up to "
+                    f"{total.max():.0%} and its least value is {values.min():.3g}. Cover cannot "
+                    f"be negative or exceed the cell: check `cover.units` and the fill value."
+                )
+            return values.clip(min=0) / np.maximum(total, 1)
+
+        yield raster.derive(shares, scheme.names)
+
+
+def settle_cover(cover: GridFile, scheme: PftScheme) -> GridFile:
+    """Check a cover file, and return it with units of ``fraction``, ``percent`` or ``class``."""
+    if cover.units not in (None, "fraction", "percent", "class"):
+        raise InputError(f"cover.units: need fraction, percent or class, not {cover.units!r}")
+    with _open_cover_layers(cover, scheme) as raster:
+        stride = -(-len(raster.layers) * len(raster.lat) * len(raster.lon) // _SAMPLED_VALUES)
+        batches = np.array_split(np.arange(len(raster.lat)), min(len(raster.lat), 10 * stride))
+        batches = batches[::stride]
+        largest = max(np.nan_to_num(raster.read(rows)).max() for rows in batches)
+        if largest <= 0 and stride == 1:
+            raise InputError(f"{raster.source}: it holds no cover above zero")
+        if len(raster.layers) == 1 and len(scheme) > 1 and scheme.find(raster.name) is None:
+            units = "class"
+        elif raster.units.lower() in ("%", "percent", "percentage") or largest > _ROUNDING:
+            units = "percent"
+        else:
+            units = "fraction"
+    settled = cover.model_copy(update={"units": cover.units or units})
+    with open_cover(settled, scheme) as raster:
+        for rows in batches:
+            raster.read(rows)
+    return settled
+
+
+@contextmanager
+def _open_cover_layers(cover: GridFile, scheme: PftScheme) -> Iterator[Raster]:
+    if is_image(cover.file):
+        with open_raster(cover.file, cover.variable) as raster:
+            yield raster
+        return
+    source = files.redact(cover.file)
+    with open_gridded(cover.file) as dataset:
+        names = [str(name) for name in dataset.data_vars]
+        if _SURFACE_PFTS in names and cover.variable in (None, _SURFACE_PFTS):
+            yield _surface_cover(dataset, source)
+            return
+        stacks = [name for name in names if "pft" in name.lower() and dataset[name].ndim > 2]
+        by_pft = [name for name in names if scheme.find(name) is not None]
+        chosen = (
+            ["pft_fraction"] if "pft_fraction" in names else stacks if len(stacks) == 1 else by_pft
+        )
+        yield dataset_raster(dataset, cover.variable or chosen or None, source)
+
+
+def _surface_cover(dataset: xr.Dataset, source: str) -> Raster:
+    """The natural PFTs of a surface data set, in percent of the cell."""
+    if absent := {_SURFACE_NATURAL, "LATIXY", "LONGXY"} - set(dataset.variables):
+        raise InputError(f"{source}: as surface data it needs {', '.join(sorted(absent))}")
+    percent = dataset[_SURFACE_PFTS] * dataset[_SURFACE_NATURAL] / 100
+    # Cells at sea hold filler vegetation, so the land's share must come into the weight.
+    for name in ("LANDFRAC_PFT", "PFTDATA_MASK"):
+        if name in dataset:
+            percent = percent * dataset[name]
+    cells = xr.Dataset({"cover": percent, "lat": dataset["LATIXY"], "lon": dataset["LONGXY"]})
+    if cells["lat"].ndim == 2 and cells["lat"].size > 1:
+        return replace(dataset_raster(cells, "cover", source), units="percent")
+    values = percent.transpose(..., *cells["lat"].dims).values.reshape(-1, cells["lat"].size)
+    raster = _scattered(values, cells["lat"].values.ravel(), cells["lon"].values.ravel(), source)
+    return replace(raster, units="percent")
+
+
+def _scattered(values: np.ndarray, lat: np.ndarray, lon: np.ndarray, source: str) -> Raster:
+    """Lay the cells of an unstructured grid on a regular one, each as far as its neighbours."""
+    from scipy.spatial import KDTree
+
+    if not (np.abs(lat) <= 90).all() or not np.isfinite(lon).all():
+        raise InputError(f"{source}: LATIXY and LONGXY are not all in degrees")
+    grid = Grid(720)
+    tree = KDTree(unit_vectors(lat, lon))
+    spacing = tree.query(tree.data, k=[2])[0][:, 0]
+    reach = np.maximum(np.where(np.isfinite(spacing), spacing, 0), np.radians(grid.resolution))
+    padded = np.column_stack([values, np.full(len(values), np.nan)]).astype(np.float32)
+
+    def fetch(rows: slice, columns: slice) -> np.ndarray:
+        centres = unit_vectors(*np.meshgrid(grid.lat[rows], grid.lon[columns], indexing="ij"))
+        distance, cell = tree.query(centres, distance_upper_bound=reach.max())
+        return padded[:, np.where(distance <= np.append(reach, 0)[cell], cell, -1)]
+
+    return Raster.on(source, grid.lat, grid.lon, fetch, [str(n) for n in range(len(values))])
+
+
+def _layers_to_pfts(raster: Raster, scheme: PftScheme) -> np.ndarray:
+    """A (PFT, layer) matrix of which layer holds which PFT."""
+    labels, count = raster.layers, len(raster.layers)
+    matrix = np.zeros((len(scheme), count), np.float32)
+    numbered = all(label.isdigit() for label in labels)
+    order = np.argsort([int(label) for label in labels]) if numbered else np.arange(count)
+    if numbered and count == len(scheme):
+        matrix[np.arange(count), order] = 1
+    elif numbered and count in (15, 17) and any(pft.growth_form for pft in scheme.pfts):
+        # CLM's order: bare ground, the 14 PFTs, and perhaps two crops.
+        for own, layer in zip(scheme.translate_paper()[0], order[1:15], strict=True):
+            if own >= 0:
+                matrix[own, layer] = 1
+    elif numbered and count == len(scheme) + 1 and min(map(int, labels)) == 0:
+        matrix[np.arange(len(scheme)), order[1:]] = 1
+    elif not numbered:
+        for layer, label in enumerate(labels):
+            if (pft := scheme.find(label)) is not None:
+                matrix[pft, layer] = 1
+            elif not any(word in label.lower() for word in ("bare", "not_veg", "crop", "irrig")):
+                raise InputError(
+                    f"{raster.source}: its layer {label!r} is none of the PFTs "
+                    f"{', '.join(scheme.names)}. Rename it, or declare your own `pfts`."
+                )
+    if not matrix.any():
+        also = " (or CLM's 15 or 17)" if scheme == PAPER_SCHEME else ""
+        raise InputError(
+            f"{raster.source}: need a layer for each of the {len(scheme)} PFTs{also}, found "
+            f"{count}. Name the layers after their PFTs, or declare your own `pfts`."
+        )
+    return matrix
+
+
+def _one_hot(block: np.ndarray, raster: Raster, pfts: int) -> np.ndarray:
+    classes = np.nan_to_num(block[:1])
+    if (wrong := classes[~np.isin(classes, np.arange(pfts + 1))]).size:
+        raise InputError(
+            f"{raster.source}: cover with one layer must hold PFT numbers from 1 to {pfts}, and 0 "
+            f"for none, but it holds {wrong[0]:g}"
+        )
+    return classes == np.arange(1, pfts + 1)[:, None, None]
