@@ -118,11 +118,10 @@ class Library(LibraryFacts):
         # Where the library names its replicates, equal values of two samples are a coincidence.
         if not traits or 2 * (np.bincount(declared)[declared] > 1).sum() > self.rows:
             return declared
-        counters = set(map(cells.key, SCAN_COUNTERS))
         descriptors = [
             pd.factorize(self.values(column))[0]
             for column in self.columns
-            if column not in self.numeric and cells.key(column) not in counters
+            if column not in self.numeric and not is_scan_counter(column)
         ]
         measured = np.column_stack([self.numbers(trait) for trait in traits])
         return replicate_sets.link(declared, replicate_sets.shared_analyses(measured, descriptors))
@@ -133,6 +132,11 @@ class Library(LibraryFacts):
     def _whole(self, name: str) -> np.ndarray:
         values = np.asarray(self._array(name)[:])
         return values.astype(object) if values.dtype.kind in "TU" else values
+
+
+def is_scan_counter(column: str) -> bool:
+    """Whether a column of this name numbers the replicates of a sample."""
+    return cells.key(column) in map(cells.key, SCAN_COUNTERS)
 
 
 def row_chunks(rows: int, size: int) -> list[slice]:

@@ -12,7 +12,13 @@ from leafscape.spectra.intake.gathering import Gathered, gather, spaced_grid
 from leafscape.spectra.intake.joining import join_table
 from leafscape.spectra.intake.settings import LibrarySettings
 from leafscape.spectra.intake.survey import Listing, Survey
-from leafscape.spectra.library import SCAN_COUNTERS, Library, LibraryFacts, as_texts
+from leafscape.spectra.library import (
+    SCAN_COUNTERS,
+    Library,
+    LibraryFacts,
+    as_texts,
+    is_scan_counter,
+)
 from leafscape.spectra.numerics.replicates import laboratory_error
 from leafscape.spectra.readers.columns import SAMPLE_COLUMNS, header_of, is_numeric, merge_rows
 from leafscape.spectra.readers.wide_table import naming as naming_source
@@ -84,8 +90,7 @@ def _catalogue(
     names = naming.apply_pattern(names, settings.sample_pattern, source)
     errors = []
     if settings.metadata:
-        on = settings.join_on or (own if len(own) > 1 else [])
-        joined = join_table(frame, names, settings.metadata, on, source, whole)
+        joined = join_table(frame, names, own, settings.metadata, settings.join_on, whole)
         findings.left_out += joined.left_out
         findings.notes += joined.notes
         findings.warnings += joined.warnings
@@ -105,7 +110,7 @@ def _catalogue(
     errors += _errors_in(frame, codes, "rows of one sample")
     frame = _add_means(frame, settings, source, codes, errors)
     if settings.average:
-        counters = [name for name in frame if cells.key(name) in map(cells.key, SCAN_COUNTERS)]
+        counters = list(filter(is_scan_counter, frame))
         frame = merge_rows(frame.drop(columns=counters), codes)
         frame["scans_averaged"], names = np.bincount(codes).astype(float), distinct
     numeric = [name for name in frame if is_numeric(frame[name])]

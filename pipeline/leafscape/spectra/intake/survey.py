@@ -8,15 +8,17 @@ import pandas as pd
 
 from leafscape.engine.tasks import save_checkpoint
 from leafscape.errors import InputError
-from leafscape.io import files
+from leafscape.io import cells, files
 from leafscape.io.packing import digest, pack
 from leafscape.spectra.intake.settings import LibrarySettings
 from leafscape.spectra.numerics import quantity
 from leafscape.spectra.readers import instruments, wide_table
+from leafscape.spectra.readers.columns import is_numeric
 from leafscape.spectra.readers.scan import Scan
 
 FILES_PER_TASK = 200
 PREVIEW_VALUES = 4_000_000
+_OTHER_MEASUREMENTS = ("transmittance", "radiance", "irradiance", "whitereference")
 
 
 @dataclass(frozen=True)
@@ -147,12 +149,13 @@ def _survey_scans(
 
 
 def _survey_table(entry: files.FileEntry, settings: LibrarySettings, scratch: str | None) -> Survey:
-    survey, parts, urls, signs = Survey(), [], [], []
+    survey, parts, urls, signs, reasons = Survey(), [], [], [], []
     options = settings.sheet, settings.wavelength_prefix, settings.wavelength_unit
     for part in wide_table.iter_parts(entry.url, *options):
         urls.append(_put_aside(scratch, [entry.name, len(parts)], part.values))
         signs.append(quantity.evidence(part.values, part.bands.wavelengths))
-        signs[-1][~np.nan_to_num(part.values).any(axis=1)] = np.nan
+        reasons.append(_why_no_sample(part))
+        signs[-1][reasons[-1] != ""] = np.nan
         parts.append(replace(part, values=np.empty(0)))
         rows = sum(map(len, signs))
         if scratch is None and rows * len(part.bands.columns) > PREVIEW_VALUES:
@@ -165,16 +168,29 @@ def _survey_table(entry: files.FileEntry, settings: LibrarySettings, scratch: st
             (entry.name, f"column {name}", "its wavelength is repeated, or in a detector overlap")
             for name in bands.skipped
         ]
-    for part, url, sign in zip(parts, urls, signs, strict=True):
-        empty, white = np.isnan(sign[:, quantity.LEVEL]), quantity.is_white(sign, values)
-        for marked, reason in ((empty, "it has no spectrum"), (white, "a white reference")):
-            survey.left_out += [(entry.name, f"line {line}", reason) for line in part.lines[marked]]
-        if len(kept := np.flatnonzero(~empty & ~white)):
+    for part, url, sign, why in zip(parts, urls, signs, reasons, strict=True):
+        why[quantity.is_white(sign, values)] = quantity.WHITE
+        survey.left_out += [
+            (entry.name, f"line {part.lines[row]}", why[row]) for row in np.flatnonzero(why)
+        ]
+        if len(kept := np.flatnonzero(why == "")):
             columns = part.columns.iloc[kept].reset_index(drop=True)
             places = np.full(len(kept), entry.name), part.lines[kept]
             held = bands.wavelengths, values, bands.seams
             survey.blocks.append(Block(url, *held, kept, columns, *places))
     return survey
+
+
+def _why_no_sample(part: wide_table.Part) -> np.ndarray:
+    """For each row, the reason to leave it out, or nothing."""
+    reasons = np.full(len(part.lines), "", dtype=object)
+    for name, column in part.columns.items():
+        if not is_numeric(column):
+            for text in column.unique():
+                if cells.key(text) in _OTHER_MEASUREMENTS:
+                    reasons[column == text] = f"its {name} is {text}"
+    reasons[~np.nan_to_num(part.values).any(axis=1)] = "it has no spectrum"
+    return reasons
 
 
 def _settle_table(
@@ -189,7 +205,7 @@ def _settle_table(
     signs, lines = signs[filled], lines[filled]
     with wide_table.naming(entry.url):
         if not filled.any():
-            raise InputError("it has wavelength headings, but no spectra under them")
+            raise InputError("it has wavelength headings, but no sample's spectrum under them")
         values, ground = quantity.settle(signs, settings.values, claim)
         if len(odd := lines[quantity.on_other_scale(signs, values)]):
             raise InputError(

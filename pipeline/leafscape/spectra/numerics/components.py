@@ -45,20 +45,26 @@ class Components:
         centred -= projected @ self.axes.T
         return (projected**2 / self.variances).sum(axis=1), np.einsum("ij,ij->i", centred, centred)
 
-    def limits(self, level: float = 0.99) -> tuple[float, float]:
-        """The T2 and Q that a share ``level`` of new, normally distributed spectra stay under.
+    def limits(self, q: np.ndarray, level: float) -> tuple[float, float]:
+        """The T2 and Q that a share ``level`` of the fitted spectra, whose Q is ``q``, stay under.
 
-        T2 follows an F distribution; Q uses Box's scaled chi-squared. A limit that the data
-        cannot support is infinite.
+        T2 follows a beta distribution, and Q Box's scaled chi-squared. Real residuals have
+        longer tails than that, so Q's limit is raised to that of a log-normal through its
+        quartiles. A limit that the data cannot support is infinite.
         """
         rows, kept = self.count, len(self.variances)
         t2_limit = q_limit = np.inf
-        if kept:
-            scale = kept * (rows**2 - 1) / (rows * (rows - kept))
-            t2_limit = scale * special.fdtri(kept, rows - kept, level)
+        if 0 < kept < rows - 1:
+            t2_limit = (
+                (rows - 1) ** 2 / rows * special.betaincinv(kept / 2, (rows - kept - 1) / 2, level)
+            )
         if len(self.residual_variances):
             total, squares = self.residual_variances.sum(), (self.residual_variances**2).sum()
             q_limit = squares / total * special.chdtri(total**2 / squares, 1 - level)
+            median, upper = np.quantile(q, [0.5, 0.75])
+            if median > 0:
+                reach = special.ndtri(level) / special.ndtri(0.75)
+                q_limit = max(q_limit, median * (upper / median) ** reach)
         return float(t2_limit), float(q_limit)
 
 

@@ -24,6 +24,7 @@ HIGHEST_ABSORBANCE = 4.0
 HIGHEST_PERCENT = 150.0
 MOST_DISSENT = 0.1
 LEVEL, FLOOR, SHAPE = range(3)
+WHITE = "a white reference, not a sample: its reflectance is flat and near 1"
 ASK = "Set `values` to reflectance (a fraction), percent or absorbance (log 1/R)"
 
 
@@ -87,22 +88,22 @@ def settle(signs: np.ndarray, given: str | None, heading: str | None = None) -> 
         if not possible[given]:
             raise InputError(f"`values` is {given}, but {typical}. {ASK}, or leave it unset")
         return given, "the setting `values` says so"
+    if heading not in (None, "reflectance", "absorbance"):
+        raise InputError(f"its headings say {heading}, not reflectance. If they are wrong: {ASK}")
     if np.median(signs[:, FLOOR]) < -0.05 * level:
         raise InputError(
             f"over a quarter of the values are negative, as after SNV or a derivative. Give the "
             f"spectra as measured. Or: {ASK}"
         )
-    shape = _common_shape(signs[:, SHAPE]) or {"absorbance": 1, "reflectance": -1}.get(
-        heading or ""
-    )
-    ground = "the column headings say so"
-    if _common_shape(signs[:, SHAPE]):
-        ground = f"the bands of pigments and water are {'peaks' if shape == 1 else 'dips'}"
+    shape = _common_shape(signs[:, SHAPE])
+    ground = f"the bands of pigments and water are {'peaks' if shape == 1 else 'dips'}"
+    if not shape and heading:
+        shape, ground = 1 if heading == "absorbance" else -1, "the column headings say so"
     if shape == 1 and level <= HIGHEST_ABSORBANCE:
         return "absorbance", ground
     if shape == -1:
         return "percent" if level > HIGHEST_FRACTION else "reflectance", f"{ground}, and {typical}"
-    if shape is None and level > HIGHEST_ABSORBANCE:
+    if not shape and level > HIGHEST_ABSORBANCE:
         return "percent", f"{typical}, too high for anything else"
     raise InputError(
         f"cannot tell whether the values are reflectance or absorbance: {typical}, and the "

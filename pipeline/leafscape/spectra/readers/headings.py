@@ -13,6 +13,13 @@ from leafscape.spectra.numerics.detectors import ascending_bands
 FEWEST_BANDS = 3
 _SHORTEST_NM, _LONGEST_UNLABELLED_NM = 180, 3000
 _HEADING = re.compile(r"(\D*)(\d{1,6}(?:[.,_]\d+)?)((?:\.\d+)?)(\D*|\W*(?:1/cm|cm\D*1)\W*)")
+_CLAIMS = {
+    "refl": "reflectance",
+    "absorpt": "absorptance",
+    "abs": "absorbance",
+    "trans": "transmittance",
+    "rad": "radiance",
+}
 _UNITS = {
     **dict.fromkeys(("nm", "nanometer", "nanometers", "nanometres"), "nm"),
     **dict.fromkeys(("um", "\N{GREEK SMALL LETTER MU}m", "micron", "microns"), "um"),
@@ -30,7 +37,7 @@ class Bands:
     """Repeated wavelengths, and the far halves of detector overlaps."""
     seams: list[float]
     claim: str | None
-    """Reflectance or absorbance, if the headings name either."""
+    """What the headings say that the values are, if anything."""
 
 
 def find_bands(columns: list[str], prefix: str | None = None, unit: str | None = None) -> Bands:
@@ -40,8 +47,8 @@ def find_bands(columns: list[str], prefix: str | None = None, unit: str | None =
         after = cells.key(match[4])
         families[cells.key(match[1]) + ("" if after in _UNITS else after)].append(match)
     word = _choose_family(families, columns, prefix)
-    matches = families[word]
-    numbers = np.array([float(re.sub("[,_]", ".", match[2])) for match in matches])
+    matches = _without_years(families[word])
+    numbers = np.array([_number(match) for match in matches])
     repeated = _repeats(matches, numbers)
     if 3 * repeated.sum() > len(matches):
         raise InputError("the wavelengths head two sets of columns; keep one set in a table")
@@ -53,7 +60,7 @@ def find_bands(columns: list[str], prefix: str | None = None, unit: str | None =
     wavelengths = _nanometres(numbers[~repeated], unit or next(iter(stated), None), names)
     bands, seams = ascending_bands(wavelengths)
     kept = [names[band] for band in bands]
-    claim = "absorbance" if word.startswith("abs") else "reflectance" if "refl" in word else None
+    claim = next((name for start, name in _CLAIMS.items() if start in word), None)
     skipped = sorted({match[0] for match in matches} - set(kept))
     return Bands(kept, wavelengths[bands], skipped, seams, claim)
 
@@ -67,7 +74,7 @@ def _choose_family(
         return cells.key(prefix)
 
     def in_nanometres(word: str) -> int:
-        return sum(int(re.split("[.,_]", match[2])[0]) >= _SHORTEST_NM for match in families[word])
+        return sum(_number(match) >= _SHORTEST_NM for match in families[word])
 
     words = [word for word, found in families.items() if len(found) >= FEWEST_BANDS]
     words.sort(key=lambda word: len(families[word]) + 10 * in_nanometres(word), reverse=True)
@@ -86,6 +93,17 @@ def _choose_family(
             f"with `wavelength_prefix`, the letters beside the number"
         )
     return words[0]
+
+
+def _without_years(matches: list[re.Match[str]]) -> list[re.Match[str]]:
+    """Drop a heading such as 2019 that lies far beyond all the wavelengths."""
+    others = [match for match in matches if not re.fullmatch(r"(19|20)\d\d", match[2])]
+    is_short_range = len(others) >= FEWEST_BANDS and max(map(_number, others)) < 1200
+    return others if is_short_range else matches
+
+
+def _number(match: re.Match[str]) -> float:
+    return float(re.sub("[,_]", ".", match[2]))
 
 
 def _repeats(matches: list[re.Match[str]], numbers: np.ndarray) -> np.ndarray:

@@ -77,7 +77,7 @@ def as_sample(scan: Scan, given: str | None = None, take_transmittance: bool = F
     elif held not in ("reflectance", "percent", "absorbance"):
         raise InputError(f"it holds {held}, so it is not a sample's reflectance")
     elif quantity.is_white(signs, held)[0]:
-        raise InputError("a white reference, not a sample: its reflectance is flat and near 1")
+        raise InputError(quantity.WHITE)
     elif held != "absorbance":
         scale = 100 if held == "percent" else 1
         if level / scale > quantity.HIGHEST_FRACTION:

@@ -15,14 +15,15 @@ from leafscape.spectra.numerics.pretreatments import breaks
 
 FINDINGS = "findings.json"
 DRAWN_SPECTRA, LINES = 600, 12
+_TEXTS = ("sample", "copy_of", "trait")
 SHOWN_NOTES, SHOWN_COLUMNS, SHOWN_ROWS = 10, 40, 10
 
 
-def read_result(folder: str, name: str) -> pd.DataFrame:
+def _read(folder: str, name: str) -> pd.DataFrame:
     """One of a step's own tables. Names of samples stay text."""
     table = read_table(files.join(folder, name), expect=["sample", "trait"])
     return pd.DataFrame(
-        {c: table.text(c) if c == "sample" else table.values(c) for c in table.columns}
+        {c: table.text(c) if c in _TEXTS else table.values(c) for c in table.columns}
     )
 
 
@@ -91,7 +92,7 @@ def _column_summary(library: Library) -> pd.DataFrame:
 
 
 def _duplicates(folder: str, findings: dict) -> list[Block]:
-    scans, limit = read_result(folder, "duplicate_scans.csv"), findings["duplicate_limit"]
+    scans, limit = _read(folder, "duplicate_scans.csv"), findings["duplicate_limit"]
     if not len(scans):
         return [
             Text("No two spectra share a sample's name, so there are no duplicates to compare.")
@@ -124,7 +125,7 @@ def _duplicates(folder: str, findings: dict) -> list[Block]:
 
 
 def _laboratory(folder: str) -> list[Block]:
-    errors = read_result(folder, "laboratory_error.csv")
+    errors = _read(folder, "laboratory_error.csv")
     caption = (
         "Standard error of the laboratory (SEL), in each trait's units. Where a sample's rows are "
         "different leaves, it includes their differences."
@@ -133,12 +134,12 @@ def _laboratory(folder: str) -> list[Block]:
 
 
 def _flaws(folder: str) -> list[Block]:
-    flaws = read_result(folder, "flaws.csv")
+    flaws = _read(folder, "flaws.csv")
     if not len(flaws):
         return [
             Text("No spectrum has a gap or a band with no reflectance, or is a copy of another.")
         ]
-    flaws = flaws.astype({"missing_bands": int, "zero_or_less": int}).fillna({"copy_of": ""})
+    flaws = flaws.astype({"missing_bands": int, "zero_or_less": int})
     caption = (
         "Spectra with gaps, with reflectance of zero or less, or identical to an earlier one. All "
         "are kept as measured, and copies stay in one fold."

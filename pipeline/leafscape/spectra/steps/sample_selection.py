@@ -110,14 +110,13 @@ def run(settings: SelectionSettings, ctx: Context) -> None:
     codes, names = pd.factorize(library.names()[usable])
     count, total, _ = group_moments(np.column_stack([q, scores]), codes, len(names))
     q, scores = total[:, 0] / count[:, 0], total[:, 1:] / count[:, 1:]
-    samples = _describe(names, scores, q, model, settings.outlier_level)
+    limits = model.limits(q, settings.outlier_level)
+    samples = _describe(names, scores, q, kept, limits)
     picks, h = ctx.remember("picks", lambda: _pick(settings, samples, scores, scoring, kept))
     samples["selected"] = np.isin(np.arange(len(samples)), picks)
     ctx.write_table("samples.csv", samples.sort_values("h", kind="stable"))
     ctx.write_table("selection.csv", _list_for_laboratory(library, samples.iloc[picks]))
-    t2_limit, q_limit = (
-        x if np.isfinite(x) else None for x in model.limits(settings.outlier_level)
-    )
+    t2_limit, q_limit = (limit if np.isfinite(limit) else None for limit in limits)
     summary: dict[str, Any] = settings.model_dump(exclude={"table"}) | {
         "h": h,
         "pretreatment": treated.recipe,
@@ -130,10 +129,9 @@ def run(settings: SelectionSettings, ctx: Context) -> None:
 
 
 def _describe(
-    names: np.ndarray, scores: np.ndarray, q: np.ndarray, model: Components, level: float
+    names: np.ndarray, scores: np.ndarray, q: np.ndarray, kept: int, limits: tuple[float, float]
 ) -> pd.DataFrame:
-    kept = len(model.variances)
-    t2_limit, q_limit = model.limits(level)
+    t2_limit, q_limit = limits
     t2 = (scores[:, :kept] ** 2).sum(axis=1)
     first, second = np.pad(scores[:, :2], [(0, 0), (0, 2)])[:, :2].T
     return pd.DataFrame(

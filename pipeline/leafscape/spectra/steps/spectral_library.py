@@ -23,6 +23,7 @@ from leafscape.spectra.library import (
     open_library,
 )
 from leafscape.spectra.library_writer import CHUNK_BYTES
+from leafscape.spectra.readers.wide_table import PART_ROWS
 from leafscape.spectra.reports.library_report import FINDINGS, library_sections
 
 PREVIEW_TABLES = 3
@@ -43,7 +44,8 @@ def check(settings: LibrarySettings, planned: Planned) -> Estimate:
     size = 8 * facts.rows * len(facts.wavelengths)
     return Estimate(
         tasks=2 * (1 + size // CHUNK_BYTES),
-        task_memory=8 * min(size, CHUNK_BYTES),
+        # A cell of text takes some 20 times the room of its number while it is parsed.
+        task_memory=max(8 * min(size, CHUNK_BYTES), 20 * size * min(1, PART_ROWS / facts.rows)),
         disk=2 * size,
         facts={"library": facts},
     )
