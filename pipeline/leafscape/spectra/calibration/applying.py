@@ -1,5 +1,7 @@
 """Applying calibrated models to a library of any size, chunk by chunk."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -7,10 +9,11 @@ from leafscape.engine.context import Context
 from leafscape.errors import InputError
 from leafscape.spectra.calibration import predictors
 from leafscape.spectra.calibration.interface import WIDEST_GAP, batches, positions_in, read_on_grid
-from leafscape.spectra.calibration.model_store import TraitModel
+from leafscape.spectra.calibration.model_store import Roster, TraitModel
 from leafscape.spectra.calibration.traits import has_trait, trait_values
 from leafscape.spectra.library import Library, LibraryFacts
 from leafscape.spectra.numerics.pretreatments import covered
+from leafscape.stats import scores
 
 NO_PREDICTION = f"the spectrum has a gap wider than {WIDEST_GAP:g} nm in the model's range"
 _ALWAYS_FINE_ENOUGH = 12.0  # nm
@@ -80,6 +83,34 @@ def apply_models(
         }
         frames.append(pd.DataFrame(columns))
     return frames
+
+
+def metrics_of(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    """RMSE, R2, bias and RPD; of a single sample, only those that it has."""
+    measures = [scores.rmse, scores.r2, scores.bias, scores.rpd]
+    measures = measures if np.ptp(observed) > 0 else [scores.rmse, scores.bias]
+    return {measure.__name__: measure(observed, predicted) for measure in measures}
+
+
+def set_aside_calibration_samples(frame: pd.DataFrame, roster: Roster) -> None:
+    """Mark the samples that the model was fitted to, and blank their ``observed``.
+
+    Their predictions are not out-of-fold, so comparing the two would flatter the model.
+    """
+    seen = roster.holds(frame["observed"].to_numpy(), frame["t2_ratio"].to_numpy())
+    frame["in_calibration"] = seen
+    frame.loc[seen, "observed"] = np.nan
+
+
+def score_new_samples(frame: pd.DataFrame, model: TraitModel, split: str) -> list[dict[str, Any]]:
+    """The rows of scores.csv for the samples that have both an observation and a prediction."""
+    known = frame.dropna(subset=["observed", "predicted"])
+    if known.empty:
+        return []
+    observed = known["observed"].to_numpy()
+    metrics = metrics_of(observed, known["predicted"].to_numpy())
+    metrics["coverage"] = scores.coverage(observed, known["lower"], known["upper"])
+    return scores.score_rows(model.trait, model.model, split, metrics)
 
 
 def _apply(

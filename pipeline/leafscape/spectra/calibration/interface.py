@@ -40,19 +40,22 @@ class Problem:
 
     def in_memory(self) -> "Problem":
         """This problem or, if it is streamed, the same on the random samples that are at hand."""
-        if not self.streamed:
-            return self
-        held, folds = self.held, self.folds
+        return self.take(self.held, self.held_spectra) if self.streamed else self
+
+    def take(self, positions: np.ndarray, spectra: np.ndarray) -> "Problem":
+        """The same problem on some of its samples, which have these spectra."""
+        parts = (self.folds.group, self.folds.outer, self.folds.cell)
         return replace(
             self,
-            rows=self.rows[held],
-            observed=self.observed[held],
-            samples=codes(self.samples[held]),
-            folds=Folds(*(codes(part[held]) for part in (folds.group, folds.outer, folds.cell))),
-            group_names=self.group_names[held],
-            levels={name: codes(level[held]) for name, level in self.levels.items()},
+            rows=self.rows[positions],
+            observed=self.observed[positions],
+            samples=codes(self.samples[positions]),
+            folds=Folds(*(codes(part[positions]) for part in parts)),
+            group_names=self.group_names[positions],
+            levels={name: codes(level[positions]) for name, level in self.levels.items()},
             streamed=False,
-            held=np.arange(len(held)),
+            held=np.arange(len(positions)),
+            held_spectra=spectra,
         )
 
 

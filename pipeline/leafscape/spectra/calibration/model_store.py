@@ -15,6 +15,7 @@ from leafscape.spectra.numerics.novelty import Screen
 KIND = "model"
 STORE = "model.zarr"
 _ARRAY, _TEXT = "__array__", "__text__"
+_SAME_SPECTRUM = 1e-6
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,23 @@ class TraitModel:
     screen: Screen
     half_width: float
     scores: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Roster:
+    """The trait and T2 of each sample that a model was fitted to, whatever its label."""
+
+    observed: np.ndarray
+    t2_ratio: np.ndarray
+
+    def holds(self, observed: np.ndarray, t2_ratio: np.ndarray) -> np.ndarray:
+        """Mark the samples that have the trait and spectrum of one on the roster."""
+        known = np.isfinite(self.observed)
+        roster = np.sort(self.observed[known] + 1j * self.t2_ratio[known])
+        wanted = observed + 1j * t2_ratio * (1 - _SAME_SPECTRUM)
+        nearest = roster[np.searchsorted(roster, wanted).clip(max=len(roster) - 1)]
+        close = np.abs(nearest.imag - t2_ratio) <= _SAME_SPECTRUM * t2_ratio
+        return close & (nearest.real == observed)
 
 
 def model_dataset(models: list[TraitModel], evidence: xr.Dataset) -> xr.Dataset:
@@ -56,6 +74,12 @@ def read_models(url: str) -> list[TraitModel]:
         raise InputError(
             f"{files.redact(url)}: the model is damaged ({error}); run its calibration again"
         ) from error
+
+
+def read_rosters(url: str) -> list[Roster]:
+    """The samples that each of a store's models was fitted to."""
+    dataset = stores.open_store(url, KIND)
+    return list(map(Roster, dataset["observed"].to_numpy(), dataset["t2_ratio"].to_numpy()))
 
 
 def _as_plain(model: TraitModel) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from leafscape.spectra.numerics.pretreatments import crop
 # Each module has ``predict``, and may have ``check`` and ``unfamiliar``.
 PREDICTORS = {
     "pls": "leafscape.spectra.calibration.linear",
+    "auto": "leafscape.spectra.automatic.ensemble",
+    "lm_wevc": "leafscape.spectra.local.predictor",
 }
 
 

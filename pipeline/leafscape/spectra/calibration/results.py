@@ -8,10 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from leafscape.engine.context import Context
-from leafscape.spectra.calibration import model_store
-from leafscape.spectra.calibration.applying import NO_PREDICTION, apply_models
+from leafscape.spectra.calibration import external, model_store
+from leafscape.spectra.calibration.applying import NO_PREDICTION, apply_models, metrics_of
 from leafscape.spectra.calibration.interface import Calibrated, Problem
-from leafscape.spectra.calibration.model_store import TraitModel
+from leafscape.spectra.calibration.model_store import Roster, TraitModel
 from leafscape.spectra.calibration.problems import leave_out
 from leafscape.spectra.numerics.intervals import half_width, half_widths_by_fold
 from leafscape.spectra.numerics.novelty import Screen, fit_screen
@@ -33,15 +33,10 @@ _EVIDENCE = {
     "lower": "lower end of the 95% interval",
     "upper": "upper end of the 95% interval",
     "group": "group that is held out whole; -1 where the trait is unknown",
+    "t2_ratio": "T2 over its limit in the final model, by which a spectrum is known again",
     "fold": "outer fold; -1 where the trait is unknown",
 }
 _TRAIT_UNITS = "those of the trait's column"
-
-
-def metrics_of(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """RMSE, R2, bias and RPD."""
-    measures = (scores.rmse, scores.r2, scores.bias, scores.rpd)
-    return {measure.__name__: measure(observed, predicted) for measure in measures}
 
 
 def publish(
@@ -49,25 +44,36 @@ def publish(
     problems: list[Problem],
     results: list[Calibrated],
     extra_scores: Sequence[dict[str, Any]] = (),
-) -> list[TraitModel]:
-    """Write scores.csv, predictions.csv, model.zarr and the summary."""
+    validation: Sequence[external.ValidationLibrary] = (),
+) -> pd.DataFrame | None:
+    """Write scores.csv, predictions.csv, model.zarr and the summary.
+
+    With ``validation``, also write and return its predictions.
+    """
     models, held_out_distances = _fit_models(ctx, problems, results)
     library = problems[0].library
     frames = apply_models(ctx, library, models, [problem.rows for problem in problems])
     rows: list[dict[str, Any]] = []
+    rosters = []
     for problem, result, frame, distances in zip(
         problems, results, frames, held_out_distances, strict=True
     ):
+        rosters.append(Roster(problem.observed, frame["t2_ratio"].to_numpy()[problem.rows]))
         _put_out_of_fold(frame, problem, result, distances)
         rows += _score_rows(problem, result, frame.iloc[problem.rows])
         blank = np.flatnonzero(frame["predicted"].isna() & frame["observed"].isna())
         leave_out(ctx, library, blank, f"no prediction of {problem.trait}: {NO_PREDICTION}")
+    validated = None
+    if validation:
+        validated = external.validate(ctx, validation, models, rosters)
+        rows += external.validation_scores(validated, models)
+        ctx.write_table(external.VALIDATION, validated)
     ctx.write_table("scores.csv", pd.DataFrame([*rows, *extra_scores]))
     ctx.write_table("predictions.csv", pd.concat(frames, ignore_index=True))
-    dataset = model_store.model_dataset(models, _evidence(problems, models, frames))
+    dataset = model_store.model_dataset(models, _evidence(problems, models, frames, rosters))
     ctx.write_store(model_store.STORE, model_store.KIND, dataset)
     ctx.write_json(SUMMARY, [_summary(*pair) for pair in zip(problems, models, strict=True)])
-    return models
+    return validated
 
 
 def _fit_models(
@@ -133,7 +139,10 @@ def _score_rows(problem: Problem, result: Calibrated, frame: pd.DataFrame) -> li
 
 
 def _evidence(
-    problems: list[Problem], models: list[TraitModel], frames: list[pd.DataFrame]
+    problems: list[Problem],
+    models: list[TraitModel],
+    frames: list[pd.DataFrame],
+    rosters: list[Roster],
 ) -> xr.Dataset:
     rows = np.unique(np.concatenate([problem.rows for problem in problems]))
     labels = frames[0]["sample"].to_numpy(dtype=object)[rows]
@@ -141,11 +150,15 @@ def _evidence(
     for name, meaning in _EVIDENCE.items():
         coded = name in ("group", "fold")
         values = np.full((len(problems), len(rows)), -1 if coded else np.nan)
-        for own, problem, frame in zip(values, problems, frames, strict=True):
-            codes = problem.folds.group if name == "group" else problem.folds.outer + 1
-            known = codes if coded else frame[name].to_numpy()[problem.rows]
-            own[rows.searchsorted(problem.rows)] = known
-        attrs = {"units": "1" if coded else _TRAIT_UNITS, "long_name": meaning}
+        for own, problem, frame, roster in zip(values, problems, frames, rosters, strict=True):
+            known = {
+                "group": problem.folds.group,
+                "fold": problem.folds.outer + 1,
+                "t2_ratio": roster.t2_ratio,
+            }
+            at = rows.searchsorted(problem.rows)
+            own[at] = known[name] if name in known else frame[name].to_numpy()[problem.rows]
+        attrs = {"units": "1" if name in known else _TRAIT_UNITS, "long_name": meaning}
         dataset[name] = (("trait", "sample"), values, attrs)
     for name, meaning, numbers in [
         ("half_width", "half the 95% interval's width", [model.half_width for model in models]),

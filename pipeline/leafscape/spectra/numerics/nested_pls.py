@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from leafscape.spectra.numerics.fast_pls import held_out_predictions
-from leafscape.spectra.numerics.nesting import Folds
+from leafscape.spectra.numerics.nesting import Folds, rows_by_fold
 
 TOLERANCE = 0.02
 WIDE_RANGE_MARGIN = 0.1
 _MUCH_WIDER = 1.25
+
+Split = tuple[int, ...]
+"""The cells that one fit goes without, ascending."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Validation:
     inner_errors: np.ndarray
 
 
-def nested_splits(folds: Folds) -> list[tuple[int, ...]]:
+def nested_splits(folds: Folds) -> list[Split]:
     """The cells held out of each fit: the outer folds in order, then each with one cell more."""
     outer = [folds.cells_of(fold) for fold in range(folds.count)]
     cells = range(int(folds.cell.max()) + 1)
@@ -31,41 +34,46 @@ def nested_splits(folds: Folds) -> list[tuple[int, ...]]:
     return outer + sorted(inner)
 
 
-def held_out_rows(folds: Folds) -> list[np.ndarray]:
-    """The rows held out of each of `nested_splits`."""
-    return [np.flatnonzero(np.isin(folds.cell, split)) for split in nested_splits(folds)]
+def held_out_rows(cell: np.ndarray, splits: list[Split]) -> list[np.ndarray]:
+    """The rows of each split, cell after cell."""
+    rows = rows_by_fold(cell)
+    return [np.concatenate([rows[own] for own in split]) for split in splits]
 
 
-def arrange_inner(folds: Folds, errors: np.ndarray) -> np.ndarray:
-    """Turn squared errors by (split, cell, ...) into the inner loops' (outer fold, cell, ...)."""
+def errors_by_cell(cells: np.ndarray, traits: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Sums of squared errors (cell, factors, traits) of rows that come cell after cell."""
+    squares = (predicted - traits.reshape(len(traits), 1, -1)) ** 2
+    return np.add.reduceat(squares, np.flatnonzero(np.diff(cells, prepend=-1)))
+
+
+def arrange_errors(folds: Folds, errors: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Sort the errors by cell of each of `nested_splits` into those of the outer and inner loops.
+
+    Returns (outer fold, factors, traits) and (outer fold, cell, factors, traits).
+    """
     splits = nested_splits(folds)
-    inner = np.zeros((folds.count, *errors.shape[1:]))
+    by_split = dict(zip(splits, errors, strict=True))
+    inner = np.zeros((folds.count, int(folds.cell.max()) + 1, *errors[0].shape[1:]))
     for fold, own in enumerate(splits[: folds.count]):
-        for cell in set(range(errors.shape[1])) - set(own):
-            inner[fold, cell] = errors[splits.index(tuple(sorted((*own, cell)))), cell]
-    return inner
-
-
-def gather(folds: Folds, traits: np.ndarray, predictions: list[np.ndarray]) -> Validation:
-    """Arrange the predictions of `held_out_rows`."""
-    traits = traits.reshape(len(traits), 1, -1)
-    outer = np.empty((len(traits), *predictions[0].shape[1:]))
-    errors = np.zeros((len(predictions), int(folds.cell.max()) + 1, *outer.shape[1:]))
-    for split, (rows, values) in enumerate(zip(held_out_rows(folds), predictions, strict=True)):
-        if split < folds.count:
-            outer[rows] = values
-        cells, squares = folds.cell[rows], (values - traits[rows]) ** 2
-        for cell in np.unique(cells):
-            errors[split, cell] = squares[cells == cell].sum(axis=0)
-    return Validation(outer, arrange_inner(folds, errors))
+        for cell in set(range(inner.shape[1])) - set(own):
+            split = tuple(sorted((*own, cell)))
+            inner[fold, cell] = by_split[split][split.index(cell)]
+    return np.array([own.sum(axis=0) for own in errors[: folds.count]]), inner
 
 
 def cross_validate(
     spectra: np.ndarray, traits: np.ndarray, folds: Folds, factors: int
 ) -> Validation:
     """Make every outer and inner fit of pretreated spectra in one batch."""
-    predictions = held_out_predictions(spectra, traits, held_out_rows(folds), factors)
-    return gather(folds, traits, predictions)
+    held_out = held_out_rows(folds.cell, nested_splits(folds))
+    predictions = held_out_predictions(spectra, traits, held_out, factors)
+    errors = [
+        errors_by_cell(folds.cell[rows], traits[rows], predicted)
+        for rows, predicted in zip(held_out, predictions, strict=True)
+    ]
+    order = np.argsort(np.concatenate(held_out[: folds.count]))
+    outer = np.concatenate(predictions[: folds.count])[order]
+    return Validation(outer, arrange_errors(folds, errors)[1])
 
 
 def parsimonious(errors: np.ndarray, tolerance: float = TOLERANCE) -> int:

@@ -32,6 +32,10 @@ class Treated:
     wavelengths: np.ndarray
     reference: np.ndarray
 
+    def without_spectra(self) -> "Treated":
+        """What a fitted model needs to remember."""
+        return Treated(np.empty((0, len(self.wavelengths))), self.wavelengths, self.reference)
+
 
 def parse(recipe: str) -> list[Step]:
     """Split a recipe into checked steps, each a name and its numbers."""

@@ -1,0 +1,84 @@
+"""The report of the prediction step."""
+
+from typing import Any
+
+import pandas as pd
+
+from leafscape.io import files
+from leafscape.io.documents import read_json
+from leafscape.io.tables import read_result
+from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
+from leafscape.report.figures import PALETTE, figure
+from leafscape.spectra.reports import calibrated
+
+MODELS = "models.json"
+_MANY_OUTLIERS = 0.1
+
+
+def prediction_sections(folder: str) -> list[Section]:
+    """A section for each trait."""
+    predictions, sections = read_result(folder, "predictions.csv"), []
+    has_scores = files.exists(files.join(folder, "scores.csv"))
+    for model in read_json(files.join(folder, MODELS)):
+        own = calibrated.of_trait(predictions, model)
+        blocks = [*_findings(model, own), _picture(own)]
+        if has_scores:
+            scores = calibrated.of_trait(read_result(folder, "scores.csv"), model, "target")
+            caption = "Scores on the samples whose trait is known."
+            blocks += [Table(calibrated.wide_scores(scores).reset_index(), caption)] * any(
+                scores.count()
+            )
+        blocks += calibrated.outlier_blocks(own)
+        sections.append(Section(f"Predictions of {model['trait']}", blocks))
+    return sections
+
+
+def _findings(model: dict[str, Any], predictions: pd.DataFrame) -> list[Block]:
+    made, scores = predictions.dropna(subset="predicted"), model["scores"]
+    facts = {
+        "Predicted": len(made),
+        "Outliers": int(made["outlier"].sum()),
+        "Median": f"{made['predicted'].median():.3g}",
+        "95% interval": f"± {model['half_width']:.3g}",
+    }
+    low, high = model["wavelengths"]
+    blocks: list[Block] = [
+        Facts(facts),
+        Text(
+            f"The model ({model['model']}) reads {low:g} to {high:g} nm. In its nested "
+            f"cross-validation it had RMSE {scores['rmse']:.3g} and R² {scores['r2']:.2f}."
+        ),
+    ]
+    if scores["r2"] < calibrated.LEAST_SKILL:
+        blocks.append(Note("This model is no better than the mean. Do not use it.", "warning"))
+    if (share := made["outlier"].mean()) > _MANY_OUTLIERS:
+        text = (
+            f"{share:.0%} of these samples are unlike the calibration set, and the interval does "
+            "not hold for them. Analyse some in the laboratory and calibrate again."
+        )
+        blocks.append(Note(text, "warning"))
+    near = made[["t2_ratio", "q_ratio"]].max(axis=1) <= 1
+    counts = {
+        "are flagged for an environment that is missing or new to the model": made["outlier"]
+        & near,
+        "have a gap in the model's range, and no prediction": predictions["predicted"].isna(),
+        "were used to fit the model, so they have no `observed` and no score": made[
+            "in_calibration"
+        ],
+    }
+    return blocks + [Note(f"{m.sum():,} spectra {text}.") for text, m in counts.items() if m.any()]
+
+
+def _picture(predictions: pd.DataFrame) -> Picture:
+    made = predictions.dropna(subset="predicted")
+    known = made.dropna(subset="observed")
+    drawing, axes = figure(1, 3 if len(known) else 2, height=3.4)
+    parts = [made.loc[made["outlier"] == flag, "predicted"] for flag in (False, True)]
+    axes[0, 0].hist(parts, 40, stacked=True, color=PALETTE[:2], label=["usual", "outliers"])
+    axes[0, 0].set(xlabel="Predicted", ylabel="Spectra", title="Predictions")
+    axes[0, 0].legend()
+    calibrated.draw_distances(axes[0, 1], made)
+    if len(known):
+        calibrated.draw_against_observed(axes[0, 2], known)
+        axes[0, 2].set_title("Samples with a laboratory value")
+    return Picture(drawing, "Spectra beyond either line are flagged as outliers.")
