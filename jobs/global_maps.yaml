@@ -15,15 +15,32 @@ parameters:
   resolution: 0.5
   # How the model is scored: on spatial blocks, or on random cells, which is quicker but flatters.
   split: blocks
+  # Further traits, such as {leaf_c: {units: mg g-1, distribution: normal}}.
+  declared_traits: null
+  # Units of the records' columns where they are not the trait's own, such as {LMA: g/m2}.
+  units: null
+  # Covariates by name, all or screened. Default: all for pooled, else the paper's five.
+  predictors: null
+  # Covariates to add or replace, such as {elevation: elevation.tif}.
+  layers: null
+  # Your own PFT cover and PFT scheme.
+  cover: null
+  pfts: null
 
 steps:
   covariates:
     kind: covariates
     resolution: ${resolution}
+    layers: ${layers}
+    cover: ${cover}
+    pfts: ${pfts}
   sites:
     kind: sites
     records: ${records}
     traits: ${traits}
+    declared_traits: ${declared_traits}
+    units: ${units}
+    predictors: ${predictors}
     covariates: ${steps.covariates}
   fit:
     kind: trait_fit

@@ -98,7 +98,7 @@ def describe_sites(url: str, planned: Planned) -> dict[str, Any]:
 
 def offered_predictors(described: Mapping[str, Any], model: Model) -> list[str]:
     """Name the covariates that a model gets, before any screening."""
-    wide = model.all_covariates and not described.get("chosen")
+    wide = model.all_covariates and not described["chosen"]
     return list(described["covariates" if wide else "predictors"])
 
 
@@ -132,7 +132,7 @@ def training_data(sites: Sites, models: Sequence[Model] = ()) -> TrainingData:
         return table
 
     # On a grid the field's value belongs to the cell, and so to the pixel that maps it.
-    degrees = store.attrs.get("cell_size", 0.5) if store.attrs["site_values"] == "grids" else 0
+    degrees = 0 if sites.from_table else sites.cell_size
     species, loading = store["species"].values, by_trait("_bias")
     return TrainingData(
         traits=tuple(trait.name for trait in traits),

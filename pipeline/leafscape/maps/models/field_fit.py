@@ -7,7 +7,7 @@ import numpy as np
 from leafscape.errors import RunError
 from leafscape.maps.models.interface import FitOptions
 from leafscape.maps.models.runner import Runner, Shards
-from leafscape.maps.numerics.field_posterior import Conditional, FieldPosterior
+from leafscape.maps.numerics.field_posterior import MANY_SITES, Conditional, FieldPosterior
 from leafscape.maps.numerics.importance import Sample, find_mode, sample_posterior
 from leafscape.maps.numerics.kriging import krige
 from leafscape.maps.numerics.nngp import Records, Shard, regions
@@ -162,7 +162,7 @@ def fit_field(
         drawn = nodes = rounds.condition(points)
     else:
         # With many sites the posterior is narrow and nearly normal, and each draw is dear.
-        needed = options.effective_draws or (400 if sites <= 10_000 else 50)
+        needed = options.effective_draws or (400 if sites <= MANY_SITES else 50)
         laplace = find_mode(rounds.density, starts)
         first = len(rounds.history)
         sample = sample_posterior(rounds.density, *laplace, rng, needed)

@@ -184,6 +184,7 @@ def fit_regression(
         widths = [column.shape[1] for column in columns]
         posterior = FieldPosterior(
             records=len(rows),
+            sites=len(first),
             decay_limits=decay_limits if spatial else None,
             residual_scale=0.1 * prior_scale,
             field_scale=0.2 * prior_scale,

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, log_expit
 
+MANY_SITES = 10_000
 _SHAPE = 2.0  # of both inverse-gamma priors
 
 
@@ -29,6 +30,7 @@ class FieldPosterior:
     """The priors, and the parameters' transformation."""
 
     records: int
+    sites: int
     decay_limits: tuple[float, float] | None  # of its uniform prior; None for no field
     residual_scale: float
     field_scale: float
@@ -53,8 +55,10 @@ class FieldPosterior:
             return np.zeros(len(points)), np.zeros(len(points)), residuals
         low, high = self.decay_limits
         decays = low * (high / low) ** expit(points[:, 0])
-        # Dense data pin down variance times decay, so that is what is sampled.
-        return decays, np.exp(points[:, 1]) * np.sqrt(low * high) / decays, residuals
+        # Dense sites pin down the variance times the decay, and sparse ones the variance alone.
+        # Sampling whichever is pinned down keeps the posterior close to normal.
+        tilt = np.sqrt(low * high) / decays if self.sites > MANY_SITES else 1.0
+        return decays, np.exp(points[:, 1]) * tilt, residuals
 
     def condition(
         self, points: np.ndarray, log_determinant: np.ndarray, gram: np.ndarray

@@ -93,7 +93,7 @@ def _solve(
                     low, high = min(low, own), max(high, own)
                     narrowest = min(narrowest, sd[row, k])
             x = min(max(roots[level, row], low), high)
-            for _ in range(200):
+            for attempt in range(200):
                 if not high - low > 1e-10 * narrowest:
                     break
                 excess, slope, bend = -levels[level], 0.0, 0.0
@@ -110,8 +110,8 @@ def _solve(
                 else:
                     low = x
                 newton = excess / slope
-                x -= newton / max(1 - newton * bend / (2 * slope), 0.5)
-                if not low <= x <= high:
+                x -= newton / min(max(1 - newton * bend / (2 * slope), 0.5), 2.0)
+                if not low <= x <= high or attempt % 8 == 7:  # bisect if it strays or dawdles
                     x = (low + high) / 2
                 elif abs(newton) < 1e-3 * narrowest:  # the error left is about its cube
                     break

@@ -32,7 +32,7 @@ def fit_sections(folder: str) -> list[Section]:
         blocks.append(Note(text, "good"))
         caption = (
             "Convergence. Draws are evaluations of the likelihood; effective draws say how many "
-            "independent posterior draws they are worth. A fit goes on until it has enough, or fails."
+            "independent ones they are worth. A fit goes on until it has enough, or fails."
         )
     blocks.append(Table(convergence.dropna(axis=1, how="all"), caption))
     sections = [Section("The fit", blocks)]
