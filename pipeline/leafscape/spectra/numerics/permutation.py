@@ -13,11 +13,17 @@ ENOUGH_EXCEEDANCES = 20
 
 @dataclass(frozen=True)
 class Association:
-    """A variable's MIC with the trait, its p-value, and what was permuted to get it."""
+    """A variable's MIC with the trait, the mean MIC of its permuted copies, and their verdict."""
 
     mic: float
+    chance: float
     p_value: float
     permuted: str
+
+    @property
+    def strength(self) -> float:
+        """MIC rescaled so that chance is 0, which a variable of many values reaches more easily."""
+        return (self.mic - self.chance) / max(1 - self.chance, 1e-9)
 
 
 class Shuffler:
@@ -33,21 +39,19 @@ class Shuffler:
     ) -> None:
         self.categorical = categorical
         self.unit, self.label = np.arange(len(values)), "rows"
-        coarser = []
-        for name, level in levels.items():
-            level = codes(level)
-            if np.array_equal(values[_first_rows(level)][level], values):
-                self.unit, self.label = level, f"whole {name}"
+        ordered = sorted(((codes(level), name) for name, level in levels.items()), key=_group_count)
+        for level, name in ordered:
+            if _constant_within(level, values):
+                self.unit, self.label = level, f"whole groups of {name}"
                 break
-            if level.max() > 0:
-                coarser.append((name, level))
         first = _first_rows(self.unit)
         self.values = values[first]
         self.group = np.zeros(len(first), dtype=np.int64)
-        if coarser:
-            name, level = coarser[0]
-            self.group = codes(level[first])
-            self.label += f" within {name}" + ("" if categorical else ", and its means")
+        for level, name in ordered:
+            if 0 < level.max() < self.unit.max() and _constant_within(self.unit, level):
+                self.group = level[first]
+                self.label += f" within {name}" + ("" if categorical else f", and {name} means")
+                break
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """One permuted copy of the variable."""
@@ -62,6 +66,14 @@ class Shuffler:
         return values[self.unit]
 
 
+def _group_count(named_level: tuple[np.ndarray, str]) -> int:
+    return int(named_level[0].max())
+
+
+def _constant_within(level: np.ndarray, values: np.ndarray) -> bool:
+    return np.array_equal(values[_first_rows(level)][level], values)
+
+
 def _first_rows(level: np.ndarray) -> np.ndarray:
     return np.unique(level, return_index=True)[1]
 
@@ -74,7 +86,7 @@ def mic_association(
     levels: Mapping[str, np.ndarray] | None = None,
     permutations: int = 199,
 ) -> Association:
-    """Test a variable against a trait. ``levels`` are group codes, coarsest first.
+    """Test a variable against a trait. ``levels`` has the group codes of each grouping.
 
     Without ``levels`` rows are permuted freely, which is the paper's test. The test stops early
     once the p-value is plainly large, by the exact rule of Besag and Clifford (1991).
@@ -82,9 +94,11 @@ def mic_association(
     observed = mic(variable, trait, categorical)
     shuffler = Shuffler(variable, categorical, levels or {})
     enough = max(ENOUGH_EXCEEDANCES, (permutations + 1) // 10)
-    exceeded = 0
+    exceeded, total = 0, 0.0
     for drawn in range(1, permutations + 1):
-        exceeded += mic(shuffler.draw(rng), trait, categorical) >= observed - 1e-12
+        chance = mic(shuffler.draw(rng), trait, categorical)
+        exceeded, total = exceeded + (chance >= observed - 1e-12), total + chance
         if exceeded == enough:
-            return Association(observed, exceeded / drawn, shuffler.label)
-    return Association(observed, (exceeded + 1) / (permutations + 1), shuffler.label)
+            return Association(observed, total / drawn, exceeded / drawn, shuffler.label)
+    p_value = (exceeded + 1) / (permutations + 1)
+    return Association(observed, total / permutations, p_value, shuffler.label)
