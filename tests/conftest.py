@@ -10,6 +10,7 @@ import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
 import leafscape  # noqa: E402
+from leafscape.engine.clusters.launch import Cluster  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -34,10 +35,8 @@ def data():
 
 @pytest.fixture(scope="session")
 def client():
-    from leafscape.engine.cluster import connect
-
-    with connect("threads") as connected:
-        yield connected
+    with Cluster("threads") as cluster:
+        yield cluster.client()
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,10 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.jobfile import Job, load_job
 from leafscape.engine.plan import Plan, make_plan
+from leafscape.engine.runner import run_plan
 from leafscape.io import files
 from leafscape.registry import Kinds
 
@@ -46,10 +48,9 @@ def run(
 
     ``cluster`` is whatever ``--cluster`` takes, or a ``distributed.Client``.
     """
-    from leafscape.engine.runner import run_plan
-
-    plan = plan_job(job, output, parameters)
-    run_plan(plan, cluster, redo)
+    with Cluster(cluster) as workers:
+        plan = plan_job(job, output, parameters)
+        run_plan(plan, workers, redo)
     return Path(plan.output) if files.is_local(plan.output) else plan.output
 
 

@@ -33,7 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
     run = command("run", "run or resume a job")
     check = command("check", "check a job and its inputs, and print what it needs")
     status = command("status", "show what is done, running, failed or missing")
-    init = command("init", "write a commented copy of a built-in job to edit")
+    init = command("init", "write a commented copy of a built-in job or cluster profile to edit")
     fetch = command("fetch", "download the public inputs ahead of time")
     demo = command("demo", "run every domain on small simulated data, offline")
     demo.set_defaults(job="demo")

@@ -8,6 +8,9 @@ from pathlib import Path
 from dask.utils import format_bytes
 
 from leafscape.api import plan_job
+from leafscape.engine.clusters.launch import Cluster
+from leafscape.engine.clusters.preflight import check_memory
+from leafscape.engine.clusters.profiles import load_profile
 from leafscape.engine.jobfile import load_job, parse_assignments, suggest
 from leafscape.engine.runner import check_output, run_plan
 from leafscape.engine.status import job_status
@@ -20,14 +23,16 @@ _FETCHED_BY_DEFAULT = ("traits", "grids", "spectra/ely2019.csv", "land_models")
 
 
 def _run(options: Namespace) -> int:
-    plan = plan_job(options.job, options.output, parse_assignments(options.set))
-    report = run_plan(plan, options.cluster, options.redo)
+    with Cluster(options.cluster) as cluster:
+        plan = plan_job(options.job, options.output, parse_assignments(options.set))
+        report = run_plan(plan, cluster, options.redo)
     print(f"Report: {files.redact(report)}")
     return 0
 
 
 def _check(options: Namespace) -> int:
     plan = plan_job(options.job, options.output, parse_assignments(options.set))
+    check_memory(plan, load_profile(options.cluster).worker_memory)
     if options.output:
         check_output(plan)
     rows = [["step", "kind", "tasks", "memory per task", "disk"]]
@@ -54,15 +59,20 @@ def _status(options: Namespace) -> int:
 
 
 def _init(options: Namespace) -> int:
-    jobs = shipped("jobs")
-    if options.job not in jobs:
-        raise InputError(f"no built-in job {options.job!r}; {suggest(options.job, jobs)}")
+    is_job = options.job in shipped("jobs")
+    templates = shipped("jobs") | shipped("deploy")
+    if options.job not in templates:
+        raise InputError(f"no built-in job {options.job!r}; {suggest(options.job, templates)}")
     target = Path(options.output or f"{options.job}.yaml")
     if target.exists():
         raise InputError(f"{target} exists already; move it, or name another file with --output")
-    text = jobs[options.job].read_text(encoding="utf-8") + _other_settings(options.job)
-    files.write_bytes(str(target), text.encode())
-    print(f"Wrote {target}. Edit it, then: leafscape run {target}")
+    text = templates[options.job].read_text(encoding="utf-8")
+    files.write_bytes(
+        str(target), (text + _other_settings(options.job) if is_job else text).encode()
+    )
+    print(
+        f"Wrote {target}. Edit it, then: leafscape run {'' if is_job else 'JOB --cluster '}{target}"
+    )
     return 0
 
 

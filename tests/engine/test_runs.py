@@ -6,7 +6,6 @@ import pytest
 import toy
 import xarray as xr
 
-from leafscape.engine.runner import run_plan
 from leafscape.engine.status import job_status
 from leafscape.errors import InputError
 from leafscape.io import files
@@ -23,7 +22,7 @@ def job(tmp_path):
 def run(job, client):
     def run(**overrides):
         toy.calls.clear()
-        run_plan(toy.plan(job, **overrides), client)
+        toy.run(job, client, **overrides)
         return job.parent / "out"
 
     return run
@@ -68,7 +67,7 @@ def test_a_failed_run_keeps_the_old_result_and_resumes_to_the_clean_one(run, job
     toy.failing_rows.clear()
     run(scale="10")
     assert finished and not finished & set(toy.calls)
-    run_plan(toy.plan(job, job.parent / "clean", scale="10"), client)
+    toy.run(job, client, job.parent / "clean", scale="10")
     assert (out / "total/total.csv").read_text() == (
         job.parent / "clean/total/total.csv"
     ).read_text()
@@ -135,7 +134,7 @@ def test_an_input_inside_a_folder_to_be_replaced_is_refused(run):
 def test_a_moved_output_is_still_whole_and_reused(run, job, client):
     moved = shutil.move(run(), job.parent / "moved")
     toy.calls.clear()
-    run_plan(toy.plan(job, moved), client)
+    toy.run(job, client, moved)
     assert toy.calls == []
 
 

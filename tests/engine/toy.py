@@ -1,10 +1,14 @@
 """Two small step kinds that exercise the engine without any science."""
 
+import errno
+
 import numpy as np
 import pandas as pd
 
+from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.jobfile import load_job
 from leafscape.engine.plan import make_plan
+from leafscape.engine.runner import run_plan
 from leafscape.engine.step import Estimate, Input, Settings, StepKind
 from leafscape.io.stores import Variable, open_store
 from leafscape.io.tables import read_table
@@ -33,7 +37,7 @@ class FillSettings(Settings):
 
 def fill_row(row, store, values, seed):
     if row in failing_rows:
-        raise OSError("no space left on device")
+        raise OSError(errno.ENOSPC, "no space left on device")
     calls.append(row)
     noise = generator(seed, row).random((1, 3))
     store.write("value", values[row] + noise, row=slice(row, row + 1))
@@ -95,3 +99,8 @@ def write_job(folder, text=JOB):
 
 def plan(job, output=None, **overrides):
     return make_plan(load_job(str(job)), overrides, str(output or job.parent / "out"), KINDS)
+
+
+def run(job, cluster, output=None, **overrides):
+    with Cluster(cluster) as workers:
+        run_plan(plan(job, output, **overrides), workers)

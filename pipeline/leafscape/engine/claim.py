@@ -1,4 +1,8 @@
-"""One run at a time on an output. A claim is renewed while its run lives, and lapses with it."""
+"""One run at a time on an output. A claim is renewed while its run lives, and lapses with it.
+
+Each run writes a claim of its own and then looks for others, which needs no lock and so works on
+network file systems and object stores alike.
+"""
 
 import contextlib
 import json
@@ -12,77 +16,121 @@ from typing import Any
 
 import psutil
 
-from leafscape.errors import InputError
+from leafscape.errors import InputError, RunError
 from leafscape.io import files
 
-_RENEWAL_SECONDS = 3.0
-_LAPSE_SECONDS = 20.0
+RENEWAL_SECONDS = 3.0
+LAPSE_SECONDS = 20.0
+_SURELY_LAPSED_SECONDS = 900.0
+_RACE_SECONDS = 3.0
 
 
-def _url(output: str) -> str:
-    return files.join(output, files.STATE_FOLDER, "claim.json")
+def _folder(output: str) -> str:
+    return files.join(output, files.STATE_FOLDER, "claims")
 
 
-def _read(output: str) -> dict[str, Any] | None:
+def _machine() -> str:
+    """Processes with the same answer can see each other; containers can share a host name."""
+    namespace = "/proc/self/ns/pid"
+    return (
+        f"{socket.gethostname()} {os.stat(namespace).st_ino if os.path.exists(namespace) else ''}"
+    )
+
+
+def _read(url: str) -> dict[str, Any] | None:
     try:
-        return json.loads(files.read_bytes(_url(output)))
-    except FileNotFoundError:
+        return json.loads(files.read_bytes(url))
+    except (FileNotFoundError, ValueError):
         return None
-    except ValueError:
-        return {"host": "", "pid": 0, "renewed": 0}
 
 
-def live_claim(output: str) -> dict[str, Any] | None:
-    """The claim of a run that is still going, if there is one."""
-    claim = _read(output)
-    if claim is None:
-        return None
-    if claim["host"] == socket.gethostname():
+def _is_alive(url: str, claim: dict[str, Any]) -> bool:
+    if claim["machine"] == _machine():
         with contextlib.suppress(psutil.NoSuchProcess):
             process = psutil.Process(claim["pid"])
-            same = abs(process.create_time() - claim["started"]) < 2
-            return claim if same and process.status() != psutil.STATUS_ZOMBIE else None
-        return None
-    # Another machine's clock cannot be trusted, so watch for a renewal instead.
-    deadline = time.monotonic() + _LAPSE_SECONDS
+            same = abs(process.create_time() - claim["process_started"]) < 2
+            return same and process.status() != psutil.STATUS_ZOMBIE
+        return False
+    if time.time() - claim["renewed"] > _SURELY_LAPSED_SECONDS:
+        return False
+    # Another machine's clock is too rough a guide, so watch for a renewal.
+    deadline = time.monotonic() + LAPSE_SECONDS
     while time.monotonic() < deadline:
-        time.sleep(1)
-        if (latest := _read(output)) != claim:
-            return latest
-    return None
+        time.sleep(RENEWAL_SECONDS / 4)
+        if (latest := _read(url)) != claim:
+            return latest is not None
+    return False
 
 
-@contextlib.contextmanager
-def claim(output: str) -> Iterator[None]:
-    """Hold the output for this run, or refuse if another run holds it."""
-    if other := live_claim(output):
-        raise InputError(
-            f"{files.redact(output)} is in use by another run (process {other['pid']} on "
-            f"{other['host']}); wait for it, or choose another --output"
-        )
-    mine = {
-        "run": uuid.uuid4().hex,
-        "host": socket.gethostname(),
-        "pid": os.getpid(),
-        "started": psutil.Process().create_time(),
-    }
-    ended = threading.Event()
+def _claims(output: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    for entry in files.walk(_folder(output)):
+        if entry.name.endswith(".json") and (claim := _read(entry.url)):
+            yield entry.url, claim
 
-    def renew() -> None:
-        files.write_bytes(_url(output), json.dumps({**mine, "renewed": time.time()}).encode())
 
-    def keep_renewing() -> None:
-        while not ended.wait(_RENEWAL_SECONDS):
-            with contextlib.suppress(OSError):
-                renew()
+def is_claimed(output: str) -> bool:
+    """Whether a run is going on."""
+    return any(_is_alive(url, claim) for url, claim in _claims(output))
 
-    renew()
-    renewer = threading.Thread(target=keep_renewing, daemon=True)
-    renewer.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        renewer.join()
+
+class Claim:
+    """Holds an output for this run, or refuses if another run holds it. Use it in ``with``."""
+
+    def __init__(self, output: str) -> None:
+        self._output = output
+        self._url = files.join(_folder(output), f"{uuid.uuid4().hex}.json")
+        self._details = {
+            "machine": _machine(),
+            "pid": os.getpid(),
+            "process_started": psutil.Process().create_time(),
+            "made": time.time(),
+        }
+        self._lost = False
+        self._ended = threading.Event()
+        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
+
+    def __enter__(self) -> "Claim":
+        self._renew()
+        self._renewer.start()
+        try:
+            for url, other in _claims(self._output):
+                if url != self._url:
+                    self._contest(url, other)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._renewer.join()
         with contextlib.suppress(OSError):
-            files.remove(_url(output))
+            files.remove(self._url)
+
+    def confirm(self) -> None:
+        """Stop if another run took this one for dead, as after a long suspension."""
+        if self._lost or not files.exists(self._url):
+            raise RunError(f"another run has taken over {files.redact(self._output)}")
+
+    def _contest(self, url: str, other: dict[str, Any]) -> None:
+        if not _is_alive(url, other):
+            files.remove(url)
+            return
+        if other["made"] > self._details["made"]:
+            time.sleep(_RACE_SECONDS)  # of two that start together, the later gives way
+            if not files.exists(url):
+                return
+        raise InputError(
+            f"{files.redact(self._output)} is in use by another run (process {other['pid']} on "
+            f"{other['machine'].split()[0]}); wait for it, or choose another --output"
+        )
+
+    def _renew(self) -> None:
+        files.write_bytes(self._url, json.dumps({**self._details, "renewed": time.time()}).encode())
+
+    def _keep_renewing(self) -> None:
+        while not self._lost and not self._ended.wait(RENEWAL_SECONDS):
+            with contextlib.suppress(OSError):
+                self._lost = not files.exists(self._url)
+                if not self._lost:
+                    self._renew()

@@ -14,7 +14,7 @@ from leafscape.io import documents, files, stores
 from leafscape.io.tables import csv_bytes
 
 LEFT_OUT_FILE = "left_out.csv"
-_LEFT_OUT_COLUMNS = ["source", "item", "reason"]
+LEFT_OUT_COLUMNS = ["source", "item", "reason"]
 
 
 class Context(Dispatcher):
@@ -100,11 +100,11 @@ class Context(Dispatcher):
         """Write what the step has listed, and refuse to end with a store unfinished."""
         if self._left_out:
             rows = pd.concat(self._left_out, ignore_index=True)
-            for column in _LEFT_OUT_COLUMNS:
+            for column in LEFT_OUT_COLUMNS:
                 texts = rows[column].astype(str)
                 rows[column] = texts.map({text: files.redact(text) for text in texts.unique()})
-            others = [column for column in rows if column not in _LEFT_OUT_COLUMNS]
-            self.write_table(LEFT_OUT_FILE, rows[_LEFT_OUT_COLUMNS + others])
+            others = [column for column in rows if column not in LEFT_OUT_COLUMNS]
+            self.write_table(LEFT_OUT_FILE, rows[LEFT_OUT_COLUMNS + others])
         for url in self._stores:
             root_url = files.join(url, stores.ROOT_METADATA)
             if (root := documents.read_json(root_url)) is None:

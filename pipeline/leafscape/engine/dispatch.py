@@ -16,7 +16,6 @@ from leafscape.version import __version__
 
 _INLINE_BYTES = 100_000
 _MIN_IN_FLIGHT = 256
-_RETRIES = 2
 
 
 class Dispatcher:
@@ -69,7 +68,7 @@ class Dispatcher:
         else:
             folder = self._kept
             urls = [self._kept_url([name, key]) for key, _ in zip(keys, packed, strict=True)]
-        present = {entry.url for entry in files.walk(folder)} if files.exists(folder) else set()
+        present = {entry.url for entry in files.walk(folder)}
         results: dict[int, Any] = {}
         for index, url in enumerate(urls):
             if url in present and (found := tasks.load_checkpoint(url)) is not None:
@@ -118,7 +117,7 @@ class Dispatcher:
 
     def _submit(self, named_after: Callable[..., Any], *call: Any) -> Future:
         key = f"{named_after.__name__.strip('_<>')}-{uuid.uuid4().hex}"
-        return self.client.submit(*call, key=key, retries=_RETRIES)
+        return self.client.submit(*call, key=key)
 
     def _kept_url(self, key: Any) -> str:
         name = digest([__version__, self.seed, key])[:32]
@@ -132,12 +131,12 @@ class Dispatcher:
         packed = pack(value)
         name = hashlib.sha256(packed).hexdigest()[:32]
         if len(packed) <= _INLINE_BYTES:
-            return tasks.Shared(name, packed, "")
+            return tasks.Shared(name, packed, "", __version__)
         url = files.join(self._work, "shared", name)
         if name not in self._written:
             tasks.save_checkpoint(url, packed)
             self._written.add(name)
-        return tasks.Shared(name, None, url)
+        return tasks.Shared(name, None, url, __version__)
 
 
 class Shards:
@@ -174,6 +173,5 @@ class Shards:
             func=func,
             arguments=dispatcher._share(arguments),
             key=[f"{name}{index:x}" for index in range(len(self))],
-            retries=_RETRIES,
         )
         return list(dispatcher.client.gather(futures))

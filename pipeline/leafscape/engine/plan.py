@@ -36,15 +36,21 @@ class PlannedStep:
     def settings_as_given(self) -> dict[str, Any]:
         """Every setting, defaults included, with inputs as the user wrote them."""
         given = {source.url: files.redact(source.given) for source in self.sources}
+        return _replaced(self.settings.model_dump(mode="json"), given)
 
-        def restore(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: restore(item) for key, item in value.items()}
-            if isinstance(value, list):
-                return [restore(item) for item in value]
-            return given.get(value, value) if isinstance(value, str) else value
+    def reading_from(self, copies: Mapping[str, str]) -> "PlannedStep":
+        """The same step, with these inputs read from copies of them."""
+        settings = self.settings.model_validate(_replaced(self.settings.model_dump(), copies))
+        sources = tuple(replace(each, url=copies.get(each.url, each.url)) for each in self.sources)
+        return replace(self, settings=settings, sources=sources)
 
-        return restore(self.settings.model_dump(mode="json"))
+
+def _replaced(value: Any, texts: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _replaced(item, texts) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_replaced(item, texts) for item in value]
+    return texts.get(value, value) if isinstance(value, str) else value
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ def make_plan(
         if settings["kind"] not in kinds:
             hint = suggest(settings["kind"], kinds)
             raise InputError(f"{job.source}: steps.{name}.kind: no {settings['kind']!r}; {hint}")
-    job = _with_overrides(job, overrides, kinds)
+    job = _without_skipped_steps(_with_overrides(job, overrides, kinds))
     seed = _seed(job)
     resolver = Resolver(output, job.folder, set(texts_in(dict(overrides))), list(job.steps))
     steps: list[PlannedStep] = []
@@ -122,6 +128,25 @@ def _with_overrides(job: Job, overrides: Mapping[str, Any], kinds: Mapping[str, 
     return replace(job, parameters=parameters, steps=steps)
 
 
+def _without_skipped_steps(job: Job) -> Job:
+    """Drop each step whose ``when`` is empty, and the settings that only point to such a step."""
+    steps: dict[str, dict[str, Any]] = {}
+    skipped: list[str] = []
+    for name, settings in job.steps.items():
+        when = substitute(settings.get("when", True), job.parameters, f"{job.source}: steps.{name}")
+        if not when or str(when).lower() in ("false", "no"):
+            skipped.append(f"${{steps.{name}}}")
+            continue
+        steps[name] = {
+            key: [item for item in value if item not in skipped] if type(value) is list else value
+            for key, value in settings.items()
+            if key != "when" and value not in skipped
+        }
+    if not steps:
+        raise InputError(f"{job.source}: the `when` of every step is empty, so there is no work")
+    return replace(job, steps=steps)
+
+
 def _validated(
     job: Job, name: str, earlier: list[str], resolver: Resolver, kinds: Mapping[str, StepKind]
 ) -> PlannedStep:
@@ -167,7 +192,7 @@ def _problems(
         elif problem["type"] == "value_error":
             cause = problem["msg"].removeprefix("Value error, ").replace("\n", " ")
         else:
-            cause = f"{problem['msg'].replace('Input should', 'should')}, found {problem['input']!r:.80}"
+            cause = f"{problem['msg'].removeprefix('Input ')}, found {problem['input']!r:.80}"
         place = ".".join([parameter, *path[1:]] if parameter else ["steps", step, *path])
         lines.setdefault(setting, f"{place}: {cause}")
     return list(lines.values())

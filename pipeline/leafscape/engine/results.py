@@ -7,7 +7,7 @@ replace, and which have gone missing or bad since.
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -82,14 +82,13 @@ class StepFiles:
             if name in taken:
                 refuse_to_overwrite(files.join(self.folder, name))
 
-    def publish(
-        self, details: Mapping[str, Any], checksum: Callable[[Sequence[str]], list[str]]
-    ) -> None:
-        """Replace the step's published files by the staged ones."""
-        staged = [entry for entry in files.walk(self.staging) if not is_scaffolding(entry.name)]
-        names = [entry.name for entry in staged]
-        self.refuse_foreign_files(names)
-        checksums = dict(zip(names, checksum([entry.url for entry in staged]), strict=True))
+    def staged(self) -> list[str]:
+        """The names of the files that are waiting to be published."""
+        return [entry.name for entry in files.walk(self.staging) if not is_scaffolding(entry.name)]
+
+    def publish(self, details: Mapping[str, Any], checksums: Mapping[str, str]) -> None:
+        """Replace the step's published files by the staged ones, which have these checksums."""
+        self.refuse_foreign_files(checksums)
         old = (self.record() or {}).get("files", {})
         present = self._present()
         for name, written in old.items():

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from leafscape.engine.claim import live_claim
+from leafscape.engine.claim import is_claimed
 from leafscape.engine.journal import REPORT_FILE, Journal
 from leafscape.engine.results import StepFiles
 from leafscape.errors import InputError
@@ -32,7 +32,7 @@ def job_status(url: str) -> list[Status]:
     journal = next((found for found in journals if found.steps), None)
     if journal is None or not files.exists(url):
         raise InputError(f"{files.redact(url)}: no leafscape job has run here")
-    running = live_claim(journal.output) is not None
+    running = is_claimed(journal.output)
     steps = [_step_status(journal, step, running) for step in journal.steps]
     reported = journal.ended and journal.current is None and not journal.error
     if reported and files.exists(files.join(journal.output, REPORT_FILE)):

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from leafscape.errors import RunError
 from leafscape.io import files
 from leafscape.io.packing import pack, unpack
+from leafscape.version import __version__
 
 _CACHE_BYTES = 200_000_000
 _CHECKSUM_BYTES = 32
@@ -44,6 +46,7 @@ class Shared:
     digest: str
     inline: bytes | None
     url: str
+    version: str
 
     def value(self) -> Any:
         """The value itself, which tasks must not change."""
@@ -61,15 +64,19 @@ class Shared:
 
 
 def _call(func: Callable[..., Any], task: Shared, shared: Mapping[str, Shared]) -> Any:
+    # Workers that join later, from a queue or a newer image, have missed the first check.
+    if task.version != __version__:
+        raise RunError(f"a worker has leafscape {__version__}, and the client {task.version}")
     return func(task.value(), **{name: item.value() for name, item in shared.items()})
 
 
 def run_task(
     func: Callable[..., Any], task: Shared, shared: Mapping[str, Shared], checkpoint: str
 ) -> bytes:
-    """Run one task and save its result before anyone hears of it."""
-    packed = pack(_call(func, task, shared))
-    save_checkpoint(checkpoint, packed)
+    """Run one task and save its result, unless a worker that has since gone did so."""
+    if (packed := load_checkpoint(checkpoint)) is None:
+        packed = pack(_call(func, task, shared))
+        save_checkpoint(checkpoint, packed)
     return packed
 
 

@@ -1,5 +1,6 @@
 """Files and folders at any fsspec location."""
 
+import errno
 import os
 import posixpath
 import re
@@ -7,12 +8,13 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
-import charset_normalizer
 import fsspec
+import tenacity
+from bs4.dammit import UnicodeDammit
 from fsspec.implementations.local import LocalFileSystem
 
 from leafscape.errors import InputError
@@ -20,6 +22,8 @@ from leafscape.errors import InputError
 STATE_FOLDER = ".leafscape"
 """Where a job keeps its bookkeeping, inside its output folder."""
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+_STORE_LIBRARIES = ("aiohttp", "azure", "botocore", "gcsfs")
 _USER_INFO = re.compile(r"(?<=://)[^/\s:@<>\"]*:[^/\s<>\"]*@|(?<=https://)[^/\s@<>\"]+@")
 _QUERY = re.compile(r"(://[^\s?'\"<>]*)\?[^\s'\"<>\\]+")
 
@@ -62,7 +66,10 @@ def locate(url: str) -> tuple[Any, str]:
     try:
         # A cached listing would hide what other processes have written since.
         filesystem, path = fsspec.url_to_fs(url, use_listings_cache=False)
-    except (ImportError, ValueError) as error:
+    except ImportError as error:
+        hint = "install leafscape with its [s3], [gcs] or [azure] extra"
+        raise InputError(redact(f"{url}: {error}; {hint}")) from error
+    except ValueError as error:
         raise InputError(redact(f"{url}: cannot open this kind of location: {error}")) from error
     return filesystem, path
 
@@ -83,24 +90,52 @@ def parent_of(url: str) -> str:
     return posixpath.dirname(url.rstrip("/"))
 
 
+def is_passing(error: BaseException) -> bool:
+    """Whether an error may not happen again, as with a dropped connection or a busy store."""
+    lasting = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+    if isinstance(error, OSError):
+        return not isinstance(error, lasting) and error.errno not in _NO_ROOM
+    return type(error).__module__.partition(".")[0] in _STORE_LIBRARIES
+
+
+_retried = tenacity.retry(
+    retry=tenacity.retry_if_exception(is_passing),
+    wait=tenacity.wait_random_exponential(0.1, max=5),
+    stop=tenacity.stop_after_attempt(6),
+    reraise=True,
+)
+
+
+@_retried
+def _details(url: str) -> dict[str, Any]:
+    """Empty if nothing is there. fsspec's own tests would take any failure for absence."""
+    filesystem, path = locate(str(url))
+    try:
+        if isinstance(filesystem, LocalFileSystem):
+            path = os.path.realpath(path)
+        return filesystem.info(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+
+
 def exists(url: str) -> bool:
     """Whether a file or folder is there."""
-    filesystem, path = locate(str(url))
-    return bool(filesystem.exists(path))
+    return bool(_details(url))
 
 
 def is_folder(url: str) -> bool:
     """Whether ``url`` is a folder, or a prefix with objects under it."""
-    filesystem, path = locate(str(url))
-    return bool(filesystem.isdir(path))
+    return _details(url).get("type") == "directory"
 
 
+@_retried
 def open_file(url: str) -> IO[bytes]:
     """Open a file to read bytes."""
     filesystem, path = locate(str(url))
     return filesystem.open(path, "rb")
 
 
+@_retried
 def read_bytes(url: str) -> bytes:
     """The whole of a file."""
     filesystem, path = locate(str(url))
@@ -108,16 +143,8 @@ def read_bytes(url: str) -> bytes:
 
 
 def encoding_of(content: bytes) -> str:
-    """The encoding of text, among those that spreadsheets and instruments write."""
-    match = charset_normalizer.from_bytes(
-        content,
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
-        threshold=100,
-        preemptive_behaviour=False,
-    ).best()
-    if match is None:
-        raise UnicodeError("it is not text in UTF-8, UTF-16 or Windows-1252")
-    return match.encoding
+    """The encoding of text: that of its byte-order mark, or else UTF-8, or else Windows-1252."""
+    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
 
 
 def decode(content: bytes, source: str = "the file") -> str:
@@ -125,7 +152,7 @@ def decode(content: bytes, source: str = "the file") -> str:
     try:
         text = content.decode(encoding_of(content))
     except UnicodeError as error:
-        raise InputError(f"{redact(source)}: {error}") from error
+        raise InputError(f"{redact(source)}: not a text file: {error}") from error
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -134,6 +161,7 @@ def read_text(url: str) -> str:
     return decode(read_bytes(url), str(url))
 
 
+@_retried
 def write_bytes(url: str, content: bytes) -> None:
     """Write a file so that no reader sees part of it."""
     filesystem, path = locate(str(url))
@@ -148,6 +176,7 @@ def write_bytes(url: str, content: bytes) -> None:
         remove(unfinished)
 
 
+@_retried
 def move(source: str, target: str) -> None:
     """Move one file within a file system, replacing the target."""
     filesystem, path = locate(source)
@@ -157,9 +186,10 @@ def move(source: str, target: str) -> None:
         os.replace(path, target_path)
     else:
         filesystem.cp_file(path, target_path)
-        filesystem.rm_file(path)
+        remove(source)
 
 
+@_retried
 def remove(url: str) -> None:
     """Delete a file or a folder, if it is there."""
     filesystem, path = locate(url)
@@ -169,15 +199,22 @@ def remove(url: str) -> None:
             shutil.rmtree(path)
         elif os.path.lexists(path):
             os.remove(path)
-    elif found := filesystem.find(path):
-        filesystem.rm(found)
+    elif is_folder(url):
+        if found := filesystem.find(path):
+            filesystem.rm(found)
+    else:
+        with suppress(FileNotFoundError):
+            filesystem.rm_file(path)
 
 
+@_retried
 def walk(url: str) -> list[FileEntry]:
     """Every file at or below ``url``, sorted by name."""
+    if (details := _details(url)).get("type") != "directory":
+        return [FileEntry(url, name_of(url), details.get("size") or 0)] if details else []
     filesystem, path = locate(url)
-    if filesystem.isfile(path):
-        return [FileEntry(url, name_of(url), filesystem.size(path) or 0)]
+    if isinstance(filesystem, LocalFileSystem):
+        return sorted(_walk_folder(url, "", set()), key=lambda entry: entry.name)
     prefix = path.rstrip("/") + "/" if path.strip("/") else ""
     entries = []
     for found, details in sorted(filesystem.find(path, detail=True).items()):
@@ -186,6 +223,18 @@ def walk(url: str) -> list[FileEntry]:
             tag = str(details.get("ETag") or details.get("etag") or "")
             entries.append(FileEntry(join(url, name), name, details.get("size") or 0, tag))
     return entries
+
+
+def _walk_folder(folder: str, prefix: str, above: set[str]) -> Iterator[FileEntry]:
+    """Unlike fsspec's listing, this follows links and does not pass over what it cannot read."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    for entry in list(os.scandir(folder)):
+        with suppress(FileNotFoundError):  # gone since it was listed
+            if entry.is_dir():
+                yield from _walk_folder(entry.path, f"{prefix}{entry.name}/", above | {real})
+            elif entry.is_file():
+                yield FileEntry(entry.path, prefix + entry.name, entry.stat().st_size)
 
 
 def list_files(url: str) -> list[FileEntry]:

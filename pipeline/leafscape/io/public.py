@@ -37,8 +37,6 @@ _CREDITS = {
     "leaves/outlines/shape/pass": "Passiflora leaves: Chitwood and Otoni 2017 "
     "(doi:10.1093/gigascience/giw008).",
     "leaves/outlines/xy": "Leaf outlines: D. Chitwood's Morphology Lab (MIT).",
-    "leaves/kew100": "Leaves: Cope, Beghin, Remagnino and Barman, Royal Botanic Gardens, Kew "
-    "(Mallah, Cope and Orwell 2013; CC BY 4.0).",
 }
 
 

@@ -21,7 +21,7 @@ Row = tuple[int, list[Any]]
 
 MAX_LINE_CHARACTERS = 4_000_000
 MAX_WORKBOOK_BYTES = 2_000_000_000
-_SAMPLE_BYTES = 1 << 20
+_SAMPLE_BYTES = 1 << 25
 _SAMPLE_LINES = 60
 _SEPARATORS = "\t;,|"
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
@@ -124,15 +124,22 @@ def _is_aligned_by_spaces(head: list[str]) -> bool:
 
 
 def _split(lines: Iterator[str], separator: str, source: str) -> Iterator[Row]:
-    if separator == " ":
-        lines = (line.strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line = 1
+    latest = ""
+
+    def remembering() -> Iterator[str]:
+        nonlocal latest
+        for latest in lines:
+            yield latest.strip() + "\n" if separator == " " else latest
+
+    reader = csv.reader(remembering(), delimiter=separator, skipinitialspace=True)
+    line, width = 1, 0
     for cells in reader:
         # A lone quote swallows the rows after it, silently.
         if reader.line_num > line and any(
             "\n" in cell and cell.count(separator) >= max(2, len(cells) - 1) for cell in cells
         ):
             raise InputError(f'{source}, line {line}: a quote (") opens here and is not closed')
+        if not latest.endswith("\n") and 1 < len(cells) < width:
+            raise InputError(f"{source}, line {line}: the file ends within a row; is it cut short?")
         yield line, cells
-        line = reader.line_num + 1
+        line, width = reader.line_num + 1, len(cells)

@@ -2,13 +2,13 @@
 
 import csv
 import difflib
+import errno
 import functools
 import itertools
 import lzma
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import IO, Any
 
@@ -16,11 +16,10 @@ import numpy as np
 import pandas as pd
 
 from leafscape.errors import InputError
-from leafscape.io import cells, files
+from leafscape.io import cells, files, layout
 from leafscape.io.rows import Row, open_content, sheets, text_rows
 
 MAX_COLUMNS = 100_000
-_TITLE_ROWS = 50
 _EVIDENCE_CELLS = 2_000
 _DAMAGE = (csv.Error, EOFError, UnicodeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
@@ -28,15 +27,22 @@ _DAMAGE = (csv.Error, EOFError, UnicodeError, lzma.LZMAError, zipfile.BadZipFile
 class Table:
     """Rows of a table whose cells are converted on request, with errors that name their place.
 
-    ``lines`` holds each row's line in the file. A repeated heading gets ``.1``, ``.2`` and so on.
+    ``lines`` holds each row's line in the file, and ``units`` a row of units under the header.
+    A repeated heading gets ``.1``, ``.2`` and so on.
     """
 
     def __init__(
-        self, source: str, columns: dict[str, np.ndarray], lines: np.ndarray, separator: str = ""
+        self,
+        source: str,
+        columns: dict[str, np.ndarray],
+        lines: np.ndarray,
+        separator: str = "",
+        units: dict[str, str] | None = None,
     ) -> None:
         self.source = source
         self.columns = list(columns)
         self.lines = lines
+        self.units = units or {}
         self._cells = columns
         self._separator = separator
 
@@ -95,6 +101,13 @@ class Table:
         except InputError:
             return self.text(column)
 
+    def take(self, rows: Any) -> "Table":
+        """The rows of a slice, index array or mask, read with the whole table's decimal mark."""
+        columns = {name: column[rows] for name, column in self._cells.items()}
+        part = Table(self.source, columns, self.lines[rows], self._separator, self.units)
+        part._decimal_marks = self._decimal_marks
+        return part
+
     @functools.cached_property
     def _decimal_marks(self) -> set[str]:
         rows = max(5, _EVIDENCE_CELLS // len(self.columns))
@@ -137,7 +150,7 @@ def iter_tables(
     except (*_DAMAGE, PermissionError, NotImplementedError) as error:
         raise InputError(f"{source}: cannot be read as a table: {error}") from error
     except OSError as error:
-        if error.errno is None and not isinstance(error, ConnectionError | TimeoutError):
+        if error.errno in (None, errno.EINVAL) and not isinstance(error, ConnectionError | TimeoutError):
             raise InputError(f"{source}: cannot be read as a table: {error}") from error
         raise
 
@@ -152,7 +165,7 @@ def _parquet_tables(stream: IO[bytes], source: str, rows: int | None) -> Iterato
         first = 1
         for batch in [file.read()] if whole else file.iter_batches(rows):
             arrays = [column.to_numpy(zero_copy_only=False) for column in batch.columns]
-            columns = dict(zip(_headings(batch.column_names), arrays, strict=True))
+            columns = dict(zip(layout.headings(batch.column_names), arrays, strict=True))
             yield Table(source, columns, np.arange(first, first + len(batch)))
             first += len(batch)
     except pyarrow.ArrowException as error:
@@ -171,12 +184,12 @@ def _data_sheet(stream: IO[bytes], source: str, expected: set[str], name: str | 
     tabular = {
         title: rows
         for title, rows in found.items()
-        if sum(_filled(row) > 1 for _, row in rows) > 1 or len(found) == 1
+        if sum(layout.filled(row) > 1 for _, row in rows) > 1 or len(found) == 1
     }
     fitting = [
         title
         for title, rows in tabular.items()
-        if any(_matches(row, expected) for _, row in rows[:_TITLE_ROWS])
+        if any(layout.matches(row, expected) for _, row in rows[: layout.TITLE_ROWS])
     ] or list(tabular)
     if len(fitting) != 1:
         raise InputError(
@@ -186,49 +199,20 @@ def _data_sheet(stream: IO[bytes], source: str, expected: set[str], name: str | 
     return found[fitting[0]]
 
 
-def _filled(row: list[Any]) -> int:
-    return sum(cells.as_text(cell) != "" for cell in row)
-
-
-def _matches(row: list[Any], expected: set[str]) -> int:
-    return len(expected & {cells.key(cells.as_text(cell)) for cell in row}) if expected else 0
-
-
-def _header_position(head: list[Row], expected: set[str]) -> int:
-    """The first row that is about as wide as the table; titles and notes above it are narrower."""
-    widths = [0 if str(row[0]).startswith("# ") else _filled(row) for _, row in head]
-    usual = sorted(widths)[-(len(widths) + 3) // 4 :][0] if len(widths) > 8 else max(widths)
-    wide = [index for index, width in enumerate(widths) if width > 0.6 * usual] or [0]
-    return max(wide[:5], key=lambda index: _matches(head[index][1], expected))
-
-
-def _headings(row: Iterable[Any]) -> list[str]:
-    seen: Counter[str] = Counter()
-    headings = []
-    for position, cell in enumerate(row, start=1):
-        name = " ".join(cells.as_text(cell).split()) or f"column {position}"
-        heading = name
-        while heading in seen:
-            heading = f"{name}.{seen[name]}"
-            seen[name] += 1
-        seen[heading] += 1
-        headings.append(heading)
-    return headings
-
-
 def _tables(
     lines: Iterator[Row], source: str, rows: int | None, expected: set[str], separator: str
 ) -> Iterator[Table]:
     lines = (line for line in lines if any(str(cell).strip() for cell in line[1]))
-    head = list(itertools.islice(lines, _TITLE_ROWS))
+    head = list(itertools.islice(lines, layout.TITLE_ROWS))
     if not head:
         raise InputError(f"{source}: the table is empty")
-    position = _header_position(head, expected)
+    position = layout.header_position(head, expected)
     header = head[position][1]
     if len(header) > MAX_COLUMNS:
         raise InputError(f"{source}: {len(header):,} columns; the limit is {MAX_COLUMNS:,}")
-    # Joined exports repeat their header.
-    body = (line for line in itertools.chain(head[position + 1 :], lines) if line[1] != header)
+    below = head[position + 1 :]
+    unit_cells = layout.take_units(below, source)
+    body = layout.data_rows(header, itertools.chain(below, lines), source)
     # Spreadsheets save empty columns beside a table.
     kept = [
         index
@@ -236,21 +220,23 @@ def _tables(
         if cells.as_text(name)
         or any(index < len(row) and cells.as_text(row[index]) for _, row in head[position:])
     ]
-    headings = _headings(header[index] for index in kept)
+    headings = layout.headings(header[index] for index in kept)
+    named = list(zip(headings, kept, strict=True))
+    units = {name: unit for name, index in named if (unit := "".join(unit_cells[index:][:1]))}
     part = list(itertools.islice(body, rows))
     while True:
         grid = np.full((len(header), len(part)), "", dtype=object)
         for index, (line, row) in enumerate(part):
             _check_width(row, len(header), f"{source}, line {line}", separator)
             grid[: len(row), index] = row[: len(header)]
-        columns = {name: grid[index] for name, index in zip(headings, kept, strict=True)}
-        yield Table(source, columns, np.array([line for line, _ in part], int), separator)
+        columns = {name: grid[index] for name, index in named}
+        yield Table(source, columns, np.array([line for line, _ in part], int), separator, units)
         if not (part := list(itertools.islice(body, rows))):
             return
 
 
 def _check_width(row: list[Any], width: int, place: str, separator: str) -> None:
-    if len(row) > width and _filled(row[width:]):
+    if len(row) > width and layout.filled(row[width:]):
         raise InputError(
             f"{place}: {len(row)} cells under a header of {width}; a value that holds the "
             f"separator {separator!r} needs quotes"
@@ -265,3 +251,12 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
             column = safe.iloc[:, position].astype(object)
             safe.isetitem(position, column.map(lambda v: cells.shield(v) if type(v) is str else v))
     return safe.to_csv(index=False, lineterminator="\n").encode()
+
+
+def read_result(folder: str, name: str, **options: Any) -> pd.DataFrame:
+    """A CSV file that a step wrote; ``options`` are those of ``pandas.read_csv``."""
+    with files.open_file(files.join(folder, name)) as stream:
+        frame = pd.read_csv(stream, **{"keep_default_na": False, "na_values": [""], **options})
+    for column in frame.select_dtypes("str"):
+        frame[column] = frame[column].map(cells.as_text, na_action="ignore")
+    return frame

@@ -1,0 +1,113 @@
+"""Before any work: do the workers have this leafscape, the inputs, the output and the memory?"""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from dask.utils import format_bytes
+from distributed import Client
+
+from leafscape.engine.clusters.profiles import Profile
+from leafscape.engine.clusters.workers import WorkerSetup
+from leafscape.engine.plan import Plan, PlannedStep
+from leafscape.errors import InputError, RunError
+from leafscape.io import files, public
+from leafscape.version import __version__
+
+
+def check_memory(plan: Plan, available: float | None) -> None:
+    """Refuse a plan with a task that does not fit in this many bytes."""
+    for step in plan.steps:
+        if available and step.estimate.task_memory > available:
+            other = f", or lower {step.name}.{step.estimate.lower}" if step.estimate.lower else ""
+            needed = format_bytes(int(step.estimate.task_memory))
+            raise InputError(
+                f"steps.{step.name}: a task needs about {needed} but a worker has "
+                f"{format_bytes(int(available))}; give workers more{other}"
+            )
+
+
+def prepare_workers(client: Client, plan: Plan, profile: Profile) -> Plan:
+    """Check and set up the workers. The plan returned reads public inputs where workers can."""
+
+    def installed_version() -> str:
+        # Defined here so that it travels whole, and runs on a worker with no leafscape.
+        try:
+            from leafscape.version import __version__ as version
+        except ImportError:
+            return "no leafscape"
+        return f"leafscape {version}"
+
+    for worker, found in _ask(client, installed_version).items():
+        if found != f"leafscape {__version__}":
+            raise RunError(
+                f"the worker at {worker} has {found}, but this is leafscape {__version__}; install "
+                f"the same version everywhere"
+            )
+    client.register_plugin(WorkerSetup(own_cluster=profile.kind != "scheduler"))
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    limits = [(worker["memory_limit"] or 0) / worker["nthreads"] for worker in workers]
+    check_memory(plan, min(limits, default=None))
+    _check_output(client, plan.output)
+    return replace(plan, steps=tuple(_reachable(client, plan, step) for step in plan.steps))
+
+
+def _ask(client: Client, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    """Each worker's answer. One that dies meanwhile has no say."""
+    return client.run(question, *arguments, on_error="ignore")
+
+
+def _check_output(client: Client, output: str) -> None:
+    folder = files.join(output, files.STATE_FOLDER, "probes")
+    probe = files.join(folder, uuid.uuid4().hex)
+    files.write_bytes(probe, b"")
+    try:
+        for worker, cause in _ask(client, _cannot_answer, probe).items():
+            if cause:
+                raise RunError(
+                    f"the worker at {worker} cannot write to {output} ({cause}); the output must "
+                    f"be on a shared file system, or in a bucket that workers have credentials for"
+                )
+    finally:
+        files.remove(folder)
+
+
+def _cannot_answer(probe: str) -> str:
+    """Why this worker cannot write beside the client's file; empty if it can."""
+    try:
+        if not files.exists(probe):
+            return "it does not see the client's files there"
+        files.write_bytes(f"{probe}.{uuid.uuid4().hex}", b"")
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return ""
+
+
+def _cannot_read(url: str) -> str:
+    """Why this worker cannot read an input; empty if it can."""
+    try:
+        if not files.is_folder(url):
+            files.open_file(url).close()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return ""
+
+
+def _reachable(client: Client, plan: Plan, step: PlannedStep) -> PlannedStep:
+    """The step, with any public input that workers cannot see copied to the output."""
+    copies = {}
+    for source in step.sources:
+        causes = {} if source.step else _ask(client, _cannot_read, source.url)
+        if not (blind := [worker for worker, cause in causes.items() if cause]):
+            continue
+        if not source.public_names:
+            raise RunError(
+                f"the worker at {blind[0]} cannot read {source.url} ({causes[blind[0]]}); put the "
+                f"input on a shared file system, or in a bucket that workers have credentials for"
+            )
+        folder = files.join(plan.output, files.STATE_FOLDER, "public")
+        for name in source.public_names:
+            files.write_bytes(files.join(folder, name), files.read_bytes(public.fetch(name)))
+        copies[source.url] = files.join(folder, source.given.removeprefix(public.PREFIX))
+    return step.reading_from(copies) if copies else step

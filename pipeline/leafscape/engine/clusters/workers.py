@@ -1,0 +1,35 @@
+"""How a worker is set up for leafscape's tasks."""
+
+import logging
+import os
+import sys
+
+from distributed import Worker, WorkerPlugin
+from threadpoolctl import threadpool_limits
+
+# Dask gives each task a thread; libraries that start more would only compete for the same cores,
+# and their sums would depend on how many there are.
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
+)
+
+
+class WorkerSetup(WorkerPlugin):
+    """One BLAS and numba thread for each task, whatever the worker's environment said."""
+
+    name = "leafscape"
+    idempotent = True
+
+    def __init__(self, own_cluster: bool) -> None:
+        self.own_cluster = own_cluster
+
+    def setup(self, worker: Worker) -> None:
+        # The variables reach libraries that load later, and threadpoolctl those already loaded.
+        late = {"NUMBA_NUM_THREADS"} if "numba" in sys.modules else set()  # numba refuses a change
+        os.environ.update({name: "1" for name in ONE_THREAD if name not in late})
+        threadpool_limits(1)
+        if self.own_cluster:
+            # Results go to the store, not to memory, so a paused worker has nothing to free and
+            # would wait for ever. One that outgrows its limit is restarted instead.
+            worker.memory_manager.memory_pause_fraction = False
+            logging.getLogger("distributed.worker.memory").setLevel(logging.ERROR)

@@ -1,0 +1,144 @@
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+
+import psutil
+import pytest
+import threadpoolctl
+import toy
+from distributed import Client, LocalCluster
+
+from leafscape.engine import claim
+from leafscape.engine.clusters import preflight
+from leafscape.engine.clusters.launch import Cluster
+from leafscape.engine.runner import run_plan
+from leafscape.engine.step import Estimate
+from leafscape.errors import InputError, RunError
+
+
+@pytest.fixture
+def job(tmp_path):
+    toy.failing_rows.clear()
+    return toy.write_job(tmp_path)
+
+
+def leave_claim(out, **changes):
+    with claim.Claim(str(out)):
+        [path] = (out / ".leafscape/claims").iterdir()
+        details = json.loads(path.read_text())
+    path.write_text(json.dumps(details | changes))
+
+
+def test_a_second_run_is_refused(job, client):
+    with claim.Claim(str(job.parent / "out")), pytest.raises(InputError, match="in use"):
+        toy.run(job, client)
+
+
+def test_of_runs_that_start_together_one_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(claim, "_RACE_SECONDS", 1)
+    outcomes, start = [], threading.Barrier(4)
+
+    def contend():
+        start.wait()
+        try:
+            with claim.Claim(str(tmp_path)):
+                outcomes.append("ran")
+                while len(outcomes) < 4:
+                    time.sleep(0.05)
+        except InputError:
+            outcomes.append("refused")
+
+    threads = [threading.Thread(target=contend) for _ in range(4)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    assert outcomes.count("ran") == 1
+
+
+@pytest.mark.parametrize("changes", [{"process_started": 0}, {"machine": "another node"}])
+def test_a_dead_run_does_not_block(job, client, monkeypatch, changes):
+    monkeypatch.setattr(claim, "LAPSE_SECONDS", 0.5)
+    leave_claim(job.parent / "out", **changes)
+    toy.run(job, client)
+    assert (job.parent / "out/report.html").exists()
+
+
+def test_a_run_on_another_machine_is_known_by_its_renewals(tmp_path, monkeypatch):
+    monkeypatch.setattr(claim, "RENEWAL_SECONDS", 0.1)
+    with claim.Claim(str(tmp_path)):
+        monkeypatch.setattr(claim, "_machine", lambda: "another node")
+        assert claim.is_claimed(str(tmp_path))
+
+
+def test_workers_with_another_version_are_refused(job, client, monkeypatch):
+    monkeypatch.setattr(preflight, "__version__", "0.0.0")
+    with pytest.raises(RunError, match=r"but this is leafscape 0\.0\.0"):
+        toy.run(job, client)
+
+
+def test_workers_that_cannot_read_an_input_are_named(job, client):
+    plan = toy.plan(job)
+    (job.parent / "rows.csv").unlink()
+    with (
+        Cluster(client) as cluster,
+        pytest.raises(RunError, match=r"worker at .* cannot read .*rows"),
+    ):
+        preflight.prepare_workers(client, plan, cluster.profile)
+
+
+def test_a_task_too_large_for_a_worker_is_refused_before_any_starts(job, tmp_path):
+    plan = toy.plan(job)
+    greedy = replace(plan.steps[0], estimate=Estimate(task_memory=3e9, lower="scale"))
+    with Cluster("slurm") as cluster, pytest.raises(InputError, match=r"lower fill\.scale"):
+        run_plan(replace(plan, steps=(greedy,)), cluster)
+
+
+def test_a_cluster_without_workers_ends_in_a_message(job, tmp_path):
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as empty:
+        profile = tmp_path / "empty.yaml"
+        profile.write_text(f"kind: scheduler\naddress: {empty.scheduler_address}\nwait: 1s\n")
+        with pytest.raises(RunError, match="no worker for 1 s"):
+            toy.run(job, profile)
+
+
+def test_losing_every_worker_ends_the_wait(tmp_path):
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, processes=False, **options) as shrinking:
+        profile = tmp_path / "shrinking.yaml"
+        profile.write_text(f"kind: scheduler\naddress: {shrinking.scheduler_address}\nwait: 1s\n")
+        with Cluster(profile) as cluster, Client(shrinking, set_as_default=False) as other:
+            client = cluster.client()
+            other.retire_workers(list(other.nthreads()))
+            with pytest.raises(Exception, match="cancelled"):
+                client.submit(abs, -1).result(timeout=60)
+            assert "no worker" in cluster.trouble
+
+
+def test_a_local_cluster_is_on_loopback_with_one_thread_a_worker(job, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    before = {each.laddr for each in psutil.Process().net_connections()}
+    with Cluster("local") as cluster:
+        client = cluster.client()
+        preflight.prepare_workers(client, toy.plan(job), cluster.profile)
+        pools = client.run(threadpoolctl.threadpool_info).values()
+        processes = [psutil.Process(), *map(psutil.Process, client.run(os.getpid).values())]
+        sockets = [each for process in processes for each in process.net_connections()]
+    assert {pool["num_threads"] for worker in pools for pool in worker} == {1}
+    listening = {each.laddr for each in sockets if each.status == "LISTEN"} - before
+    assert {address.ip for address in listening} == {"127.0.0.1"}
+
+
+def test_kernels_are_cached_when_neither_the_package_nor_home_can_be_written(tmp_path):
+    # Files in place of the two cache folders block root too.
+    for blocked in ("__pycache__", "home"):
+        (tmp_path / blocked).write_text("")
+    (tmp_path / "tmp").mkdir()
+    (tmp_path / "loop.py").write_text(
+        "from leafscape.stats.compiled import kernel\n@kernel\ndef one():\n    return 1\none()\n"
+    )
+    environment = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "tmp")}
+    subprocess.run([sys.executable, "loop.py"], cwd=tmp_path, env=environment, check=True)
+    assert list((tmp_path / "tmp").rglob("*.nbc"))
