@@ -123,6 +123,13 @@ def test_wavelength_headings_as_labs_write_them(form):
     assert bands.columns[0] == form.format(350)
 
 
+@pytest.mark.parametrize("last", ["1,300", "1.300,0", "1 300 nm", "1.300000e+03"])
+def test_thousands_and_exponents_in_headings(last):
+    bands = find_bands(["700", "800", "900", last])
+    assert (bands.wavelengths[-1], bands.columns[-1]) == (1300, last)
+    assert find_bands(["0,900", "1,000", "1,300"]).wavelengths.tolist() == [900, 1000, 1300]
+
+
 def test_other_units_orders_and_repeats():
     assert find_bands(["0.9", "1", "1.1"]).wavelengths.tolist() == [900, 1000, 1100]
     assert find_bands(["4000 cm-1", "5000 cm-1", "8000 cm-1"]).wavelengths[-1] == 2500

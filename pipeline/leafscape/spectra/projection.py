@@ -68,7 +68,8 @@ def fit_library(ctx: Context, treated: TreatedLibrary) -> Components:
     chunks, bands = treated.library.chunks(), len(treated.origin)
     count = max(1, min(len(chunks), _MOST_SCATTER_TASKS, _SCATTER_BYTES // (8 * bands**2)))
     tasks = [chunks[start::count] for start in range(count)]
-    sums = sum(ctx.map(sum_products, tasks, "finding components", "parts", {"treated": treated}))
+    parts = ctx.map(sum_products, tasks, "finding components", "parts", {"treated": treated})
+    sums = sum(parts[1:], parts[0])
     rows = int(sums[-1, -1])
     if not rows:
         raise InputError(

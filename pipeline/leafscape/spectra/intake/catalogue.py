@@ -106,6 +106,11 @@ def _catalogue(
         names = naming.column_names(frame, own)
     if own:
         findings.notes.append(f"Samples are named by {' and '.join(own)}.")
+    elif names[0] == "1":
+        findings.notes.append(
+            "No column was taken as the samples' names, so rows are numbered from 1. If some are "
+            "replicates, set `sample_column`."
+        )
     codes, distinct = pd.factorize(names)
     errors += _errors_in(frame, codes, "rows of one sample")
     frame = _add_means(frame, settings, source, codes, errors)

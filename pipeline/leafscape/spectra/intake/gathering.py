@@ -85,7 +85,7 @@ def gather(survey: Survey, spacing: float | None) -> tuple[Gathered, pd.DataFram
             f"the commonest, {wavelengths[0]:g} to {wavelengths[-1]:g} nm; `spacing` gives an "
             f"even grid over every range instead."
         )
-    reaching = [pretreatments.covered(block.wavelengths, wavelengths).any() for block in blocks]
+    reaching = [bool(pretreatments.covered(b.wavelengths, wavelengths).any()) for b in blocks]
     blocks = _keep(survey, blocks, reaching, "its wavelengths lie outside those of the library")
     sources = pd.factorize(np.concatenate([block.sources for block in blocks]), sort=True)[0]
     order = np.lexsort((np.concatenate([block.positions for block in blocks]), sources))

@@ -11,6 +11,7 @@ from leafscape.io import cells
 from leafscape.spectra.library import SCAN_COUNTERS, as_texts
 from leafscape.spectra.readers.columns import SAMPLE_COLUMNS, header_of, is_numeric, joint_text
 
+_NAMING = re.compile("(sample|specimen|leaf)(id|code|name|label)")
 _PLACE_OR_TAXON = re.compile("site|plot|location|species")
 
 
@@ -21,6 +22,8 @@ def sample_columns(frame: pd.DataFrame, source: str) -> list[str]:
     if named := header_of(frame[filled], source).find(*SAMPLE_COLUMNS):
         return [*_scopes(frame, named), named]
     labels = [name for name in filled if not is_numeric(frame[name]) or _is_whole(frame[name])]
+    if named := next((name for name in labels if _NAMING.search(cells.key(name))), None):
+        return [*_scopes(frame, named), named]
     if counter := header.find(*SCAN_COUNTERS):
         for name in labels:
             repeats = name != counter and frame[name].duplicated().any()

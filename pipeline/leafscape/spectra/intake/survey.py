@@ -149,7 +149,8 @@ def _survey_scans(
 
 
 def _survey_table(entry: files.FileEntry, settings: LibrarySettings, scratch: str | None) -> Survey:
-    survey, parts, urls, signs, reasons = Survey(), [], [], [], []
+    survey, urls, signs, reasons = Survey(), [], [], []
+    parts: list[wide_table.Part] = []
     options = settings.sheet, settings.wavelength_prefix, settings.wavelength_unit
     for part in wide_table.iter_parts(entry.url, *options):
         urls.append(_put_aside(scratch, [entry.name, len(parts)], part.values))

@@ -52,7 +52,7 @@ def read_sig(content: bytes) -> list[Scan]:
 def _split(content: bytes, mark: str) -> tuple[dict[str, str], list[tuple[int, str]]]:
     """The header's fields, and the numbered lines after the one that announces the data."""
     lines = [line for line in enumerate(files.decode(content).split("\n"), 1) if line[1].strip()]
-    header = {}
+    header: dict[str, str] = {}
     for position, (_, line) in enumerate(lines[:-1]):
         name, _, value = line.partition(mark)
         if name.strip().lower() == "data":

@@ -13,6 +13,9 @@ from leafscape.spectra.numerics.detectors import ascending_bands
 FEWEST_BANDS = 3
 _SHORTEST_NM, _LONGEST_UNLABELLED_NM = 180, 3000
 _HEADING = re.compile(r"(\D*)(\d{1,6}(?:[.,_]\d+)?)((?:\.\d+)?)(\D*|\W*(?:1/cm|cm\D*1)\W*)")
+_EXPONENT = re.compile(r"\d(\.\d+)?[eE][+-]?\d\d?")
+_THOUSANDS = re.compile(r"(?<![\d.,])([1-9])[.,'\s](\d{3})(?!\d)")
+_HUNDREDS = re.compile(r"(?<![\d.,'])(?<!\d\s)[2-9]\d\d(?!\d)")
 _CLAIMS = {
     "refl": "reflectance",
     "absorpt": "absorptance",
@@ -43,7 +46,8 @@ class Bands:
 def find_bands(columns: list[str], prefix: str | None = None, unit: str | None = None) -> Bands:
     """Take the largest family of headings that differ only in a number."""
     families: dict[str, list[re.Match[str]]] = defaultdict(list)
-    for match in filter(None, map(_HEADING.fullmatch, columns)):
+    column_of = _respelled(columns)
+    for match in filter(None, map(_HEADING.fullmatch, column_of)):
         after = cells.key(match[4])
         families[cells.key(match[1]) + ("" if after in _UNITS else after)].append(match)
     word = _choose_family(families, columns, prefix)
@@ -56,13 +60,30 @@ def find_bands(columns: list[str], prefix: str | None = None, unit: str | None =
     stated = [name for name in named if name]
     if len(stated) > 1 and not unit:
         raise InputError(f"the wavelength headings mix the units {' and '.join(sorted(stated))}")
-    names = [match[0] for match, again in zip(matches, repeated, strict=True) if not again]
+    names = [
+        column_of[match[0]] for match, again in zip(matches, repeated, strict=True) if not again
+    ]
     wavelengths = _nanometres(numbers[~repeated], unit or next(iter(stated), None), names)
     bands, seams = ascending_bands(wavelengths)
     kept = [names[band] for band in bands]
     claim = next((name for start, name in _CLAIMS.items() if start in word), None)
-    skipped = sorted({match[0] for match in matches} - set(kept))
+    skipped = sorted({column_of[match[0]] for match in matches} - set(kept))
     return Bands(kept, wavelengths[bands], skipped, seams, claim)
+
+
+def _respelled(columns: list[str]) -> dict[str, str]:
+    """The columns by their headings, with 1,300 and 1.3e+03 written as 1300."""
+    # Only beside headings such as 950 is 1.300 sure not to be in micrometres.
+    in_thousands = sum(bool(_HUNDREDS.search(name)) for name in columns) >= FEWEST_BANDS
+    column_of: dict[str, str] = {}
+    for name in columns:
+        plain = (
+            _THOUSANDS.sub(r"\1\2", name) if in_thousands or not re.search("[.,]", name) else name
+        )
+        if _EXPONENT.fullmatch(bare := name.removeprefix("# ")):
+            plain = f"{float(bare):.10g}"
+        column_of[name if plain in column_of else plain] = name
+    return column_of
 
 
 def _choose_family(

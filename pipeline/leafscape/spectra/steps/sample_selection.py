@@ -10,7 +10,13 @@ from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Input, Planned, Settings, StepKind
 from leafscape.errors import InputError
 from leafscape.spectra import projection
-from leafscape.spectra.library import Library, LibraryFacts, describe_library, open_library
+from leafscape.spectra.library import (
+    Library,
+    LibraryFacts,
+    describe_library,
+    is_scan_counter,
+    open_library,
+)
 from leafscape.spectra.library_writer import CHUNK_BYTES
 from leafscape.spectra.numerics import recipes, selection
 from leafscape.spectra.numerics.components import Components
@@ -182,7 +188,9 @@ def _list_for_laboratory(library: Library, picked: pd.DataFrame) -> pd.DataFrame
         return listed
     pick_of_row = pd.Index(listed["sample"]).get_indexer(library.names())
     rows = pick_of_row >= 0
-    columns = merge_rows(library.metadata()[rows], pick_of_row[rows])
+    described = [name for name in library.columns if not is_scan_counter(name)]
+    columns = merge_rows(library.metadata().loc[rows, described], pick_of_row[rows])
+    columns = columns.convert_dtypes()  # a year is 1993, not 1993.0
     clashing = {name: f"{name} (library)" for name in columns if name.lower() in listed}
     return pd.concat([listed, columns.rename(columns=clashing)], axis=1)
 
