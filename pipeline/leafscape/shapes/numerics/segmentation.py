@@ -1,0 +1,207 @@
+"""Which objects of an image are leaves, and which one is the reference for scale.
+
+Most rules compare an object with the others in its image, so that a lone silhouette of any shape
+or colour is a leaf, while the same shape beside real leaves may be a ruler or a letter.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from leafscape.errors import InputError
+from leafscape.shapes.numerics import geometry
+from leafscape.shapes.numerics.background import SAME_COLOUR, contrast_of
+from leafscape.shapes.numerics.objects import Blob, find_objects
+
+DUST = "dust or debris"
+# An object is debris under this share of the largest leaf; a fifth of it if plainly leaf-coloured.
+_DEBRIS_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """The objects of one image."""
+
+    leaves: list[tuple[Blob, list[str]]]
+    """Each with the reasons to doubt it."""
+    others: list[tuple[Blob, str]]
+    """Each with what it was taken for."""
+    reference_area: float | None
+    """In square pixels."""
+
+
+def _is_rectangle(blob: Blob) -> bool:
+    return blob.rectangularity > (0.93 if blob.solidity > 0.9 else 0.96)
+
+
+def _is_disc(blob: Blob) -> bool:
+    return blob.roundness > 0.94
+
+
+def _is_regular(blob: Blob) -> bool:
+    return _is_rectangle(blob) or _is_disc(blob)
+
+
+def _is_stroke(blob: Blob) -> bool:
+    """Whether it is a bent or looped line of even width, as a character is."""
+    looped = blob.holes > 0.1 * blob.area
+    return blob.elongation < 4 and blob.strokeness > 0.5 and (looped or blob.solidity < 0.8)
+
+
+def _is_coloured(blob: Blob) -> bool:
+    return blob.tint in ("green", "warm")
+
+
+def _is_border(blob: Blob) -> bool:
+    return blob.marginal and (not _is_coloured(blob) or (blob.cut and blob.elongation > 15))
+
+
+def _resembles(blob: Blob, leaves: list[Blob]) -> bool:
+    return any(np.abs(blob.colour - leaf.colour).max() < SAME_COLOUR for leaf in leaves)
+
+
+def _is_beside_writing(blob: Blob, strokes: list[Blob]) -> bool:
+    """Whether it is of a size with a character close by, as a dash, a dot or a 1 is."""
+    for stroke in strokes:
+        size = np.ptp(stroke.outline, axis=0).max()
+        apart = np.hypot(*(blob.outline.mean(axis=0) - stroke.outline.mean(axis=0)))
+        if (
+            apart < 2 * size
+            and blob.thickness < 2 * stroke.thickness
+            and blob.area < 2 * stroke.area
+        ):
+            return _resembles(blob, [stroke])
+    return False
+
+
+def _surest_leaves(blobs: list[Blob]) -> list[Blob]:
+    """The objects that the others are judged against: those that pass the most tests."""
+    largest = max(blob.area for blob in blobs)
+    tests: list[Callable[[Blob], bool]] = [
+        lambda blob: blob.area > _DEBRIS_SHARE / 5 * largest,
+        lambda blob: not _is_rectangle(blob) or (blob.mottling < 0.03 and blob.elongation < 4),
+        lambda blob: blob.tint == "green" or not _is_stroke(blob),
+        lambda blob: not _is_rectangle(blob),
+        _is_coloured,
+        lambda blob: blob.tint != "blue",
+        lambda blob: blob.tint == "green" or not _is_disc(blob),
+    ]
+    for position, test in enumerate(tests):
+        # Dust must not win merely because every real object fails a test.
+        floor = 0.02 * max(blob.area for blob in blobs) if position > 1 else 0
+        passing = [blob for blob in blobs if test(blob)]
+        if any(blob.area > floor or (blob.tint == "green" and blob.area > 300) for blob in passing):
+            blobs = passing
+    return blobs
+
+
+def _rejection(blob: Blob, sure: list[Blob], strokes: list[Blob]) -> str | None:
+    """What an object is, if it is not a leaf."""
+    largest = max(sure, key=lambda leaf: leaf.area)
+    coloured = _is_coloured(largest)
+    share = _DEBRIS_SHARE / (5 if blob.tint == "green" and blob.area > 200 else 1)
+    if blob.area < share * largest.area:
+        return DUST
+    if blob.tint != "green" and blob.contrast < 0.3 * largest.contrast:
+        return "stain or shadow"
+    if _is_rectangle(blob):
+        # Drawn test shapes, and pieces cut from strap-like leaves.
+        all_regular = all(map(_is_regular, sure)) and blob.elongation < 4
+        is_strap = blob.tint == "green" and blob.elongation > 3
+        if (all_regular or is_strap) and blob.mottling < 0.1 and _resembles(blob, sure):
+            return None
+        is_printed = blob.mottling > 0.03 and blob.tint != "green" and blob.elongation > 2
+        return None if blob is largest and not is_printed else "ruler, label or card"
+    if blob is largest or blob.tint == "green":
+        return None
+    foreign = not _resembles(blob, [other for other in sure if other is not blob])
+    if _is_disc(blob) and foreign:
+        return "coin or marker"
+    is_slight = blob.thickness < 0.5 * largest.thickness and blob.area < 0.3 * largest.area
+    if (is_slight or foreign) and (_is_stroke(blob) or _is_beside_writing(blob, strokes)):
+        return "writing"
+    if not coloured:
+        return None
+    typical = float(np.median([leaf.area for leaf in sure]))
+    if _is_coloured(blob):
+        return DUST if foreign and blob.area < 0.1 * typical else None
+    # A blackened or glaucous leaf passes only if it is much like the others in size and build.
+    is_blade = blob.area > 0.5 * typical and blob.strokeness < 0.8 and not blob.cut
+    return None if blob.tint != "blue" and (is_blade or not foreign) else "not leaf-coloured"
+
+
+def _doubts(blob: Blob, leaves: list[Blob], noise: float) -> list[str]:
+    typical = float(np.median([leaf.area for leaf in leaves]))
+    tests = {
+        "cut by the edge": blob.cut,
+        "regular shape": _is_regular(blob),
+        "unusual colour": not _is_coloured(blob) and any(map(_is_coloured, leaves)),
+        "low contrast": blob.contrast < max(SAME_COLOUR, 6 * noise),
+        "large holes": blob.holes > 0.1 * blob.area,
+        "much smaller than its neighbours": blob.area < 0.05 * typical,
+        "much larger than its neighbours": len(leaves) > 3 and blob.area > 5 * typical,
+        "few pixels": blob.area < 400,
+    }
+    return [doubt for doubt, applies in tests.items() if applies]
+
+
+def _pick_reference(blobs: list[Blob]) -> Blob | None:
+    """The square, or else the disc, or else the plain rectangle, that gives the scale."""
+    smallest = max(100, _DEBRIS_SHARE / 5 * max(blob.area for blob in blobs))
+    whole = [b for b in blobs if not b.cut and b.area > smallest and b.solidity > 0.93]
+    plain = [blob for blob in whole if blob.mottling < 0.25 and blob.holes < 0.02 * blob.area]
+    for fitting in (
+        [blob for blob in plain if _is_rectangle(blob) and blob.elongation < 1.15],
+        [blob for blob in whole if _is_disc(blob)],
+        [blob for blob in plain if _is_rectangle(blob) and blob.elongation < 4],
+    ):
+        fitting = [blob for blob in fitting if blob.tint != "green"] or fitting
+        fitting = sorted(fitting, key=lambda blob: -blob.area)
+        if fitting and fitting[-1].area < 0.95 * fitting[0].area:
+            raise InputError(
+                f"any of {len(fitting)} objects of different sizes could be the reference; "
+                f"leave one in the image, or give pixels_per_cm"
+            )
+        if fitting:
+            return fitting[len(fitting) // 2]
+    return None
+
+
+def _measure_reference(blob: Blob) -> tuple[float, list[str]]:
+    """The area of the reference, and any reason to doubt it."""
+    area = blob.area + blob.holes
+    _, spread, stretch = geometry.moments(blob.outline)
+    sides_ratio = float(np.sqrt((spread + abs(stretch)) / (spread - abs(stretch))))
+    if not _is_rectangle(blob) or sides_ratio > 1.1:
+        return area, []
+    # A shadow or a thick edge only ever adds to a square, so its shorter side is the truer one.
+    return area / sides_ratio, ["reference not quite square"] if sides_ratio > 1.03 else []
+
+
+def segment(
+    pixels: np.ndarray, opacity: np.ndarray | None = None, has_reference: bool = False
+) -> Segmentation:
+    """Sort the objects of an image of bytes (row, column, channel) into leaves and others."""
+    contrast = contrast_of(pixels, opacity)
+    found = find_objects(pixels, contrast)
+    others = [(blob, "scanner border") for blob in found if _is_border(blob)]
+    blobs = [blob for blob in found if not _is_border(blob)]
+    reference = _pick_reference(blobs) if has_reference and blobs else None
+    if reference is not None:
+        others.append((reference, "reference for scale"))
+        blobs = [blob for blob in blobs if blob is not reference]
+    leaves = []
+    if blobs:
+        sure = _surest_leaves(blobs)
+        # A small silhouette is still a leaf in a small image, but a lone speck on a page is not.
+        is_blank = all(b.area < 3e-4 * contrast.distance.size and b.tint != "green" for b in sure)
+        strokes = [blob for blob in blobs if _is_stroke(blob) and blob.tint != "green"]
+        for blob in blobs:
+            if reason := DUST if is_blank else _rejection(blob, sure, strokes):
+                others.append((blob, reason))
+            else:
+                leaves.append(blob)
+    area, shared_doubts = (None, []) if reference is None else _measure_reference(reference)
+    doubted = [(leaf, _doubts(leaf, leaves, contrast.noise) + shared_doubts) for leaf in leaves]
+    return Segmentation(doubted, others, area)

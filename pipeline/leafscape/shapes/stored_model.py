@@ -1,0 +1,60 @@
+"""A morphospace, with or without classifiers, as a store of plain arrays."""
+
+import numpy as np
+import xarray as xr
+
+from leafscape.io import stores
+from leafscape.shapes.numerics.components import Morphospace
+from leafscape.shapes.numerics.discriminant import Classifier
+from leafscape.shapes.shape_store import Description
+
+KIND = "shape_model"
+# Leaves farther from the mean curve than this share of the library's own are unusual.
+_USUAL_SHARE = 0.995
+
+
+def morphospace_dataset(
+    space: Morphospace, scores: np.ndarray, distances: np.ndarray, how: Description, share: float
+) -> xr.Dataset:
+    """A morphospace with the scores of the leaves that it was fitted to."""
+    variables = {
+        "mean": ("value", space.mean, {"long_name": "mean of the curves, ring after ring"}),
+        "axes": (("component", "value"), space.axes, {"long_name": "principal axes"}),
+        "variance": ("component", space.variance, {"long_name": "variance along each axis"}),
+        "score": (("leaf", "component"), scores, {"long_name": "position of each leaf"}),
+    }
+    attrs = {
+        **how.as_attrs(),
+        "total_variance": space.total_variance,
+        "variance_asked": share,
+        "usual_distance": float(np.quantile(distances, _USUAL_SHARE, method="higher")),
+    }
+    return xr.Dataset(variables, {"component": np.arange(1, len(space.axes) + 1)}, attrs)
+
+
+def with_classifiers(
+    space: xr.Dataset, label: str, classes: np.ndarray, classifiers: dict[str, Classifier]
+) -> xr.Dataset:
+    """A morphospace without its leaves, and with a classifier for each set of descriptors."""
+    model = space.drop_vars("score").assign_attrs(label=label, classifiers=list(classifiers))
+    for name, classifier in classifiers.items():
+        model[f"{name}_weights"] = ((f"{name}_feature", "class"), classifier.weights)
+        model[f"{name}_offsets"] = ("class", classifier.offsets)
+    return model.assign_coords({"class": classes}) if classifiers else model
+
+
+def open_model(url: str) -> xr.Dataset:
+    """The shape model at ``url``, or failing that a bare morphospace."""
+    has_space_only = not stores.find_store(url, KIND) and stores.find_store(url, "morphospace")
+    return stores.open_store(url, "morphospace" if has_space_only else KIND)
+
+
+def morphospace_of(model: xr.Dataset) -> Morphospace:
+    """The morphospace in a store."""
+    arrays = (model[name].to_numpy() for name in ("mean", "axes", "variance"))
+    return Morphospace(*arrays, total_variance=model.attrs["total_variance"])  # type: ignore[misc]
+
+
+def classifier_of(model: xr.Dataset, name: str) -> Classifier:
+    """The classifier for one set of descriptors."""
+    return Classifier(model[f"{name}_weights"].to_numpy(), model[f"{name}_offsets"].to_numpy())
