@@ -1,10 +1,9 @@
 """A latitude-longitude raster in one orientation, read by windows: sampling and regridding."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from leafscape.errors import InputError
@@ -256,5 +255,8 @@ class Raster:
         return i[best], j[best], distance[best]
 
 
-def _groups(first: np.ndarray, second: np.ndarray) -> Iterator[np.ndarray]:
-    yield from pd.DataFrame({"a": first, "b": second}).groupby(["a", "b"]).indices.values()
+def _groups(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+    """The positions of each distinct pair of values."""
+    order = np.lexsort((first, second))
+    changes = (np.diff(first[order]) != 0) | (np.diff(second[order]) != 0)
+    return np.split(order, np.flatnonzero(changes) + 1) if len(order) else []

@@ -65,10 +65,8 @@ def open_gridded(url: str) -> Iterator[xr.Dataset]:
                 path = stack.enter_context(files.local_copy(url))
                 stack.enter_context(NETCDF_LOCK)
                 dataset = xr.open_dataset(path, engine="netcdf4", cache=False, **options)
-            elif (
-                kind := stores.store_kind(url)
-                or (stores.find_store(url, "covariates")
-                and "covariates")
+            elif kind := stores.store_kind(url) or (
+                stores.find_store(url, "covariates") and "covariates"
             ):
                 dataset = stores.open_store(url, kind)
             else:

@@ -27,7 +27,7 @@ def _shown_cells(grid: Grid, rows: slice, columns: slice) -> list[np.ndarray]:
 
 def summarise_tile(
     variables: Mapping[str, np.ndarray],
-    lacking: Mapping[str, int],
+    counts: Mapping[str, Mapping[str, int]],
     grid: Grid,
     rows: slice,
     columns: slice,
@@ -40,9 +40,13 @@ def summarise_tile(
     return {
         "cells": int(vegetated.sum()),
         "area": cover.sum(axis=2) @ area,
-        "lacking": dict(lacking),
-        "lowest": {name: variables[name][vegetated].min(initial=np.inf) for name in lacking},
-        "highest": {name: variables[name][vegetated].max(initial=-np.inf) for name in lacking},
+        **counts,
+        "lowest": {
+            name: variables[name][vegetated].min(initial=np.inf) for name in counts["filled"]
+        },
+        "highest": {
+            name: variables[name][vegetated].max(initial=-np.inf) for name in counts["filled"]
+        },
         "overview": np.array([dominant[row, column], variables["zone"][row, column]], np.int8),
     }
 
@@ -75,8 +79,9 @@ def write_summary(
     labels: Mapping[str, tuple[str, str]],
 ) -> dict[str, Any]:
     """Write the tables and the overview, and return attributes for the store."""
-    lacking, lowest, highest = (
-        pd.DataFrame([tile[part] for tile in tiles]) for part in ("lacking", "lowest", "highest")
+    lacking, filled, lowest, highest = (
+        pd.DataFrame([tile[part] for tile in tiles])
+        for part in ("lacking", "filled", "lowest", "highest")
     )
     if not (cells := sum(tile["cells"] for tile in tiles)):
         worst = lacking.sum().idxmax()
@@ -86,8 +91,9 @@ def write_summary(
         "covariate": lacking.columns,
         "description": [labels[name][1] for name in lacking],
         "units": [labels[name][0] for name in lacking],
-        "lowest": lowest.min().to_numpy(),
-        "highest": highest.max().to_numpy(),
+        "lowest": lowest.min().to_numpy(np.float32),
+        "highest": highest.max().to_numpy(np.float32),
+        "cells_filled": filled.sum().to_numpy(),
         "cells_lacking": lacking.sum().to_numpy(),
     }
     ctx.write_table("covariates.csv", pd.DataFrame(table))

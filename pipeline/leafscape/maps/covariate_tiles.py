@@ -46,13 +46,21 @@ class _Window:
         columns = np.arange(self.columns.start - wider, self.columns.stop + wider + 1)
         return rows * self.grid.resolution - 90, columns * self.grid.resolution - 180
 
-    def filled(self, raster: Raster, land: np.ndarray, within_km: float) -> np.ndarray:
-        """A raster on these cells, with its gaps on land filled from the nearest cell."""
+    def filled(
+        self, raster: Raster, land: np.ndarray, within_km: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A raster on these cells, and where its gaps were. Gaps on land take the nearest value.
+
+        A regional raster is not carried beyond its bounds.
+        """
         values = raster.regrid(*self.edges(), smooth=True)
-        row, column = np.nonzero(land & np.isnan(values).any(axis=0))
+        gaps = np.isnan(values).any(axis=0)
+        lat, lon = self.grid.lat[self.rows], self.grid.lon[self.columns]
+        bounds = np.outer(raster.rows.cell_of(lat) >= 0, raster.columns.cell_of(lon) >= 0)
+        row, column = np.nonzero(land & gaps & bounds)
         if not len(row) or not within_km:
-            return values
-        lat, lon = self.grid.lat[self.rows][row], self.grid.lon[self.columns][column]
+            return values, gaps
+        lat, lon = lat[row], lon[column]
         # The search runs over a margin round the tile, so that tiles leave no trace.
         reach = within_km / KM_PER_DEGREE / self.grid.resolution + 1
         squeeze = np.cos(np.radians(min(np.abs(lat).max() + within_km / KM_PER_DEGREE, 89)))
@@ -61,28 +69,31 @@ class _Window:
             raster.regrid(*edges, smooth=True), *((edge[1:] + edge[:-1]) / 2 for edge in edges)
         )
         values[:, row, column] = around.sample(lat, lon, within_km).T
-        return values
+        return values, gaps
 
 
 def make_tile(
     sources: Sources, grid: Grid, rows: slice, columns: slice
-) -> tuple[dict[str, np.ndarray], dict[str, int]]:
-    """Return a tile's variables, and for each covariate the cells with cover that lack it.
+) -> tuple[dict[str, np.ndarray], dict[str, dict[str, int]]]:
+    """Return a tile's variables, and the cells with cover that had each ``filled`` or ``lacking``.
 
     A cell that lacks any covariate is blanked in all, and has no cover.
     """
     window = _Window(grid, rows, columns)
     cover, zone, land = _cover(sources, window)
     variables: dict[str, np.ndarray] = {}
+    gaps: dict[str, np.ndarray] = {}
     for fields in sources.public:
-        values = window.filled(fields.raster(), land, sources.fill_km)
+        values, missing = window.filled(fields.raster(), land, sources.fill_km)
         variables |= zip(fields.names, values, strict=True)
+        gaps |= dict.fromkeys(fields.names, missing)
     for name, layer in sources.layers.items():
         with open_layer(name, layer) as raster:
-            variables[name] = window.filled(raster, land, sources.fill_km)[0]
+            (variables[name],), gaps[name] = window.filled(raster, land, sources.fill_km)
     cover[cover < _LEAST_COVER] = 0
     covered = cover.any(axis=0)
     lacking = {name: int(np.isnan(values[covered]).sum()) for name, values in variables.items()}
+    filled = {name: int(gaps[name][covered].sum()) - lacking[name] for name in variables}
     complete = np.isfinite(list(variables.values())).all(axis=0)
     if sources.indicators is not None:
         complete &= land
@@ -90,7 +101,7 @@ def make_tile(
     variables["pft_fraction"] = cover * complete
     variables["vegetated"] = covered & complete
     variables["zone"] = np.where(complete, zone, NO_ZONE)
-    return variables, lacking
+    return variables, {"lacking": lacking, "filled": filled}
 
 
 def _cover(sources: Sources, window: _Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -114,7 +125,7 @@ def _cover(sources: Sources, window: _Window) -> tuple[np.ndarray, np.ndarray, n
     zone = np.full(land.shape, TEMPERATE)
     if (fields := sources.indicators) is not None:
         land |= np.isfinite(fields.raster().regrid(*window.edges())[0])
-        values = window.filled(fields.raster(), land, sources.fill_km)
+        values, _ = window.filled(fields.raster(), land, sources.fill_km)
         climate = dict(zip(fields.names, np.nan_to_num(values), strict=True))
         zone = np.where(np.isnan(values[0]), zone, climate_zones(climate, sources.zones))
 

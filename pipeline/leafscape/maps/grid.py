@@ -22,7 +22,7 @@ class Grid:
         if not FINEST <= resolution <= COARSEST:
             raise InputError(f"{setting}: need {FINEST} to {COARSEST:g} degrees, not {resolution}")
         rows = round(180 / resolution)
-        if abs(rows * resolution / 180 - 1) > 1e-3:
+        if abs(rows * resolution / 180 - 1) > 1e-4:
             raise InputError(
                 f"{setting}: cells of {resolution} degrees do not fill 180 degrees evenly. "
                 f"The nearest size that does is {180 / rows:.6g}."

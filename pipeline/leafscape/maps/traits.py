@@ -65,7 +65,6 @@ BUILT_IN_TRAITS = {
             name="sla",
             units="m2 kg-1",
             long_name="specific leaf area",
-            columns=["specific leaf area"],
             try_ids=[3115, 3116, 3117],
             limits=(0.5, 200),
             typical=(1.5, 60),

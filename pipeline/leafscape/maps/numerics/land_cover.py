@@ -62,6 +62,9 @@ def life_form_cover(
     # Barren land bears scattered plants, but not in the driest deserts or under lasting frost.
     sparse = cover["sparse"] * (climate["rain"] >= _SPARSE_RAIN_MM) * (climate["warmest"] > 0)
     shrubs, grass = cover["shrubs"] + sparse / 2, cover["grass"] + sparse / 2
+    # What the classes call grass is, in taiga and tundra, as much heath and dwarf birch.
+    heath = np.where(cold, grass / 2, 0)
+    shrubs, grass = shrubs + heath, grass - heath
     evergreen_shrubs = mild_winter * np.clip((climate["rain"] - 250) / 500, 0, 0.7)
 
     herbaceous = np.maximum(grass + cover["crops"], 1e-9)

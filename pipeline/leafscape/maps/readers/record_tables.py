@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from leafscape.errors import InputError
-from leafscape.io import cells, files
+from leafscape.io import files
+from leafscape.io.cells import key
 from leafscape.io.tables import Table, read_table
 from leafscape.maps import units
 from leafscape.maps.ledger import Ledger
 from leafscape.maps.readers.trait_columns import for_file, read_trait, take_rows
 from leafscape.maps.record_settings import RecordSettings
-from leafscape.maps.traits import Trait
+from leafscape.maps.traits import Trait, resolve_traits
 
 PUBLIC_TABLE = "traits/agg_try30_pred6.csv"
 SPECIES = (
@@ -93,7 +94,6 @@ def read_record_table(
         for role, names in HEADINGS.items()
     }
     lat, lon = (found[role] or table.require(*HEADINGS[role][:2]) for role in ("lat", "lon"))
-    table, unit_row = _without_unit_row(table, lat, settings.wanted_traits())
     ledger.count(table.source, len(table))
 
     frame = pd.DataFrame(
@@ -113,7 +113,7 @@ def read_record_table(
 
     traits = []
     for trait in settings.wanted_traits():
-        values, used = read_trait(table, trait, settings, unit_row)
+        values, used = read_trait(table, trait, settings)
         if used:
             traits.append(trait)
             columns += used
@@ -130,18 +130,6 @@ def read_record_table(
     return RecordTable(
         table.source, frame[kept].reset_index(drop=True), columns, take_rows(table, kept)
     )
-
-
-def _without_unit_row(
-    table: Table, lat: str, traits: Sequence[Trait]
-) -> tuple[Table, dict[str, str]]:
-    """Field sheets often give units in a row under the header."""
-    first = take_rows(table, slice(0, 1))
-    row = {column: text for column in table.columns for text in first.text(column)}
-    stated = [text for text in row.values() if text and not cells.is_number(text)]
-    if row and not cells.is_number(row[lat]) and any(units.is_unit(t, traits[0]) for t in stated):
-        return take_rows(table, slice(1, None)), row
-    return table, {}
 
 
 def _read_errors(table: Table, trait: Trait, frame: pd.DataFrame) -> None:
@@ -201,8 +189,27 @@ def on_globe(
     return ~wrong
 
 
+def _require_used_settings(tables: Sequence[RecordTable], settings: RecordSettings) -> None:
+    """A misspelt heading in ``units`` would otherwise leave its column in the wrong unit."""
+    known = [*HEADINGS, *(trait.name for trait in resolve_traits([], settings.declared_traits))]
+    headings = [name for table in tables if table.table is not None for name in table.table.columns]
+    headings += [column["column"] for table in tables for column in table.columns]
+    prefixes = tuple(f"{files.name_of(table.source)}:" for table in tables)
+    for setting, names, allowed in (
+        ("units", settings.units, headings + known),
+        ("columns", settings.columns, known),
+        ("columns", settings.columns.values(), headings),
+    ):
+        for name in names:
+            bare = name.partition(":")[2] if name.startswith(prefixes) else name
+            if key(bare) not in map(key, allowed):
+                shown = ", ".join(list(dict.fromkeys(allowed))[:30])
+                raise InputError(f"{setting}: {name!r} is none of {shown}")
+
+
 def found_traits(tables: Sequence[RecordTable], settings: RecordSettings) -> list[Trait]:
     """The wanted traits that some table holds. One that was asked for by name must be there."""
+    _require_used_settings(tables, settings)
     held = {name for table in tables for name in table.frame}
     for trait in settings.wanted_traits():
         if settings.traits and trait.name not in held:

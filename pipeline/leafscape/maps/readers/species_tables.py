@@ -51,7 +51,7 @@ def _meaning(text: str, words: Mapping[str, str]) -> str:
 
 
 def species_in(table: Table, with_labels: bool) -> dict[str, Species]:
-    """The life forms that a table gives, by the species' key. Entries that disagree give none."""
+    """The life forms in a table, by the species' key. Entries that disagree give none."""
     name, label = table.find(*SPECIES), table.find(*PFT) if with_labels else None
     found = {field: column for field, names in _HEADINGS.items() if (column := table.find(*names))}
     if not name or not (found or label):
@@ -80,8 +80,8 @@ def read_species_table(url: str) -> dict[str, Species]:
     table.require(*SPECIES)
     if not (species := species_in(table, with_labels=True)):
         raise InputError(
-            f"{table.source}: found no life forms. Need the columns growth_form (tree, shrub, grass "
-            f"or herb), leaf_type, phenology and pathway, or a column pft; it has "
+            f"{table.source}: found no life forms. Need the columns growth_form (tree, shrub, "
+            f"grass or herb), leaf_type, phenology and pathway, or a column pft; it has "
             f"{', '.join(table.columns[:20])}"
         )
     return species

@@ -18,7 +18,14 @@ from leafscape.maps.traits import Trait
 
 # Headings that say nothing of their unit, which must therefore be given.
 _UNITLESS = {
-    "sla": ["lma", "leaf mass per area", "leaf mass area", "slw", "specific leaf weight"],
+    "sla": [
+        "specific leaf area",
+        "lma",
+        "leaf mass per area",
+        "leaf mass area",
+        "slw",
+        "specific leaf weight",
+    ],
     "leaf_n": ["n", "foliar n", "nitrogen", "leaf nitrogen", "nmass", "lnc", "leaf n per dry mass"],
     "leaf_p": [
         "p",
@@ -79,7 +86,7 @@ def _match(heading: str, trait: Trait, chosen: str | None) -> tuple[str, bool] |
     return None
 
 
-def _series(table: Table, unit_row: Mapping[str, str]) -> Iterator[_Series]:
+def _series(table: Table) -> Iterator[_Series]:
     name, value = table.find(*TRAIT_NAME), table.find(*TRAIT_VALUE)
     if name and value:
         unit = table.find("unit", "units")
@@ -94,11 +101,11 @@ def _series(table: Table, unit_row: Mapping[str, str]) -> Iterator[_Series]:
             for stated in pd.unique(stated_units):
                 yield _Series(column, column, np.flatnonzero(stated_units == stated), stated)
         else:
-            yield _Series(column, column, slice(None), unit_row.get(column, ""))
+            yield _Series(column, column, slice(None), table.units.get(column, ""))
 
 
 def read_trait(
-    table: Table, trait: Trait, settings: RecordSettings, unit_row: Mapping[str, str]
+    table: Table, trait: Trait, settings: RecordSettings
 ) -> tuple[np.ndarray, list[dict[str, str]]]:
     """A trait's values in its own units, NaN where there is none, and the columns that gave them.
 
@@ -106,7 +113,7 @@ def read_trait(
     """
     given = {key(name): unit for name, unit in for_file(settings.units, table.source).items()}
     chosen = for_file(settings.columns, table.source).get(trait.name)
-    everything = list(_series(table, unit_row))
+    everything = list(_series(table))
     named = [s for s in everything if chosen is not None and key(s.heading) == key(chosen)]
     found = [(s, match) for s in named or everything if (match := _match(s.heading, trait, chosen))]
     # Nitrogen per area is another trait; alone, it is worth an error that says so.
@@ -131,7 +138,7 @@ def read_trait(
             units.require_plausible(converted, trait)
         except units.UnitError as error:
             raise InputError(
-                f"{place}, read as {unit}: {error}. {advice}, or leave {trait.name} out of `traits`."
+                f"{place}, read as {unit}: {error}. {advice}, or leave it out of `traits`."
             ) from None
         values[rows[needed]] = converted[needed]
         used.append({"column": series.heading, "read_as": trait.name, "units": unit})

@@ -73,7 +73,9 @@ def covariate_sections(folder: str) -> list[Section]:
         blocks.append(Note(f"{lost}, because {worst['covariate']} has no value there.", "warning"))
     blocks += [
         Table(
-            covariates, "Covariates over the vegetated cells, and cells with cover that lack one."
+            covariates,
+            "Covariates over the vegetated cells. Filled cells took the nearest value; cells that "
+            "lack one are not mapped.",
         ),
         Table(read_result(folder, "cover.csv"), "Area under each PFT.", limit=100),
     ]

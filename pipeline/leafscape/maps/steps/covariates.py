@@ -116,10 +116,10 @@ def _sources(settings: CovariatesSettings) -> Sources:
 def _write_tile(
     window: tuple[slice, slice], sources: Sources, grid: Grid, store: StoreWriter
 ) -> dict[str, Any]:
-    variables, lacking = make_tile(sources, grid, *window)
+    variables, counts = make_tile(sources, grid, *window)
     for name, values in variables.items():
         store.write(name, values, lat=window[0], lon=window[1])
-    return covariate_summary.summarise_tile(variables, lacking, grid, *window)
+    return covariate_summary.summarise_tile(variables, counts, grid, *window)
 
 
 def run(settings: CovariatesSettings, ctx: Context) -> None:

@@ -149,9 +149,9 @@ def report(folder: str) -> list[Section]:
     """Say how the data were made."""
     truth = open_store(folder, "truth").attrs
     how = (
-        "The continents, climate, soil, cover and species are invented. A trait is its PFT's level, "
-        f"plus slopes on five covariates, a spatial field with a range of {truth['range_km']:g} km, "
-        "and scatter among the species of a site."
+        "Continents, climate, soil, cover and species are invented. A trait is its level for the "
+        "PFT, plus slopes on five covariates, a spatial field with a range of "
+        f"{truth['range_km']:g} km, and scatter among the species of a site."
     )
     facts = Facts({"Simulated sites": truth["sites"], "Simulated records": truth["records"]})
     return [Section("Simulated map inputs", [Text(how), facts])]

@@ -42,7 +42,7 @@ class SitesSettings(RecordSettings):
     records: list[Input] = Field(
         [f"public:{PUBLIC_TABLE}"],
         min_length=1,
-        description="Tables with `species, lat, lon, pft` and traits, or the steps that wrote them.",
+        description="Tables with `species, lat, lon, pft` and traits, or steps that wrote them.",
     )
     covariates: Input | None = Field(None, description="The `covariates` step that is mapped on.")
     site_values: Literal["auto", "grids", "table"] = Field(

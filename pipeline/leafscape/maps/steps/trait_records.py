@@ -229,7 +229,7 @@ STEP = StepKind(
     run=run,
     report=report,
     outputs={
-        "records.csv": "`species, lat, lon, pft` and a column for each trait; `pft` may be `unknown`",
+        "records.csv": "`species, lat, lon, pft` (a name, or `unknown`) and each trait",
         "species.csv": "each species' life form and where it came from; fill in its gaps and give "
         "it as `species`",
         "accounting.csv": "the rows of each source, by what became of them",
