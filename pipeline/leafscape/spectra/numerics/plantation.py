@@ -12,8 +12,9 @@ from leafscape.stats.seeds import generator
 MATERIALS = ("granite", "basalt", "metamorphic", "neritic sediment", "sandshale")
 WEIGHTS = {"parent_material": 0.52, "cos(aspect)": 0.25, "slope": 0.22}
 """The paper's weights for its first sampling period, planted as shares of explained variance."""
-ENVIRONMENT_SHARE = 0.75
-NOISE = 0.9
+ENVIRONMENT_SHARE = 0.9
+"""The share of the variance that they explain. It gives about the paper's scaled IncMSE."""
+NOISE = 0.35
 _VARIATION = 0.12  # of a compound's logarithm, for one standard deviation
 
 
@@ -35,7 +36,7 @@ def simulate_plantation(
     rng = generator(seed, "simulated plantation")
     site = np.arange(samples) * sites // samples
     material = rng.permutation(np.arange(sites) % len(MATERIALS))[site]
-    slope, aspect = rng.gamma(4, 2.5, samples).round(1), rng.uniform(0, 360, samples).round()
+    slope, aspect = rng.uniform(0, 25, samples).round(1), rng.uniform(0, 360, samples).round()
     effects = [rng.permutation(len(MATERIALS))[material], np.cos(np.radians(aspect)), -slope]
     shares = np.array(list(WEIGHTS.values())) / sum(WEIGHTS.values())
     planted = np.sqrt(shares) @ [(x - x.mean()) / (x.std() or 1) for x in effects]
@@ -47,7 +48,7 @@ def simulate_plantation(
     own = local_relations * environment_matters * rng.standard_normal((len(MATERIALS), compounds))
     amounts = (shared + own[material]) * status[:, None]
     amounts += noise * rng.standard_normal((samples, compounds))
-    scattering = 0.8 * np.exp(0.05 * rng.standard_normal(samples))
+    scattering = 0.8 * np.exp(0.05 * noise * rng.standard_normal(samples))
     leaves = _layer_reflectance(np.exp(_VARIATION * amounts), scattering, wavelengths)
     climate = rng.random((5, sites))[:, site]
     columns = {

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from leafscape.io import files
+from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure
-from leafscape.spectra.reports.gains import gain_in_words, gain_interval, read_result
+from leafscape.spectra.reports.calibrated import LEAST_SKILL
+from leafscape.spectra.reports.gains import gain_in_words, gain_interval
 
 CANDIDATES, STRATEGIES, ENVIRONMENT = "search.csv", "search_scores.csv", "environment.csv"
 AVERAGE = "the average of the best (auto)"
@@ -23,7 +25,7 @@ def auto_sections(folder: str) -> list[Section]:
     scores = read_result(folder, "scores.csv").query("model == 'auto' and metric == 'r2'")
     for trait, tried in read_result(folder, CANDIDATES).groupby("trait", sort=False):
         own = strategies[strategies["trait"] == trait]
-        skilled = bool((scores.loc[scores["target"] == trait, "value"] > 0).all())
+        skilled = bool((scores.loc[scores["target"] == trait, "value"] >= LEAST_SKILL).all())
         blocks: list[Block] = [
             _verdict(own[own["strategy"] == AVERAGE].iloc[0], skilled),
             Text(_winners(tried)),

@@ -4,17 +4,6 @@ from typing import Any
 
 import pandas as pd
 
-from leafscape.io import files
-
-_TEXT_COLUMNS = ("trait", "target", "sample", "variable")
-
-
-def read_result(folder: str, name: str) -> pd.DataFrame:
-    """A table that the step wrote."""
-    with files.open_file(files.join(folder, name)) as stream:
-        kinds = dict.fromkeys(_TEXT_COLUMNS, str)
-        return pd.read_csv(stream, dtype=kinds, keep_default_na=False, na_values="")
-
 
 def gain_in_words(row: Any, rival: str, rival_rmse: float) -> str:
     """Such as "0.25, 8% below that of PLS (0.27; 95% interval of the gain 2% to 14%)"."""

@@ -6,34 +6,34 @@ import pandas as pd
 
 from leafscape.io import files
 from leafscape.io.documents import read_json
+from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Facts, Note, Section, Table, Text
+from leafscape.spectra.calibration.results import SUMMARY
 from leafscape.spectra.reports import local_pictures as pictures
-from leafscape.spectra.reports.gains import gain_in_words, gain_interval, read_result
+from leafscape.spectra.reports.calibrated import LEAST_SKILL, of_trait, result_sections
+from leafscape.spectra.reports.gains import gain_in_words, gain_interval
 from leafscape.spectra.reports.local_pictures import NAMES
 from leafscape.stats.scores import r2, rmse, rpd
 
 PAPER_SPLIT = "kennard_stone"
 _TABLES = ("environment", "elbow", "clusters", "bands", "comparisons", "model_predictions")
+_TEXT = {"trait": str, "variable": str}
 _ACCEPTABLE_RPD, _GOOD_RPD = 1.4, 2.0
 _FEWEST_GROUPS_TO_TEST = 5
 
 
 def local_sections(folder: str) -> list[Section]:
-    """For each trait, the comparison of the models and then the clusters."""
-    tables = {name: read_result(folder, f"{name}.csv") for name in _TABLES}
+    """For each trait, the models compared and the clusters; then intervals and outliers."""
+    tables = {name: read_result(folder, f"{name}.csv", dtype=_TEXT) for name in _TABLES}
     sections = []
-    for summary in read_json(files.join(folder, "summary.json")):
+    for summary in read_json(files.join(folder, SUMMARY)):
         trait = summary["trait"]
-        # A name that starts like a formula is shielded in the tables.
-        own = {
-            name: table[table["trait"].isin([trait, f"'{trait}"])].drop(columns="trait")
-            for name, table in tables.items()
-        }
+        own = {name: of_trait(rows, summary).drop(columns="trait") for name, rows in tables.items()}
         sections += [
             Section(f"Local models of {trait}", _comparison(summary, own)),
             Section(f"Environment and clusters for {trait}", _construction(own)),
         ]
-    return sections
+    return sections + result_sections(folder)
 
 
 def _comparison(summary: dict[str, Any], tables: dict[str, pd.DataFrame]) -> list[Block]:
@@ -53,8 +53,11 @@ def _comparison(summary: dict[str, Any], tables: dict[str, pd.DataFrame]) -> lis
         "R\N{SUPERSCRIPT TWO}": f"{r2(*pair):.2f}",
         "RPD": f"{rpd(*pair):.2f} ({quality})",
     }
-    blocks: list[Block] = [Facts(facts), *_verdicts(summary, tables, headline, r2(*pair) > 0)]
-    blocks += [Note(text) for text in [*_awkward_cases(summary, tables), *summary["notes"]]]
+    blocks: list[Block] = [
+        Facts(facts),
+        *_verdicts(summary, tables, headline, r2(*pair) >= LEAST_SKILL),
+    ]
+    blocks += [Note(text) for text in _awkward_cases(summary, tables)]
     for split, title in titles.items():
         tested = predictions[predictions["split"] == split]
         gains = tables["comparisons"][tables["comparisons"]["split"] == split]
@@ -89,11 +92,11 @@ def _verdicts(
     if not skilled:
         notes.append(Note(f"With {headline}, LM-WEVC is no better than the mean.", "warning"))
     if tables["clusters"].empty:
-        return [*notes, Note(f"No gain is shown. {_why_no_clusters(tables)}", "warning")]
+        return [*notes, Note(f"No gain is established. {_why_no_clusters(tables)}", "warning")]
     if over_global["lower"] > 0 and skilled:
         notes.append(Note(f"Local models help. {result}", "good"))
     else:
-        notes.append(Note(f"No gain is shown. {result}", "warning"))
+        notes.append(Note(f"No gain is established. {result}", "warning"))
         if summary["level"] and gains.loc[PAPER_SPLIT, "global"]["lower"] > 0:
             text = "The lower error on the Kennard-Stone split is not confirmed on new groups."
             notes.append(Note(text, "warning"))

@@ -10,9 +10,10 @@ from pydantic import Field
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Planned, StepKind
 from leafscape.errors import InputError
+from leafscape.spectra.calibration.applying import metrics_of
 from leafscape.spectra.calibration.interface import Calibrated, Predictor, Problem
 from leafscape.spectra.calibration.problems import ProblemSettings, check_problem, load_problems
-from leafscape.spectra.calibration.results import RESULT_OUTPUTS, metrics_of, publish
+from leafscape.spectra.calibration.results import RESULT_OUTPUTS, publish
 from leafscape.spectra.calibration.traits import compounds_of
 from leafscape.spectra.library import open_library
 from leafscape.spectra.local import fitting, predictor, tables
