@@ -1,6 +1,5 @@
 """What the report needs of a map, at a size that does not grow with its resolution or records."""
 
-import io
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -8,6 +7,7 @@ import xarray as xr
 
 from leafscape.io import files
 from leafscape.io.stores import open_store, store_kind
+from leafscape.io.tables import read_result
 from leafscape.maps import regridding
 from leafscape.maps.grid import Grid
 from leafscape.maps.target_grids import RectangularGrid
@@ -61,5 +61,5 @@ def read_preview(folder: str) -> tuple[xr.Dataset, pd.DataFrame]:
         maps = open_store(folder, "maps", check=False)
     if not files.exists(listed):
         return maps, pd.DataFrame(columns=_SITE_COLUMNS)
-    content = io.BytesIO(files.read_bytes(listed))
-    return maps, pd.read_csv(content, keep_default_na=False, dtype={"trait": str, "species": str})
+    text = {"trait": str, "species": str}
+    return maps, read_result(folder, "record_sites.csv", dtype=text, na_values=[])

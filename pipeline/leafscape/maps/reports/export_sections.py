@@ -9,6 +9,7 @@ import pandas as pd
 from leafscape.io import files
 from leafscape.io.documents import read_json
 from leafscape.io.stores import open_store
+from leafscape.io.tables import read_result
 from leafscape.maps import regridding
 from leafscape.maps.exports import names
 from leafscape.maps.map_layout import mapped_traits
@@ -32,13 +33,8 @@ def export_sections(folder: str) -> list[Section]:
     return sections
 
 
-def _read(folder: str, name: str) -> pd.DataFrame:
-    with files.open_file(files.join(folder, name)) as stream:
-        return pd.read_csv(stream, keep_default_na=False, na_values=[""], dtype={"pft": str})
-
-
 def _parameters(folder: str, summary: dict[str, Any]) -> Iterator[Block]:
-    changes = _read(folder, "parameter_changes.csv")
+    changes = read_result(folder, "parameter_changes.csv", dtype={"pft": str})
     changed = changes[changes["median"].notna()]
     facts = {
         "File": summary["file"],
@@ -47,7 +43,7 @@ def _parameters(folder: str, summary: dict[str, Any]) -> Iterator[Block]:
         "Carbon fraction": summary["carbon_fraction"],
     }
     if files.exists(files.join(folder, "ensemble.csv")):
-        facts["Ensemble files"] = _read(folder, "ensemble.csv")["file"].nunique()
+        facts["Ensemble files"] = read_result(folder, "ensemble.csv")["file"].nunique()
     yield Facts(facts)
     yield from (Note(caution, "warning") for caution in summary["cautions"])
     yield Text(

@@ -1,5 +1,6 @@
 """Global layers drawn in the Equal Earth projection, in which equal areas look equal."""
 
+import re
 from functools import cache
 
 import matplotlib
@@ -8,7 +9,7 @@ import pyproj
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colorizer import ColorizingArtist
-from matplotlib.colors import Colormap, ListedColormap
+from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Polygon
@@ -21,6 +22,12 @@ SOUTH = -60.0
 """Where maps end, unless something lies further south."""
 _PIXELS = 900
 _MOST_POINTS = 20_000
+_TITLE_INCHES, _BAR_INCHES = 0.42, 0.45
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_OWN_PALETTES = {
+    "diverging": matplotlib.colormaps["BrBG"],
+    "outside_inside": LinearSegmentedColormap.from_list("outside_inside", ["#d55e00", "#b5d8c4"]),
+}
 
 
 @cache
@@ -43,12 +50,30 @@ def project(lat: np.ndarray, lon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def map_figure(rows: int = 1, columns: int = 1) -> tuple[Figure, np.ndarray]:
     """Return a page-wide figure whose axes have the shape of a world map."""
-    return figure(rows, columns, height=4.5 / columns + 0.75)
+    height = 4.5 / columns + _TITLE_INCHES + _BAR_INCHES
+    drawing, axes = figure(rows, columns, height=height)
+    # Maps all have one shape, and automatic layout would take longer than drawing them.
+    drawing.set_layout_engine(None)
+    drawing.subplots_adjust(
+        left=0.005,
+        right=0.995,
+        bottom=_BAR_INCHES / (height * rows),
+        top=1 - _TITLE_INCHES / (height * rows),
+        wspace=0.03,
+        hspace=(_TITLE_INCHES + _BAR_INCHES) * columns / 4.5,
+    )
+    return drawing, axes
+
+
+def typeset(units: str) -> str:
+    """Return CF units for people: powers raised, and nothing for a pure number."""
+    raised = re.sub(r"(?<=[A-Za-z])-?\d\b", lambda power: power[0].translate(_RAISED), units)
+    return "" if units == "1" else raised
 
 
 def colour_map(palette: str) -> Colormap:
-    """Return a matplotlib colour map by name, or the shared ``diverging`` one."""
-    return matplotlib.colormaps["BrBG" if palette == "diverging" else palette]
+    """Return a matplotlib colour map by name, or ``diverging`` or ``outside_inside``."""
+    return _OWN_PALETTES.get(palette) or matplotlib.colormaps[palette]
 
 
 def colour_limits(values: np.ndarray, palette: str = "") -> tuple[float, float]:
@@ -104,7 +129,7 @@ def draw_layer(
         ax.scatter(x[::every], y[::every], s=size, c="black", linewidths=0, zorder=4)
     (left, bottom), (right, top) = outline.min(axis=0), outline.max(axis=0)
     ax.set(xlim=(left - 0.01, right + 0.01), ylim=(bottom - 0.01, top + 0.01), aspect="equal")
-    ax.set_title(literal(title))
+    ax.set_title(literal(title), y=1, pad=4)
     ax.set_axis_off()
 
 
@@ -129,17 +154,18 @@ def draw_scattered(
 
 def _colour_bar(ax: Axes, drawn: ColorizingArtist, values: np.ndarray, units: str) -> None:
     low, high = drawn.get_clim()
+    inches = ax.bbox.height / ax.figure.dpi
     beyond = int((values < low).any()) + 2 * int((values > high).any())
     bar = ax.figure.colorbar(
         drawn,
-        cax=ax.inset_axes((0.25, -0.085, 0.5, 0.04)),
+        cax=ax.inset_axes((0.25, -0.16 / inches, 0.5, 0.09 / inches)),
         orientation="horizontal",
         extend=("neither", "min", "max", "both")[beyond],
         ticks=MaxNLocator(5),
     )
     bar.ax.spines["outline"].set_visible(False)
     bar.ax.tick_params(labelsize=8, length=2, pad=1)
-    label = "" if units == "1" else literal(units)
+    label = literal(typeset(units))
     bar.ax.text(1.08, 0.5, label, size=8, va="center", transform=bar.ax.transAxes)
 
 

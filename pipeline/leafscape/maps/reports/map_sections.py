@@ -10,7 +10,7 @@ import xarray as xr
 from leafscape.maps.map_layout import flat_layers, mapped_traits
 from leafscape.maps.numerics.ragged_mixtures import match_moments, ratio
 from leafscape.maps.preview import read_preview
-from leafscape.maps.reports.map_drawing import draw_layer, map_figure
+from leafscape.maps.reports.map_drawing import draw_layer, map_figure, typeset
 from leafscape.maps.reports.map_layers import ShownLayer, shown_layers
 from leafscape.maps.reports.map_viewer import viewer
 from leafscape.maps.traits import Trait
@@ -18,7 +18,20 @@ from leafscape.report.blocks import Block, Note, Picture, Section, Text
 from leafscape.report.figures import PALETTE, figure, literal
 
 _BAND_DEGREES = 2.0
-_MOST_FURTHER_MAPS = 12
+_MOST_MAPS = 12  # in one section
+_MIXTURE = (
+    "A cell's distribution is the mixture of its PFTs, weighted by their cover, so its SD includes "
+    "the spread between PFTs. The projection is Equal Earth. Sea and bare land are left blank."
+)
+_TWO_SPREADS = (
+    "The SD has two parts. Diversity is the real spread among a cell's plants, which more records "
+    "would not remove. The uncertainty of the cell's mean is what the records leave unknown."
+)
+_APPLICABILITY = (
+    "Outside the area of applicability, the environment is unlike that of any record. There the "
+    "maps extrapolate, and the validation scores do not speak for them."
+)
+_FURTHER = "Layers that belong to no single trait."
 
 
 def map_sections(folder: str) -> list[Section]:
@@ -34,16 +47,33 @@ def map_sections(folder: str) -> list[Section]:
                 f"over cells of {180 / maps.sizes['lat']:g} degrees."
             )
         )
+    fitted = [t for t in traits if t.name not in maps.attrs.get("derived_traits", ())]
+
+    def of(some: list[Trait], *endings: str) -> list[ShownLayer]:
+        names = (f"{trait.name}_{ending}" for trait in some for ending in endings)
+        return [layers[name] for name in names if name in layers]
+
     sections = [
         Section("Explore the maps", explore),
-        Section("Mean and standard deviation", [_mean_and_sd(maps, layers, t) for t in traits]),
+        Section(
+            "Mean and standard deviation", [Text(_MIXTURE), *_pairs(maps, of(traits, "mean", "sd"))]
+        ),
         Section("Latitude profiles", [_profiles(maps, traits, sites)]),
-        Section("Where the records reduce uncertainty", _learning(maps, layers, traits, sites)),
+        Section(
+            "Where the records reduce uncertainty",
+            _learning(maps, of(fitted, "sd_reduction"), sites),
+        ),
     ]
-    drawn = {f"{t.name}_{ending}" for t in traits for ending in ("mean", "sd", "sd_reduction")}
-    if further := [layer for name, layer in layers.items() if name not in drawn]:
-        sections.append(Section("Further layers", _further(maps, further)))
-    return sections
+    further = {
+        "Diversity and uncertainty": (_TWO_SPREADS, of(fitted, "diversity_sd", "mean_se")),
+        "Where the maps apply": (_APPLICABILITY, of(fitted, "applicable", "dissimilarity")),
+        "Further layers": (_FURTHER, [layer for layer in layers.values() if not layer.trait]),
+    }
+    return sections + [
+        Section(title, [Text(text), *_pairs(maps, some)])
+        for title, (text, some) in further.items()
+        if some
+    ]
 
 
 def _draw(
@@ -72,12 +102,15 @@ def _draw(
     return Picture(drawing, caption)
 
 
-def _mean_and_sd(maps: xr.Dataset, layers: dict[str, ShownLayer], trait: Trait) -> Picture:
-    caption = (
-        f"The distribution of {trait.long_name} in each cell: a mixture of its PFTs, weighted by "
-        "their cover. The SD includes the spread between PFTs. Equal Earth projection."
-    )
-    return _draw(maps, [layers[f"{trait.name}_mean"], layers[f"{trait.name}_sd"]], 2, caption)
+def _pairs(maps: xr.Dataset, layers: list[ShownLayer]) -> list[Block]:
+    """Pictures of two maps each, captioned with their names in the store."""
+    pairs = (layers[start : start + 2] for start in range(0, min(len(layers), _MOST_MAPS), 2))
+    pictures: list[Block] = [
+        _draw(maps, pair, 2, f"In maps.zarr: {', '.join(layer.name for layer in pair)}.")
+        for pair in pairs
+    ]
+    rest = len(layers) - _MOST_MAPS
+    return pictures + ([Text(f"The viewer above has {rest} more.")] if rest > 0 else [])
 
 
 def latitude_profile(maps: xr.Dataset, trait: str) -> pd.DataFrame:
@@ -111,8 +144,9 @@ def _profiles(maps: xr.Dataset, traits: list[Trait], sites: pd.DataFrame) -> Pic
         sampled = sites.loc[sites["trait"] == trait.name, "lat"].unique().astype(float)
         edge = ax.get_yaxis_transform()
         ax.plot(np.full(len(sampled), 0.015), sampled, "_", c="k", ms=5, mew=0.5, transform=edge)
-        ax.set_xlabel(literal(trait.label))
+        ax.set_xlabel(literal(f"{trait.long_name} ({typeset(trait.units)})".removesuffix(" ()")))
         ax.grid(axis="y", color="#e6eae7")
+        ax.set_axisbelow(True)
     for ax in axes[:, 0]:
         ax.set_ylabel("latitude (degrees north)")
     caption = (
@@ -122,27 +156,15 @@ def _profiles(maps: xr.Dataset, traits: list[Trait], sites: pd.DataFrame) -> Pic
     return Picture(drawing, caption)
 
 
-def _learning(
-    maps: xr.Dataset, layers: dict[str, ShownLayer], traits: list[Trait], sites: pd.DataFrame
-) -> list[Block]:
-    learned = [trait for trait in traits if f"{trait.name}_sd_reduction" in layers]
-    if not learned:
+def _learning(maps: xr.Dataset, reductions: list[ShownLayer], sites: pd.DataFrame) -> list[Block]:
+    if not reductions:
         return [Text("This model has no spatial field, so it is no surer near its records.")]
-    at = [sites[sites["trait"] == trait.name] for trait in learned]
+    reductions = reductions[:_MOST_MAPS]
+    at = [sites[sites["trait"] == layer.trait] for layer in reductions]
     caption = (
         "The share by which the predictive SD is lower than it would be with no record nearby, "
         "after figure 6 of Butler et al. (2017). Dots are cells with records. Where the map is "
         "pale, it rests on climate, soil and PFT alone."
     )
-    reductions = [layers[f"{trait.name}_sd_reduction"] for trait in learned]
     points = [(some["lat"].to_numpy(float), some["lon"].to_numpy(float)) for some in at]
-    return [_draw(maps, reductions, min(len(learned), 2), caption, points)]
-
-
-def _further(maps: xr.Dataset, layers: list[ShownLayer]) -> list[Block]:
-    # Layers of the whole map and of the first traits come first; the viewer has them all.
-    layers = sorted(layers, key=lambda layer: layer.rank)
-    shown, rest = layers[:_MOST_FURTHER_MAPS], len(layers) - _MOST_FURTHER_MAPS
-    caption = f"The variables {', '.join(layer.name for layer in shown)} of maps.zarr."
-    more = f" The viewer above has {rest} more." if rest > 0 else ""
-    return [_draw(maps, shown, 2, caption + more)]
+    return [_draw(maps, reductions, min(len(reductions), 2), caption, points)]

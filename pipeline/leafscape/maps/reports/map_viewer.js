@@ -8,7 +8,7 @@ const PFT_COLOURS = ["#1b7837", "#00441b", "#a6d96a", "#0072b2", "#56b4e9", "#d5
   "#8c510a", "#762a83", "#cc79a7", "#9e9ac8", "#80cdc1", "#b8a000", "#b2182b"];
 const colourOf = (pft) => PFT_COLOURS[pft % PFT_COLOURS.length];
 const shown = (value) => Number.isFinite(value) ? String(Number(value.toPrecision(3))) : "none";
-const withUnits = (value, units) => shown(value) + (units === "1" ? "" : ` ${units}`);
+const withUnits = (value, units) => `${shown(value)} ${units}`.trim();
 
 // Columns of numbers, by position among the mapped cells.
 
@@ -16,7 +16,7 @@ let codes, positions, cells, shares;
 
 async function unpack() {
   const deflated = Uint8Array.from(atob(data.packed), (letter) => letter.charCodeAt(0));
-  const stream = new Blob([deflated]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const stream = new Response(deflated).body.pipeThrough(new DecompressionStream("deflate"));
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
   codes = new Uint16Array(bytes.length / 2);
   for (let i = 0, code = 0; i < codes.length; i++) {
@@ -220,7 +220,7 @@ function drawDensity(parts, trait) {
     pen.fillText(shown(i * tick), across(i * tick), floor + 34);
   }
   pen.fillRect(edge, floor, plot.width - 2 * edge, 2);
-  const label = trait.title + (trait.units === "1" ? "" : ` (${trait.units})`);
+  const label = trait.title + (trait.units && ` (${trait.units})`);
   pen.fillText(label, plot.width / 2, floor + 70, plot.width);
   pen.textAlign = "right";
   pen.fillText("black: all plants", plot.width - edge, 28);

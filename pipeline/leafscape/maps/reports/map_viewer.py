@@ -16,9 +16,9 @@ from leafscape.report.blocks import Widget
 
 _MOST_CODE = 2**16 - 1
 _MOST_NAMED_CELLS = 3000
-# Steps across a layer's colour range: three figures for a trait's mean and SD, two for the rest.
-_FINE_STEPS, _COARSE_STEPS = 500, 100
-_COVER_STEP, _LOG_STEP = 0.005, 0.01
+# Steps across a layer's colour range, at least: for a trait's mean and SD, and for the rest.
+_FINE_STEPS, _COARSE_STEPS = 100, 25
+_COVER_STEP, _LOG_STEP = 0.01, 0.02
 
 
 class _Packer:
@@ -44,7 +44,9 @@ class _Packer:
         change = np.diff(np.concatenate(self.codes), prepend=np.uint16(0)).astype("<i2")
         folded = ((change << 1) ^ (change >> 15)).astype("<u2")
         planes = folded.view(np.uint8).reshape(-1, 2).T.tobytes()
-        return base64.b64encode(zlib.compress(planes, 6)).decode()
+        # Small differences seldom repeat in strings, so run lengths do better, and sooner.
+        deflater = zlib.compressobj(strategy=zlib.Z_RLE)
+        return base64.b64encode(deflater.compress(planes) + deflater.flush()).decode()
 
 
 def viewer(maps: xr.Dataset, layers: dict[str, ShownLayer], sites: pd.DataFrame) -> Widget:
@@ -72,6 +74,8 @@ def viewer(maps: xr.Dataset, layers: dict[str, ShownLayer], sites: pd.DataFrame)
     }
     for layer in layers.values():
         fine = layer.name in (f"{layer.trait}_mean", f"{layer.trait}_sd")
+        if not fine and layer.trait in maps.attrs.get("derived_traits", ()):
+            continue  # these mirror the fitted traits' layers, and the page must stay small
         step = _round_step(np.ptp(layer.limits) / (_FINE_STEPS if fine else _COARSE_STEPS))
         described = {key: getattr(layer, key) for key in ("name", "trait", "label", "units")}
         values = packer.add(read_cells(maps, layer.name)[mapped], step)
@@ -80,7 +84,7 @@ def viewer(maps: xr.Dataset, layers: dict[str, ShownLayer], sites: pd.DataFrame)
         )
     for trait in mapped_traits(maps):
         mean, sd = (read_cells(maps, name)[mapped] for name in component_names(trait))
-        step = _LOG_STEP if trait.is_log or not present.any() else np.median(sd[present]) / 40
+        step = _LOG_STEP if trait.is_log or not present.any() else np.median(sd[present]) / 20
         own = sites[sites["trait"] == trait.name]
         records = np.bincount(_cells(maps, own), own["records"].to_numpy(float), len(mapped))
         parts = [
@@ -88,7 +92,11 @@ def viewer(maps: xr.Dataset, layers: dict[str, ShownLayer], sites: pd.DataFrame)
             for pft, here in enumerate(present.T)
         ]
         data["traits"].append(
-            {"name": trait.name, "title": trait.long_name, "units": trait.units}
+            {
+                "name": trait.name,
+                "title": trait.long_name,
+                "units": map_drawing.typeset(trait.units),
+            }
             | {"log": trait.is_log, "parts": parts, "records": packer.add(records[mapped], 1)}
         )
     palettes = sorted({"viridis"} | {layer.palette for layer in layers.values()})
