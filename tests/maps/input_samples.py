@@ -6,7 +6,11 @@ import xarray as xr
 
 from leafscape.maps.grid import Grid
 
-TRY_COLUMNS = ["LastName", "FirstName", "DatasetID", "Dataset", "SpeciesName", "AccSpeciesID", "AccSpeciesName", "ObservationID", "ObsDataID", "TraitID", "TraitName", "DataID", "DataName", "OriglName", "OrigValueStr", "OrigUnitStr", "ValueKindName", "OrigUncertaintyStr", "UncertaintyName", "Replicates", "StdValue", "UnitName", "RelUncertaintyPercent", "OrigObsDataID", "ErrorRisk", "Reference", "Comment"]
+TRY_COLUMNS = [
+    *("LastName", "DatasetID", "Dataset", "SpeciesName", "AccSpeciesName", "ObservationID"),
+    *("ObsDataID", "TraitID", "TraitName", "DataID", "DataName", "OrigValueStr", "ValueKindName"),
+    *("StdValue", "UnitName", "OrigObsDataID", "ErrorRisk", "Reference", "Comment"),
+]
 AMAZON, PARIS, SIBERIA, TUNDRA = (-3.1, -60.2), (48.6, 2.3), (62.1, 129.7), (75.6, 100.2)
 
 

@@ -113,7 +113,7 @@ def test_gaps_scales_and_projections_of_geotiffs(tmp_path):
 
 def test_unclear_files_are_refused(tmp_path):
     xr.merge([gridded(30), gridded(30, "depth")]).to_netcdf(tmp_path / "two.nc")
-    with pytest.raises(InputError, match="which `variable`.*height, depth"):
+    with pytest.raises(InputError, match=r"which `variable`.*height, depth"):
         read_all(tmp_path / "two.nc")
     gridded(30).assign_coords(lat=np.arange(6) * 1e5).to_netcdf(tmp_path / "metres.nc")
     with pytest.raises(InputError, match="not in degrees"):

@@ -12,7 +12,7 @@ from leafscape.io.cells import key
 from leafscape.io.tables import Table, read_table
 from leafscape.maps import units
 from leafscape.maps.ledger import Ledger
-from leafscape.maps.readers.trait_columns import for_file, read_trait, take_rows
+from leafscape.maps.readers.trait_columns import for_file, read_trait
 from leafscape.maps.record_settings import RecordSettings
 from leafscape.maps.traits import Trait, resolve_traits
 
@@ -127,9 +127,7 @@ def read_record_table(
         )
     kept = _usable_values(frame, traits, table.source, ledger)
     kept &= on_globe(frame, table.source, ledger, off_globe, kept)
-    return RecordTable(
-        table.source, frame[kept].reset_index(drop=True), columns, take_rows(table, kept)
-    )
+    return RecordTable(table.source, frame[kept].reset_index(drop=True), columns, table.take(kept))
 
 
 def _read_errors(table: Table, trait: Trait, frame: pd.DataFrame) -> None:

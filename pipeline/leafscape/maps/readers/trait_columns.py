@@ -124,7 +124,7 @@ def read_trait(
         if f"{series.heading}.1" in table.columns:
             raise InputError(f"{place}: two columns have this heading; rename or delete one")
         rows = np.arange(len(table))[series.rows]
-        raw = take_rows(table, series.rows).numbers(series.column)
+        raw = table.take(series.rows).numbers(series.column)
         needed = np.isfinite(raw) & np.isnan(values[rows])
         if not needed.any():
             continue
@@ -143,9 +143,3 @@ def read_trait(
         values[rows[needed]] = converted[needed]
         used.append({"column": series.heading, "read_as": trait.name, "units": unit})
     return values, used
-
-
-def take_rows(table: Table, rows: np.ndarray | slice) -> Table:
-    """Some rows of a table."""
-    cells = {name: column[rows] for name, column in table._cells.items()}
-    return Table(table.source, cells, table.lines[rows], table._separator)

@@ -1,5 +1,6 @@
 """Scan TRY exports of any size, keeping only the few numbers that records are made from."""
 
+import gzip
 import io
 import lzma
 import zipfile
@@ -21,7 +22,16 @@ from leafscape.io.tables import Table, iter_tables
 LATITUDE, LONGITUDE = 59, 60
 CONDITIONS = {413: "maturity", 327: "exposition", 1961: "health"}
 PART_BYTES = 128_000_000
-_BLOCK_BYTES, _BLOCK_ROWS = 16_000_000, 20_000
+_BLOCK_BYTES, _BLOCK_ROWS = 8_000_000, 20_000
+_DAMAGE = (
+    EOFError,
+    UnicodeError,
+    NotImplementedError,
+    gzip.BadGzipFile,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 _NEEDED = ("ObservationID", "TraitID", "DataID", "StdValue", "AccSpeciesName")
 _NUMBERS = (*_NEEDED[:4], "ObsDataID", "OrigObsDataID", "ErrorRisk")
 TEXTS = ("AccSpeciesName", "UnitName", "ValueKindName", "OrigValueStr", "Dataset")
@@ -51,12 +61,13 @@ class Scan:
 
 
 @contextmanager
-def reading_table(url: str) -> Iterator[str]:
+def _unpacking(url: str) -> Iterator[str]:
+    """Give a file's name for messages, and turn a damaged archive into one."""
     source = files.redact(url)
     try:
         yield source
-    except (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
-        raise InputError(f"{source}: cannot be unpacked: {error}") from error
+    except _DAMAGE as error:
+        raise InputError(f"{source}: cannot be read: {error}") from error
 
 
 def _header(stream: IO[bytes]) -> list[str] | None:
@@ -69,7 +80,7 @@ def _header(stream: IO[bytes]) -> list[str] | None:
 
 def try_parts(url: str, sheet: str | None = None) -> list[Part]:
     """Split an export into parts that can be scanned apart; none if this is no TRY export."""
-    with reading_table(url) as source, ExitStack() as stack:
+    with _unpacking(url) as source, ExitStack() as stack:
         stream, kind = open_content(url, source, stack)
         if kind == "text" and _header(stream):
             with files.open_file(url) as raw:
@@ -110,7 +121,7 @@ def scan_part(part: Part, trait_ids: Sequence[int], sheet: str | None = None) ->
 
 def _compact(frame: pd.DataFrame, codes: dict[str, int]) -> pd.DataFrame:
     for name in frame.columns.intersection(TEXTS):
-        positions, distinct = pd.factorize(frame[name].to_numpy(object))
+        positions, distinct = pd.factorize(frame[name])
         texts = _decoded(distinct.tolist())
         frame[name] = np.array([codes.setdefault(t, len(codes)) for t in texts], np.int32)[
             positions
@@ -130,7 +141,7 @@ def _decoded(values: list[bytes] | list[str]) -> list[str]:
 
 def _blocks(part: Part, sheet: str | None) -> Iterator[tuple[pd.DataFrame, int]]:
     """Frames of the columns that matter, each with the number of lines read so far."""
-    with reading_table(part.url) as source, ExitStack() as stack:
+    with _unpacking(part.url) as source, ExitStack() as stack:
         stream, kind = open_content(part.url, source, stack)
         if kind == "text" and (headings := _header(stream)):
             yield from _native_blocks(stream, headings, part, source)
@@ -186,7 +197,8 @@ def _parse(block: bytes, headings: list[str]) -> tuple[pd.DataFrame, int]:
     from pyarrow import csv
 
     names = {cells.key(name): name for name in (*_NUMBERS, *TEXTS)}
-    types = {name: pa.binary() if name in TEXTS else pa.float64() for name in names.values()}
+    repeated = pa.dictionary(pa.int32(), pa.binary())
+    types = {name: repeated if name in TEXTS else pa.float64() for name in names.values()}
     try:
         frame = csv.read_csv(
             pa.py_buffer(block),

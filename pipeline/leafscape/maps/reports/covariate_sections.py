@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from leafscape.io.stores import open_store
+from leafscape.io.tables import read_result
 from leafscape.maps.covariate_store import NO_ZONE, open_covariates
 from leafscape.maps.reports.map_drawing import draw_layer
-from leafscape.maps.reports.record_sections import read_result
 from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
 from leafscape.report.figures import figure, literal
 

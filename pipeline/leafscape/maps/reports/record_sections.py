@@ -10,6 +10,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from leafscape.io import files
 from leafscape.io.documents import read_json
 from leafscape.io.stores import open_store
+from leafscape.io.tables import read_result
 from leafscape.maps.ledger import USED
 from leafscape.maps.pfts import UNKNOWN_LABEL
 from leafscape.maps.readers.public_grids import HALF_DEGREE
@@ -17,12 +18,6 @@ from leafscape.maps.reports.map_drawing import draw_layer, map_figure
 from leafscape.maps.traits import Trait
 from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
 from leafscape.report.figures import figure, literal
-
-
-def read_result(folder: str, name: str) -> pd.DataFrame:
-    """Read a table that a step wrote."""
-    with files.open_file(files.join(folder, name)) as stream:
-        return pd.read_csv(stream, keep_default_na=False, na_values=[""], low_memory=False)
 
 
 def _by_name(frame: pd.DataFrame) -> pd.DataFrame:
@@ -72,7 +67,10 @@ def _site_map(records: pd.DataFrame, land: np.ndarray) -> Figure:
 
 def record_sections(folder: str) -> list[Section]:
     """The records, and the account of the rows, columns and species behind them."""
-    records, species = read_result(folder, "records.csv"), read_result(folder, "species.csv")
+    texts = dict.fromkeys(("species", "pft", "calibration"), str)
+    records, species = (
+        read_result(folder, f"{name}.csv", dtype=texts) for name in ("records", "species")
+    )
     summary = read_json(files.join(folder, "summary.json"))
     traits = [Trait(**trait) for trait in summary["traits"]]
     account = read_result(folder, "accounting.csv")
@@ -87,7 +85,9 @@ def record_sections(folder: str) -> list[Section]:
     if not len(records):
         blocks.append(Note("No row could be used. The account below says why.", "warning"))
     if unknown := int((records["pft"] == UNKNOWN_LABEL).sum()):
-        advice = "species.csv lists what is missing; fill it in and give it as `species`."
+        advice = (
+            "species.csv lists what is missing; fill it in and give it as the parameter species."
+        )
         blocks.append(
             Note(
                 f"{unknown:,} records have no PFT, so only PFT-free models use them. {advice}",
@@ -100,13 +100,12 @@ def record_sections(folder: str) -> list[Section]:
             Note(f"{where}. Check their coordinates: maps will leave them out.", "warning")
         )
     if len(records):
+        measured = [trait for trait in traits if records[trait.name].notna().any()]
         land = open_store(folder, "land")["land"].values > 0
         blocks += [
             Picture(_site_map(records, land), "Sites."),
-            Picture(
-                _histograms(records, [t for t in traits if records[t.name].notna().any()] or traits)
-            ),
-            by_pft(records, [trait.name for trait in traits]),
+            Picture(_histograms(records, measured), "Values of the records."),
+            by_pft(records, [trait.name for trait in measured]),
         ]
     sources: list[Block] = [
         account_table(folder),

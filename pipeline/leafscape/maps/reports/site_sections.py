@@ -6,9 +6,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from leafscape.io.tables import read_result
 from leafscape.maps.numerics.screening import MAX_CORRELATION, MAX_KEPT
 from leafscape.maps.reports.covariate_sections import ZONE_RULES
-from leafscape.maps.reports.record_sections import account_table, by_pft, read_result
+from leafscape.maps.reports.record_sections import account_table, by_pft
 from leafscape.maps.sites import read_sites
 from leafscape.report.blocks import Facts, Picture, Section, Table, Text
 from leafscape.report.figures import figure, literal
@@ -71,7 +72,7 @@ def site_sections(folder: str) -> list[Section]:
         Text(
             f"Screening takes up to {MAX_KEPT} covariates in order of their correlation with a "
             f"trait, passing over any that correlates by more than {MAX_CORRELATION} with one "
-            f"already taken. The paper's models use {used}; the setting `predictors` changes that."
+            f"already taken. The paper's models use {used}; the setting 'predictors' changes that."
         ),
         Table(kept.agg(", ".join).reset_index(name="kept by screening")),
         Picture(
