@@ -23,9 +23,9 @@ PAIRS = 600
 SIMULATED = ["parent_material", "slope", "aspect", "elevation", "temperature", "stand_age"]
 # Seeds, and settings of the simulator. Noise keeps the global model's R2 near 0.6.
 SCENARIOS = {
-    "planted": (30, {}),
-    "one relation everywhere": (12, {"local_relations": 0, "noise": 0.55}),
-    "irrelevant": (12, {"environment_matters": False, "noise": 0.55}),
+    "planted": (24, {}),
+    "one relation everywhere": (8, {"local_relations": 0, "noise": 0.55}),
+    "irrelevant": (10, {"environment_matters": False, "noise": 0.55}),
 }
 CLIMATE = ["myT", "pre", "rad", "pH"]
 REAL = [

@@ -61,6 +61,7 @@ def calibrate(
     options: AutoOptions,
     ctx: Context,
     recipes: Sequence[str] = (),
+    factors: int = candidates.FACTORS,
 ) -> list[Calibrated]:
     """Search for each problem, among ``recipes`` if any are given. ``baselines`` are plain PLS."""
     library, environment = problems[0].library, None
@@ -76,7 +77,10 @@ def calibrate(
             continue
         own = environment.take(problem.rows) if environment else None
         tried = list(recipes) or search_recipes(problem.wavelengths)
-        result, frames = _search(problem, baseline, tried, own, options, ctx)
+        finer = [*sorted(problem.levels.values(), key=np.max), problem.samples]
+        loops = nested_loops(problem.folds, finer, generator(ctx.seed, "inner folds"))
+        search = Search(problem, loops, [], factors)
+        result, frames = _search(search, baseline, tried, own, options, ctx)
         results.append(result)
         for name, frame in frames.items():
             frame.insert(0, "trait", problem.trait)
@@ -87,16 +91,15 @@ def calibrate(
 
 
 def _search(
-    problem: Problem,
+    search: Search,
     baseline: Calibrated,
     recipes: list[str],
     environment: Environment | None,
     options: AutoOptions,
     ctx: Context,
 ) -> tuple[Calibrated, dict[str, pd.DataFrame]]:
-    finer = [*sorted(problem.levels.values(), key=np.max), problem.samples]
-    loops = nested_loops(problem.folds, finer, generator(ctx.seed, "inner folds"))
-    search, frames, placement = Search(problem, loops, []), {}, {"variables": []}
+    problem, loops, frames = search.problem, search.loops, {}
+    placement: dict[str, Any] = {"variables": []}
     if environment:
         wanted = Clustering((WEIGHTED,), candidates.SMALLEST_CLUSTER)
         strata = stratify(ctx, problem, environment, [o.training for o in loops], options, wanted)

@@ -14,11 +14,12 @@ from leafscape.spectra.numerics.recipes import learns, pretreat
 
 @dataclass(frozen=True)
 class Search:
-    """A problem, its loops, and each loop's environmental cluster of every row, if any."""
+    """A problem, its loops, each loop's cluster of every row (if any), and the most factors."""
 
     problem: Problem
     loops: list[Loop]
     clusters: list[np.ndarray]
+    factors: int
 
 
 def try_recipe(recipe: str, search: Search) -> list[list[candidates.Tuned]]:
@@ -35,7 +36,8 @@ def try_recipe(recipe: str, search: Search) -> list[list[candidates.Tuned]]:
             return [[] for _ in loops]
         if not np.isfinite(spectra).all():
             return [[] for _ in loops]
-        tuned += candidates.tune_models(spectra, problem.observed, loops[part], clusters[part])
+        within = loops[part], clusters[part], search.factors
+        tuned += candidates.tune_models(spectra, problem.observed, *within)
     return tuned
 
 

@@ -67,13 +67,18 @@ def limits(target: np.ndarray) -> np.ndarray:
 
 
 def tune_models(
-    spectra: np.ndarray, target: np.ndarray, loops: Sequence[Loop], clusters: Sequence[np.ndarray]
+    spectra: np.ndarray,
+    target: np.ndarray,
+    loops: Sequence[Loop],
+    clusters: Sequence[np.ndarray] = (),
+    factors: int = FACTORS,
 ) -> list[list[Tuned]]:
     """Tune every model in every loop. ``clusters`` is empty, or has each loop's row labels."""
     tuned: list[list[Tuned]] = [[] for _ in loops]
     for position, model, settings, predicted in _trials(Geometry(spectra), target, loops, clusters):
         training = loops[position].training
-        predicted = np.clip(predicted, *limits(target[training]))
+        allowed = predicted if model in KERNEL_WIDTHS else predicted[:, :factors]
+        predicted = np.clip(allowed, *limits(target[training]))
         best = np.argmin(((predicted[training] - target[training, None]) ** 2).sum(axis=0))
         tuned[position].append(Tuned(model, float(settings[best]), predicted[:, best].copy()))
     return tuned

@@ -8,6 +8,7 @@ import numpy as np
 from leafscape.stats.compiled import kernel
 
 _QUERIES_AT_ONCE = 512
+_ROUNDING = 1e-12
 
 
 def local_pls(
@@ -53,15 +54,16 @@ def _fit_each(
     scores, own = np.empty((factors + 1, count)), np.empty(factors + 1)
     squares, residual, pull = np.empty(factors + 1), np.empty(count), np.empty(count)
     for query in range(len(nearest)):
-        rows, weight = nearest[query], weights[query]
+        rows, weight, trace = nearest[query], weights[query], 0.0
         for i in range(count):
             residual[i], scores[0, i] = target[rows[i]], 1.0
             source = gram[rows[i]]
             for j in range(count):
                 local[i, j] = source[np.uint64(rows[j])]
+            trace += local[i, i]
         own[0], prediction, alive = 1.0, 0.0, True
         for factor in range(factors + 1):
-            score, raw = scores[factor], 0.0
+            score, rounding = scores[factor], 0.0
             if factor > 0 and alive:
                 own[factor] = 0.0
                 for i in range(count):
@@ -69,7 +71,7 @@ def _fit_each(
                     for j in range(count):
                         total += local[i, j] * pull[j]
                     score[i] = total
-                    raw += weight[i] * total * total
+                    rounding += (_ROUNDING * trace * pull[i]) ** 2
                     own[factor] += products[query, i] * pull[i]
                 for earlier in range(factor):
                     overlap = 0.0
@@ -83,7 +85,7 @@ def _fit_each(
             for i in range(count if alive else 0):
                 square += weight[i] * score[i] * score[i]
                 explained += weight[i] * score[i] * residual[i]
-            alive = alive and factor < count and square > 1e-14 * raw
+            alive = alive and factor < count and square > rounding
             if alive:
                 squares[factor] = square
                 prediction += explained / square * own[factor]

@@ -6,7 +6,7 @@ vary with it, and as in the paper, which ones do differs from one parent materia
 
 import numpy as np
 
-from leafscape.spectra.numerics.simulation import ABSORPTION, _layer_reflectance, _scan
+from leafscape.spectra.numerics.simulation import ABSORPTION, layer_reflectance, scan_leaves
 from leafscape.stats.seeds import generator
 
 MATERIALS = ("granite", "basalt", "metamorphic", "neritic sediment", "sandshale")
@@ -49,7 +49,7 @@ def simulate_plantation(
     amounts = (shared + own[material]) * status[:, None]
     amounts += noise * rng.standard_normal((samples, compounds))
     scattering = 0.8 * np.exp(0.05 * noise * rng.standard_normal(samples))
-    leaves = _layer_reflectance(np.exp(_VARIATION * amounts), scattering, wavelengths)
+    leaves = layer_reflectance(np.exp(_VARIATION * amounts), scattering, wavelengths)
     climate = rng.random((5, sites))[:, site]
     columns = {
         "sample_id": np.array([f"plot_{number + 1:03d}" for number in range(samples)]),
@@ -65,4 +65,4 @@ def simulate_plantation(
         "stand_age": rng.uniform(8, 30, samples).round(),
         "leaf_p": 2.6 + 0.5 * status,
     }
-    return _scan(leaves, wavelengths, rng), columns
+    return scan_leaves(leaves, wavelengths, rng), columns
