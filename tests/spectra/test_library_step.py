@@ -142,6 +142,15 @@ def test_a_table_with_a_row_for_each_scan_is_joined_scan_by_scan(run_step, tmp_p
     assert library.replicates().tolist() == [0, 0, 1, 1]
 
 
+def test_a_row_of_units_is_no_spectrum_and_reaches_the_store(run_step, tmp_path):
+    header, *rows = wide(100 * leaves(), id=list("abcdef"), n=2.5).to_csv(index=False).split()
+    units = ",".join(["", "mg/g", *"%" * len(GRID)])
+    (source := tmp_path / "a.csv").write_text("\n".join([header, units, *rows]))
+    library = open_library(folder := run_step("spectral_library", source=source))
+    assert (library.rows, library.units["n"]) == (6, "mg/g")
+    assert list(reasons(folder)) == [("a.csv", "line 2")]
+
+
 def test_names_that_differ_only_in_case_are_joined_apart(run_step, tmp_path):
     source = saved(wide(leaves(2), id=["a1", "A1"]), tmp_path / "a.csv")
     (traits := tmp_path / "n.csv").write_text("id,n\nA1,2\na1,1\n")
@@ -192,6 +201,12 @@ def test_a_large_store_is_pointed_to_unless_it_has_to_change(run_step, run_job, 
     means = original.read().reshape(7, 2, -1).mean(axis=1)
     np.testing.assert_allclose(open_library(folder).read(), means)
     assert json.loads((folder / "provenance.json").read_text())["simulated"]
+
+
+def test_a_library_is_written_to_and_read_from_an_object_store(run_job, tmp_path):
+    source = saved(wide(spectra := leaves()), tmp_path / "a.csv")
+    output = run_job("spectral_library", f"memory://{tmp_path.name}", source=source)
+    np.testing.assert_allclose(open_library(output).read(), spectra)
 
 
 def test_the_step_of_real_powder_is_reported_and_removed_on_request(run_step, data):

@@ -53,6 +53,8 @@ class Library(LibraryFacts):
     chunk_rows: int
     variables: list[str]
     """The stored name of each column."""
+    units: dict[str, str]
+    """Each column's unit, empty where the source gave none."""
 
     def chunks(self) -> list[slice]:
         """The rows of each chunk of the store."""
@@ -184,6 +186,9 @@ def open_library(url: str) -> Library:
         url=dataset.encoding["source"],
         chunk_rows=dataset[quantity].encoding["chunks"][0],
         variables=variables,
+        units={
+            dataset[name].attrs["long_name"]: dataset[name].attrs["units"] for name in variables
+        },
     )
 
 

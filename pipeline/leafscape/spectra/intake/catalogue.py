@@ -52,6 +52,7 @@ def catalogue_files(
         findings.left_out += survey.left_out
         findings.notes += survey.notes
         findings.warnings += survey.warnings
+        findings.units |= survey.units
     findings.left_out += listing.left_out
     with naming_source(source):
         spectra, frame = gather(findings, settings.spacing)
@@ -69,7 +70,9 @@ def catalogue_store(settings: LibrarySettings, library: Library) -> Catalogue:
     with naming_source(library.source):
         grid = spaced_grid([grid], settings.spacing) if settings.spacing else grid
     frame, names = library.metadata(), library.names()
-    return _catalogue(settings, library.source, library, grid, frame, names, Survey(), True)
+    return _catalogue(
+        settings, library.source, library, grid, frame, names, Survey(units=library.units), True
+    )
 
 
 def _catalogue(
@@ -94,6 +97,7 @@ def _catalogue(
         findings.left_out += joined.left_out
         findings.notes += joined.notes
         findings.warnings += joined.warnings
+        findings.units |= joined.units
         errors += _errors_in(joined.analyses, joined.codes, "repeated rows of the joined table")
         brought = header_of(joined.frame.drop(columns=list(frame)), source).find(*SAMPLE_COLUMNS)
         # A list of files says which sample each is of, in a column that only it has.

@@ -36,6 +36,7 @@ class Joined:
     left_out: list[tuple[str, str, str]]
     notes: list[str]
     warnings: list[str]
+    units: dict[str, str]
 
 
 def join_table(
@@ -89,7 +90,7 @@ def join_table(
     unused = table.lines[~np.isin(codes, match)]
     left_out = [(table.source, f"line {line}", "no spectrum matches it") for line in unused]
     notes = [f"{table.source} is joined by {' and '.join(theirs)}."]
-    return Joined(joined, rows.drop(columns=theirs), codes, left_out, notes, warnings)
+    return Joined(joined, rows.drop(columns=theirs), codes, left_out, notes, warnings, table.units)
 
 
 def _keys(texts: np.ndarray, fold: bool) -> np.ndarray:

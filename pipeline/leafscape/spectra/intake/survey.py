@@ -9,6 +9,7 @@ import pandas as pd
 from leafscape.engine.tasks import save_checkpoint
 from leafscape.errors import InputError
 from leafscape.io import cells, files
+from leafscape.io.layout import listing_skipped_rows
 from leafscape.io.packing import digest, pack
 from leafscape.spectra.intake.settings import LibrarySettings
 from leafscape.spectra.numerics import quantity
@@ -51,6 +52,7 @@ class Survey:
     left_out: list[tuple[str, str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
     unread_rows: int = 0
 
 
@@ -93,7 +95,11 @@ def survey_files(
     """Read one table, or some instrument files. With no ``scratch``, preview and keep nothing."""
     if instruments.reader_for(entries[0].name):
         return _survey_scans(entries, settings, scratch)
-    return _survey_table(entries[0], settings, scratch)
+    # The engine hears only of rows skipped on the client, and this runs on a worker.
+    with listing_skipped_rows() as skipped:
+        survey = _survey_table(entries[0], settings, scratch)
+    survey.left_out += [(entries[0].name, line, why) for (_, line), why in skipped.items()]
+    return survey
 
 
 def _put_aside(scratch: str | None, key: object, values: np.ndarray) -> str:
@@ -164,11 +170,11 @@ def _survey_table(entry: files.FileEntry, settings: LibrarySettings, scratch: st
             break
     bands, lines = parts[0].bands, np.concatenate([part.lines for part in parts])
     values = _settle_table(entry, np.concatenate(signs), lines, bands.claim, settings, survey)
-    if bands.skipped:
-        survey.left_out += [
-            (entry.name, f"column {name}", "its wavelength is repeated, or in a detector overlap")
-            for name in bands.skipped
-        ]
+    survey.units = parts[0].units
+    survey.left_out += [
+        (entry.name, f"column {name}", "its wavelength is repeated, or in a detector overlap")
+        for name in bands.skipped
+    ]
     for part, url, sign, why in zip(parts, urls, signs, reasons, strict=True):
         why[quantity.is_white(sign, values)] = quantity.WHITE
         survey.left_out += [

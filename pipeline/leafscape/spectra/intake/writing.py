@@ -56,7 +56,7 @@ def write_library(ctx: Context, catalogue: Catalogue, settings: LibrarySettings)
     seams = _seams(catalogue, settings)
     scans = Scans(catalogue.spectra, facts.wavelengths, seams if settings.correct_steps else [])
     size = rows_per_chunk(len(facts.wavelengths))
-    writer = create_library(ctx, facts, catalogue.names, size)
+    writer = create_library(ctx, facts, catalogue.names, size, units=catalogue.findings.units)
     tasks = _tasks(np.arange(len(catalogue.row_of_scan)), catalogue.row_of_scan, size)
     shared = {"scans": scans, "writer": writer}
     written = ctx.map(write_chunk, tasks, label="writing", unit="chunks", shared=shared)

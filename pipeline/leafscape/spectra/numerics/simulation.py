@@ -91,7 +91,7 @@ def simulate_library(
     # Compounds that nobody measured overlap the bands of those that were, site by site.
     hidden = 0.07 * _effects(seed, "hidden compounds", site, len(amounts))
     absorption = np.column_stack(list(amounts.values())) * np.exp(hidden)
-    leaves = _layer_reflectance(absorption, 0.8 * np.exp(0.12 * structure), wavelengths)
+    leaves = layer_reflectance(absorption, 0.8 * np.exp(0.12 * structure), wavelengths)
 
     known = np.where(rng.random(len(site)) < labelled, 1.0, np.nan)
     lab_error = known * np.exp(0.02 * rng.standard_normal((4, len(site))))
@@ -114,7 +114,7 @@ def simulate_library(
     }
     scans = {name: np.repeat(values, replicates) for name, values in columns.items()}
     scans["replicate"] = np.tile(np.arange(1.0, replicates + 1), len(site))
-    return wavelengths, _scan(np.repeat(leaves, replicates, axis=0), wavelengths, rng), scans
+    return wavelengths, scan_leaves(np.repeat(leaves, replicates, axis=0), wavelengths, rng), scans
 
 
 def sample_names(numbers: np.ndarray, first_site: int) -> np.ndarray:
@@ -133,9 +133,10 @@ def _names(prefix: str, numbers: np.ndarray) -> np.ndarray:
     return np.array([f"{prefix}{number:03d}" for number in numbers.tolist()])
 
 
-def _layer_reflectance(
+def layer_reflectance(
     amounts: np.ndarray, scattering: np.ndarray, wavelengths: np.ndarray
 ) -> np.ndarray:
+    """Reflectance of leaves with these amounts of ``ABSORPTION``'s constituents; 1 is typical."""
     coefficients = np.array(
         [
             sum(top * np.exp(-0.5 * ((wavelengths - at) / width) ** 2) for at, width, top in bands)
@@ -149,7 +150,9 @@ def _layer_reflectance(
     return surface + (1 - surface) / (a + b / np.tanh(b * thickness))
 
 
-def _scan(leaves: np.ndarray, wavelengths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def scan_leaves(
+    leaves: np.ndarray, wavelengths: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Add what differs between two scans of a leaf: gain, offset, and noise worst at the ends."""
     gain, offset = rng.standard_normal((2, len(leaves), 1))
     noise = 2e-4 * (1 + 4 * ((wavelengths - 1400) / 1100) ** 6)

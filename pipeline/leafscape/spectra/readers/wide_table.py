@@ -31,6 +31,7 @@ class Part:
     values: np.ndarray
     columns: pd.DataFrame
     lines: np.ndarray
+    units: dict[str, str]
 
 
 @contextmanager
@@ -55,7 +56,7 @@ def iter_parts(
             values = table.matrix(bands.columns)
             values[np.isin(values, _MISSING_CODES)] = np.nan
             others = [name for name in table.columns if name not in spectral]
-            yield Part(bands, values, descriptive_columns(table, others), table.lines)
+            yield Part(bands, values, descriptive_columns(table, others), table.lines, table.units)
 
 
 def count_rows(url: str) -> int:

@@ -1,13 +1,15 @@
 """The report of a spectral library."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from leafscape.io import files
+from leafscape.io.cells import as_text
 from leafscape.io.documents import read_json
-from leafscape.io.tables import read_table
+from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure
 from leafscape.spectra.library import POINTER, Library, open_library
@@ -15,16 +17,8 @@ from leafscape.spectra.numerics.pretreatments import breaks
 
 FINDINGS = "findings.json"
 DRAWN_SPECTRA, LINES = 600, 12
-_TEXTS = ("sample", "copy_of", "trait")
+AS_TEXT: dict[str, Any] = {"converters": dict.fromkeys(("sample", "copy_of", "trait"), as_text)}
 SHOWN_NOTES, SHOWN_COLUMNS, SHOWN_ROWS = 10, 40, 10
-
-
-def _read(folder: str, name: str) -> pd.DataFrame:
-    """One of a step's own tables. Names of samples stay text."""
-    table = read_table(files.join(folder, name), expect=["sample", "trait"])
-    return pd.DataFrame(
-        {c: table.text(c) if c in _TEXTS else table.values(c) for c in table.columns}
-    )
 
 
 def library_sections(folder: str) -> list[Section]:
@@ -92,7 +86,10 @@ def _column_summary(library: Library) -> pd.DataFrame:
 
 
 def _duplicates(folder: str, findings: dict) -> list[Block]:
-    scans, limit = _read(folder, "duplicate_scans.csv"), findings["duplicate_limit"]
+    scans, limit = (
+        read_result(folder, "duplicate_scans.csv", **AS_TEXT),
+        findings["duplicate_limit"],
+    )
     if not len(scans):
         return [
             Text("No two spectra share a sample's name, so there are no duplicates to compare.")
@@ -125,21 +122,20 @@ def _duplicates(folder: str, findings: dict) -> list[Block]:
 
 
 def _laboratory(folder: str) -> list[Block]:
-    errors = _read(folder, "laboratory_error.csv")
+    errors = read_result(folder, "laboratory_error.csv", **AS_TEXT)
     caption = (
         "Standard error of the laboratory (SEL), in each trait's units. Where a sample's rows are "
         "different leaves, it includes their differences."
     )
-    return [Table(errors.astype({"samples": int}), caption)] if len(errors) else []
+    return [Table(errors, caption)] if len(errors) else []
 
 
 def _flaws(folder: str) -> list[Block]:
-    flaws = _read(folder, "flaws.csv")
+    flaws = read_result(folder, "flaws.csv", **AS_TEXT)
     if not len(flaws):
         return [
             Text("No spectrum has a gap or a band with no reflectance, or is a copy of another.")
         ]
-    flaws = flaws.astype({"missing_bands": int, "zero_or_less": int})
     caption = (
         "Spectra with gaps, with reflectance of zero or less, or identical to an earlier one. All "
         "are kept as measured, and copies stay in one fold."

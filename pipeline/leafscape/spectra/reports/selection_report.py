@@ -7,8 +7,10 @@ import pandas as pd
 
 from leafscape.io import files
 from leafscape.io.documents import read_json
+from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure
+from leafscape.spectra.reports.library_report import AS_TEXT
 
 SUMMARY = "selection.json"
 DRAWN_SAMPLES = 20_000
@@ -18,7 +20,9 @@ SHOWN_ROWS = 20
 def selection_sections(folder: str) -> list[Section]:
     """The picks, where they lie among the samples, and the outliers."""
     summary = read_json(files.join(folder, SUMMARY))
-    samples, picked = (_read(folder, name) for name in ("samples.csv", "selection.csv"))
+    samples, picked = (
+        read_result(folder, name, **AS_TEXT) for name in ("samples.csv", "selection.csv")
+    )
     outliers = samples[samples["outlier"]]
     kept = summary["components"]
     facts = {
@@ -58,12 +62,6 @@ def selection_sections(folder: str) -> list[Section]:
         worst = outliers.loc[excess.index, ["sample", "h", "t2", "q", "selected"]]
         blocks.append(Table(worst, "Outliers, the farthest beyond a limit first.", SHOWN_ROWS))
     return [Section("Samples for the laboratory", blocks)]
-
-
-def _read(folder: str, name: str) -> pd.DataFrame:
-    # The step wrote these, and they may have a million rows.
-    with files.open_file(files.join(folder, name)) as stream:
-        return pd.read_csv(stream, dtype={"sample": str}, keep_default_na=False)
 
 
 def _picture(samples: pd.DataFrame, summary: dict[str, Any]) -> Picture:
