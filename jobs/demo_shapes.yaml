@@ -7,7 +7,7 @@ steps:
   simulated_leaves:
     kind: simulate_leaves
     form: scans
-    leaves: 144
+    leaves: 120
     families: 6
     species: 3
     imbalance: 0.4

@@ -26,6 +26,12 @@ _PASSES = 2
 _MOST_PARTS = 32
 
 
+def disk_needed(leaves: int, values: int) -> float:
+    """The bytes that one fit checkpoints, if it keeps 160 components."""
+    parts = min(_MOST_PARTS, leaves // PART_LEAVES)
+    return 4 * 160 * (_SPARE * (leaves + values * (1 + _PASSES * parts)) + leaves)
+
+
 def _parts(rows: np.ndarray, size: int = PART_LEAVES) -> list[np.ndarray]:
     return np.split(rows, range(size, len(rows), size))
 
@@ -52,8 +58,9 @@ def _reduce(
 
 
 def _one_pass(ctx: Context, url: str, rows: np.ndarray, space: Morphospace) -> Morphospace:
-    parts = ctx.shards(np.asarray, _parts(rows, max(PART_LEAVES, -(-len(rows) // _MOST_PARTS))))
-    return components.refined(space, parts.apply(_scatter, url, space), len(rows))
+    parts = _parts(rows, max(PART_LEAVES, -(-len(rows) // _MOST_PARTS)))
+    sums = ctx.map(_scatter, parts, "refining axes", "batches", {"url": url, "space": space})
+    return components.refined(space, sums, len(rows))
 
 
 def _rotate(
@@ -89,10 +96,8 @@ def fit_morphospaces(
     spaces = ctx.map(_first_axes, tasks, "finding axes", "fits", {"url": url, "share": share})
     for number, (rows, space) in enumerate(zip(row_sets, spaces, strict=True)):
         if len(rows) > EXACT_LEAVES and len(space.axes):
-            for turn in range(1, _PASSES + 1):
-                ctx.log(f"refining {len(space.axes)} axes on {len(rows):,} leaves, pass {turn}")
-                refine = partial(_one_pass, ctx, url, rows, space)
-                space = ctx.remember(f"axes {number} pass {turn}", refine)
+            for _ in range(_PASSES):
+                space = _one_pass(ctx, url, rows, space)
             scratch = ctx.path(f"scratch_{number}.zarr")
             space = ctx.remember(f"axes {number}", partial(_rotate, ctx, url, rows, space, scratch))
             files.remove(scratch)

@@ -49,7 +49,7 @@ def simulate_leaf(traits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def simulate_scan(
-    outlines: list[np.ndarray], rng: np.random.Generator, cell: int = 300
+    outlines: list[np.ndarray], rng: np.random.Generator, cell: int = 200
 ) -> np.ndarray:
     """An RGB scan of leaves in rows of three, with a ruler, dust and a dark border."""
     rows = -(-len(outlines) // 3)

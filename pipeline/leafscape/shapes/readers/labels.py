@@ -73,8 +73,8 @@ class Labels:
                 entries = {entry for entry in entries if _SUFFIX.sub("", entry) == tail}
             if len(entries) > 1:
                 raise InputError(
-                    f"{self.table.source}: {path} could be any of {sorted(entries)[:3]}; name files "
-                    f"by their paths within the library"
+                    f"{self.table.source}: {path} could be any of {sorted(entries)[:3]}; name "
+                    f"files by their paths within the library"
                 )
             if entries:
                 return next(iter(entries))
@@ -135,7 +135,9 @@ class Labels:
 def folder_columns(paths: pd.Series) -> pd.DataFrame:
     """Each file's folder below those that all share, and its levels if folders are nested."""
     folders = [path.replace(".zip/", "/").split("/")[:-1] for path in paths]
-    shared = min(len(os.path.commonprefix(folders)), max(0, max(map(len, folders)) - 1))
+    shared = 0
+    while shared < max(map(len, folders)) - 1 and len({(*f[: shared + 1],) for f in folders}) == 1:
+        shared += 1
     levels = pd.DataFrame([parts[shared:] for parts in folders], dtype=object).fillna("")
     columns = {FOLDER: ["/".join(parts[shared:]) for parts in folders]}
     if levels.shape[1] > 1:

@@ -1,5 +1,6 @@
 """The files of a library, in folders and zips at any location."""
 
+import errno
 import functools
 import hashlib
 import lzma
@@ -46,12 +47,21 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
+def _is_fault_of_storage(url: str, error: BaseException) -> bool:
+    """Whether trying again may help. ``zipfile`` reports a failed read as a damaged zip."""
+    cause = error if isinstance(error, OSError) else error.__context__
+    if not isinstance(cause, OSError) or not files.is_passing(cause):
+        return False
+    # On a disk, only a damaged zip gives an error with no number, or a seek out of bounds.
+    return not files.is_local(url) or cause.errno not in (None, errno.EINVAL)
+
+
 def _members(entry: files.FileEntry, prefix: str) -> list[Source]:
     try:
         with files.open_file(entry.url) as stream, zipfile.ZipFile(stream) as archive:
             members = archive.infolist()
     except (*_DAMAGE, OSError) as error:
-        if isinstance(error, ConnectionError | TimeoutError):
+        if _is_fault_of_storage(entry.url, error):
             raise
         return [Source(entry.name, entry.url, 0, problem=f"cannot be opened as a zip: {error}")]
     edition = hashlib.sha256(repr([(m.filename, m.CRC) for m in members]).encode()).hexdigest()
@@ -95,9 +105,9 @@ def read_source(source: Source) -> bytes:
             return files.read_bytes(source.url)
         with _archive(source.url, source.edition).open(source.member) as member:
             return member.read(source.size + 1)
-    except (FileNotFoundError, PermissionError, *_DAMAGE) as error:
-        raise InputError(f"cannot be read: {getattr(error, 'strerror', error)}") from error
-    except OSError as error:
-        if source.member and files.is_local(source.url):  # a damaged index or bzip2 stream
-            raise InputError(f"cannot be unpacked: {error}") from error
-        raise
+    except (*_DAMAGE, OSError) as error:
+        if _is_fault_of_storage(source.url, error):
+            _archive.cache_clear()
+            raise
+        cause = (error.strerror or type(error).__name__) if isinstance(error, OSError) else error
+        raise InputError(f"cannot be read: {cause}") from error

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogFormatter
 
 from leafscape.io import files
 from leafscape.io.documents import read_json
-from leafscape.io.tables import read_table
+from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure, literal
 from leafscape.shapes.reports.morphospace import morphospace_pictures
@@ -19,10 +20,7 @@ _SHOWN = {"persistent_homology": PALETTE[0], "all": PALETTE[1]}
 
 
 def _frame(folder: str, name: str) -> pd.DataFrame:
-    table = read_table(files.join(folder, name))
-    return pd.DataFrame(
-        {c: table.text(c) if c in _TEXT_COLUMNS else table.values(c) for c in table.columns}
-    )
+    return read_result(folder, name, dtype=dict.fromkeys(_TEXT_COLUMNS, str))
 
 
 def _name_classes(ax: Axes, names: Any, axis: str = "x") -> None:
@@ -32,7 +30,7 @@ def _name_classes(ax: Axes, names: Any, axis: str = "x") -> None:
         return
     labels = [literal(name[:22]) for name in names]
     along.set_ticks(range(len(names)), labels, fontsize=7 if len(names) < 30 else 5)
-    ax.tick_params(axis="x", labelrotation=90 if axis == "x" else None)
+    along.set_tick_params(labelrotation=90 if axis == "x" else 0)
 
 
 def _accuracy_table(folder: str) -> pd.DataFrame:
@@ -116,9 +114,7 @@ def _prediction(folder: str, summary: dict, classes: pd.DataFrame) -> Section:
         blocks.append(Note(f"Groups were not held out: {summary['group_obstacle']}.", "warning"))
     else:
         blocks.append(
-            Note(
-                "Leaves of one plant or species are near copies. Set group to hold them out together."
-            )
+            Note("Leaves of one plant or species are near copies; group holds them out together.")
         )
     related = (
         "Spearman correlation of a class's accuracy with its size, variance rank and diversity."
@@ -144,6 +140,8 @@ def _diversity(folder: str, classes: pd.DataFrame) -> Section:
     trend.scatter(classes["leaves"], classes["median_rank"], 14, PALETTE[0])
     trend.set(xscale="log", title="Against size", xlabel="Leaves", ylabel="Median rank")
     trend.invert_yaxis()
+    trend.xaxis.set_major_formatter(LogFormatter(minor_thresholds=(1.5, 0.5)))
+    trend.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.5)))
     ranked = classes.sort_values("diversity", ascending=False, kind="stable").astype(
         {"leaves": int}
     )
@@ -151,7 +149,7 @@ def _diversity(folder: str, classes: pd.DataFrame) -> Section:
     blocks: list[Block] = [
         Picture(
             drawing,
-            "A class's diversity is its height above the line: more variance than its size predicts.",
+            "A class's diversity is its height above the line that its size predicts.",
         ),
         Table(
             ends[["class", "leaves", "median_rank", "diversity"]],

@@ -7,7 +7,7 @@ from matplotlib.transforms import Affine2D
 
 from leafscape.io import files
 from leafscape.io.stores import open_store
-from leafscape.io.tables import read_table
+from leafscape.io.tables import read_result
 from leafscape.report.blocks import Facts, Note, Picture, Section
 from leafscape.report.figures import PALETTE, figure, literal
 from leafscape.shapes import gallery, shape_store
@@ -69,7 +69,7 @@ def morphospace_pictures(folder: str) -> list[Picture]:
     return [
         Picture(
             drawing,
-            "Each outline is a real leaf at its own place. The largest classes are coloured.",
+            "Each outline is one of the leaves, at its place. The largest classes are coloured.",
         ),
         Picture(meanings, "The same plane, coloured by the traditional descriptors."),
     ]
@@ -77,18 +77,17 @@ def morphospace_pictures(folder: str) -> list[Picture]:
 
 def component_sections(folder: str) -> list[Section]:
     """How much each component holds, and how it relates to the traditional descriptors."""
-    url = files.join(folder, "components.csv")
-    if not files.exists(url):
+    if not files.exists(files.join(folder, "components.csv")):
         return [Section("Components", [Note("Skipped: it takes two leaves that differ.")])]
-    table = read_table(url)
-    number, share = table.numbers("component"), table.numbers("cumulative_share")
+    table = read_result(folder, "components.csv")
+    number, share = table["component"].to_numpy(), table["cumulative_share"].to_numpy()
     drawing, [[held, related]] = figure(1, 2, height=2.8)
     held.plot(number, share, marker="." if len(number) < 30 else "")
     held.set(title="Variance held", xlabel="Components", ylim=(0, 1))
     for name in shape_store.TRADITIONAL:
         related.plot(
             number[:30],
-            table.numbers(f"rho_{name}")[:30],
+            table[f"rho_{name}"][:30],
             ".-",
             linewidth=0.8,
             label=name.replace("_", " "),

@@ -47,7 +47,7 @@ def _scale_notes(leaves: pd.DataFrame) -> list[Block]:
     if unscaled == len(leaves):
         notes.append(Note("The scale is unknown, so sizes are in pixels. Shape does not need it."))
     elif unscaled:
-        text = f"{unscaled:,} leaves have no scale, so their sizes are in pixels and the others' in cm."
+        text = f"{unscaled:,} leaves have no scale, so theirs are the sizes not in cm."
         notes.append(Note(f"{text} The unit column of leaves.csv tells them apart.", "warning"))
     if (leaves["scale_source"] == "TPS SCALE").any():
         notes.append(
@@ -74,7 +74,7 @@ def outline_sections(folder: str) -> list[Section]:
     }
     blocks: list[Block] = [Facts(facts), *_scale_notes(leaves)]
     if copies := int(leaves["key"].duplicated().sum()):
-        text = f"{copies:,} outlines are exact copies of others, which flatters leave-one-out accuracy."
+        text = f"{copies:,} outlines are copies of others, which flatters leave-one-out accuracy."
         blocks.append(Note(text, "warning"))
     if flags:
         table = pd.DataFrame(flags.most_common(), columns=["flag", "leaves"])

@@ -41,12 +41,12 @@ def check(settings: ClassSettings, planned: Planned) -> Estimate:
         settings.read_labels()
         if images := facts.get("images"):
             label_leaves(settings, pd.DataFrame({"file": images, "leaf": 1, "name": ""}))
+    refits = settings.folds if settings.group else 0
     matrix = 4 * _TYPICAL_DESCRIPTORS * facts["leaves"]
     return Estimate(
-        tasks=len(SETS) * -(-settings.permutations // 250)
-        + 2 * settings.folds * bool(settings.group),
+        tasks=len(SETS) * -(-settings.permutations // 250) + 2 * refits,
         task_memory=1e8 + 2 * matrix,
-        disk=2 * matrix,
+        disk=2 * matrix + refits * morphospace.disk_needed(facts["leaves"], facts["values"]),
         facts=facts,
     )
 
@@ -212,7 +212,7 @@ STEP = StepKind(
     leads_report=True,
     outputs={
         "leaves.csv": "A row a leaf: size, traditional descriptors, flags, the first ten scores, "
-        "the class `predicted` from all descriptors with the leaf left out, and the labels' columns.",
+        "the class `predicted` by all descriptors, leaving it out, and the labels' columns.",
         "scores.csv": "Accuracy of each set of descriptors, with leaves and with groups held out.",
         "permutations.csv": "Each set's accuracy against that under permuted labels.",
         "confusion.csv": "Leaves by observed and predicted class, for each set.",

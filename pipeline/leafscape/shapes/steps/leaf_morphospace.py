@@ -29,7 +29,7 @@ def check(settings: MorphospaceSettings, planned: Planned) -> Estimate:
     return Estimate(
         tasks=1 + 4 * -(-facts["leaves"] // morphospace.PART_LEAVES),
         task_memory=14 * sample * facts["values"] + 16 * sample**2,
-        disk=2500 * facts["leaves"] + 1000 * facts["values"],
+        disk=morphospace.disk_needed(facts["leaves"], facts["values"]),
         facts=facts,
         lower="thresholds",
     )

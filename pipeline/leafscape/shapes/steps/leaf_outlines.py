@@ -109,7 +109,7 @@ def _judge(settings: OutlineSettings, contents: importing.Contents, ctx: Context
         ctx.log(f"no reference object in {lacking:,} images; their leaves are measured in pixels")
     if len(failed) > allowed:
         ctx.fail_after_publishing(
-            f"{len(failed):,} of {tried:,} files or outlines gave no leaf; left_out.csv lists them. "
+            f"{len(failed):,} of {tried:,} files or outlines gave no leaf; see left_out.csv. "
             f"Mend or remove them, or raise max_failures:{examples}"
         )
     elif lacking + len(failed) > allowed or unscaled.all():
