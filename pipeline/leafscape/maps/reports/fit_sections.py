@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 
 from leafscape.io.stores import open_store
 from leafscape.maps.models.catalogue import get_model
-from leafscape.maps.reports.step_tables import read_step_table
+from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure, literal
 
@@ -19,8 +19,8 @@ _MOST_ROWS = 45  # of one panel
 def fit_sections(folder: str) -> list[Section]:
     """Return the sections on the fit in a step's folder."""
     about = open_store(folder, "fit", check=False).attrs
-    convergence = read_step_table(folder, "convergence.csv")
-    posterior = read_step_table(folder, "posterior.csv")
+    convergence = read_result(folder, "convergence.csv", dtype={"part": str})
+    posterior = read_result(folder, "posterior.csv", dtype={"part": str})
     blocks: list[Block] = [Text(f"{about['model']}: {get_model(about['model']).summary}.")]
     if not about["model"].startswith("categorical") and about["predictors"]:
         blocks.append(Text(f"Covariates: {', '.join(about['predictors'])}."))

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from leafscape.io import files
 from leafscape.io.documents import read_json
-from leafscape.maps.reports.step_tables import read_step_table
+from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure, literal
 
@@ -43,7 +43,7 @@ def _describe(split: dict[str, Any]) -> str:
 def score_sections(folder: str) -> list[Section]:
     """Return the section on the scores in a step's folder."""
     split = read_json(files.join(folder, "split.json"))
-    scores = read_step_table(folder, "scores.csv")
+    scores = read_result(folder, "scores.csv")
     if scores.empty:
         return [Section(_TITLE, [Note("There are too few cells to hold any out.", "warning")])]
     explanation = (
@@ -80,7 +80,7 @@ def _panels(table: pd.DataFrame, x: str, y: str) -> tuple[Figure, Iterator[tuple
 
 
 def _calibration(folder: str, split: dict[str, Any]) -> Picture:
-    table = read_step_table(folder, "calibration.csv")
+    table = read_result(folder, "calibration.csv")
     drawing, panels = _panels(table, "nominal", "coverage")
     for trait, ax in panels:
         ax.plot([0, 1], [0, 1], color="#b8bfba", linewidth=0.8, zorder=0)
@@ -90,7 +90,7 @@ def _calibration(folder: str, split: dict[str, Any]) -> Picture:
 
 
 def _distance(folder: str, split: dict[str, Any]) -> list[Block]:
-    table = read_step_table(folder, "error_by_distance.csv")
+    table = read_result(folder, "error_by_distance.csv")
     table = table[table["records"] >= _FEWEST_IN_BAND]
     if table.empty:
         return []
