@@ -11,12 +11,13 @@ from leafscape.maps.models.interface import Layer, Points, Prediction, TraitPred
 from leafscape.maps.models.pooled import summaries
 from leafscape.maps.numerics.applicability import Applicability
 from leafscape.maps.numerics.pooled.moments import (
+    change_moments,
     mix_covariance,
     mix_traits,
     quadratic,
     weighted_moments,
 )
-from leafscape.maps.numerics.pooled.posterior import Neighbourhood, Posterior
+from leafscape.maps.numerics.pooled.posterior import Joint, Neighbourhood, Posterior
 from leafscape.stats.sphere import unit_vectors
 
 # Numerator and denominator. mg/g over m2/kg is g/m2.
@@ -38,6 +39,24 @@ class Output(NamedTuple):
     def plant_mean(self, mean: np.ndarray, pfts: np.ndarray) -> np.ndarray:
         """Shift (place, PFT) means so that their exponentials are means over plants."""
         return mean + self.within[pfts] / 2 if self.log_scale else mean
+
+
+def _changes(
+    outputs: dict[str, Output],
+    pfts: np.ndarray,
+    before: Joint,
+    after: Joint,
+    old_cover: np.ndarray,
+    new_cover: np.ndarray,
+) -> Iterator[tuple[str, tuple[np.ndarray, np.ndarray]]]:
+    """Give the mean and SD of the change in each pixel's mean. Errors common to both cancel."""
+    blocks = [[one.covariance(other) for other in (before, after)] for one in (before, after)]
+    for name, output in outputs.items():
+        old, new = (
+            output.plant_mean(mix_traits(output.powers, j.mean), pfts) for j in (before, after)
+        )
+        mixed = [[mix_covariance(output.powers, block) for block in row] for row in blocks]
+        yield name, change_moments((old_cover, new_cover), (old, new), mixed, output.log_scale)
 
 
 @dataclass(frozen=True)
@@ -75,22 +94,27 @@ class PooledFit:
         }
 
     def neighbourhoods(
-        self, lat: np.ndarray, lon: np.ndarray, cover: np.ndarray
+        self, points: Points, also: Points | None = None, sets: int | None = None
     ) -> Iterator[tuple[np.ndarray, Neighbourhood]]:
-        """Go through places in batches, each with the PFTs that have cover in it."""
-        xyz = unit_vectors(lat, lon)
+        """Go through places in batches, each with the PFTs that have cover there (or in `also`)."""
+        xyz, size = unit_vectors(points.lat, points.lon), self.model.batch_size(sets)
+        present = (points.cover > 0) | ((also or points).cover > 0)
         # Places close together share neighbours and PFTs, which makes a batch cheaper.
-        order = np.lexsort((lon, np.floor(np.asarray(lat) / 3)))
-        for batch in self.model.batches(len(xyz)):
-            rows = order[batch]
-            yield rows, self.model.neighbourhood(xyz[rows], np.flatnonzero(cover[rows].any(axis=0)))
+        order = np.lexsort((points.lon, np.floor(points.lat / 3)))
+        for start in range(0, len(xyz), size):
+            rows = order[start : start + size]
+            pfts = np.flatnonzero(present[rows].any(axis=0))
+            yield rows, self.model.neighbourhood(xyz[rows], pfts)
 
-    def predict(self, points: Points) -> Prediction:
-        """Predict every fitted and derived trait."""
+    def predict(self, points: Points, baseline: Points | None = None) -> Prediction:
+        """Predict every fitted and derived trait.
+
+        Given the same places under ``baseline`` conditions, add layers of the change from those.
+        """
         outputs, shape = self.outputs(), points.cover.shape
         by_pft = {name: np.zeros((3, *shape)) for name in outputs}
-        by_pixel = {name: np.empty((2, shape[0])) for name in outputs}
-        for rows, near in self.neighbourhoods(points.lat, points.lon, points.cover):
+        by_pixel = {name: np.empty((4, shape[0])) for name in outputs}
+        for rows, near in self.neighbourhoods(points, baseline):
             joint = self.model.joint(near, points.covariates[rows])
             whole, present = joint.covariance(), np.ix_(rows, near.pfts)
             cover = points.cover[present]
@@ -101,7 +125,12 @@ class PooledFit:
                 by_pft[name][:, *present] = mean, *np.einsum("knpp->knp", [covariance, remote])
                 centred = output.plant_mean(mean, near.pfts)
                 error = weighted_moments(cover, centred, covariance, output.log_scale)[1]
-                by_pixel[name][:, rows] = quadratic(cover, covariance), error
+                by_pixel[name][:2, rows] = quadratic(cover, covariance), error
+            if baseline is not None:
+                before = self.model.joint(near, baseline.covariates[rows])
+                covers = baseline.cover[present], cover
+                for name, moments in _changes(outputs, near.pfts, before, joint, *covers):
+                    by_pixel[name][2:, rows] = moments
 
         present_only = np.where(points.cover > 0, 1, np.nan)
         traits = {
@@ -115,9 +144,12 @@ class PooledFit:
             )
             for name, output in outputs.items()
         }
-        return Prediction(traits, self.applicability_layers(points.covariates, points.cover))
+        layers = self._applicability_layers(points.covariates, points.cover)
+        for name in outputs if baseline is not None else ():
+            layers[f"{name}_change"], layers[f"{name}_change_se"] = by_pixel[name][2:]
+        return Prediction(traits, layers)
 
-    def applicability_layers(
+    def _applicability_layers(
         self, covariates: np.ndarray, cover: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Say where the environment, and most of the cover, are like those of the records."""

@@ -1,6 +1,7 @@
 """The pooled fit: covariance parameters from a bounded sample, then two sharded passes over all."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -24,7 +25,7 @@ _MOST_GRAM_BYTES = 400e6
 
 def default_neighbours(traits: int) -> int:
     """Neighbours of a pixel, among the unit means of all traits."""
-    return 24 + 8 * traits
+    return min(20 + 12 * traits, 96)
 
 
 def _tune(
@@ -43,7 +44,7 @@ def _regions(rows: int, structure: Structure, shards: int | None) -> list[slice]
     most = max(int(_MOST_GRAM_BYTES / 8 / (structure.weights + 1) ** 2), 2)
     count = min(shards or max(-(-rows // _SHARD_ROWS), 2), most, rows)
     edges = np.linspace(0, rows, count + 1).astype(int).tolist()
-    return [slice(start, stop) for start, stop in zip(edges, edges[1:], strict=False)]
+    return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
 def fit_pooled(data: TrainingData, options: FitOptions, runner: Runner) -> PooledFit:
@@ -51,13 +52,13 @@ def fit_pooled(data: TrainingData, options: FitOptions, runner: Runner) -> Poole
     prepared = prepare(data)
     observations, structure = prepared.observations, prepared.structure
     neighbours = options.neighbours or default_neighbours(structure.traits)
-    # The likelihood needs fewer neighbours than a pixel, which wants some for every PFT.
-    earlier = min(-(-neighbours // 2), len(observations))
+    # One row needs fewer neighbours than a pixel, which wants some for every trait and PFT.
+    fewer = min(-(-neighbours * 2 // 5), len(observations))
     shared = {"observations": observations, "tree": prepared.tree, "structure": structure}
 
     [tuning] = runner.map(
         _tune,
-        [earlier],
+        [fewer],
         label="tuning the pooled model",
         unit="searches",
         shared=shared | {"diversity": prepared.diversity},
@@ -69,7 +70,7 @@ def fit_pooled(data: TrainingData, options: FitOptions, runner: Runner) -> Poole
         )
 
     regions = _regions(len(observations), structure, options.shards)
-    shared |= {"tuning": tuning, "neighbours": earlier}
+    shared |= {"tuning": tuning, "neighbours": fewer}
     extra = runner.map(
         outlier_variances, regions, label="weighing sites", unit="shards", shared=shared
     )
@@ -78,6 +79,9 @@ def fit_pooled(data: TrainingData, options: FitOptions, runner: Runner) -> Poole
     shared["observations"] = observations = replace(
         observations, units=replace(observations.units, error=error)
     )
+    if len(observations) <= _SHARD_ROWS:
+        # Sparse sites screen each other poorly, and more neighbours cost them little.
+        shared["neighbours"] = min(neighbours, len(observations))
     grams = runner.map(shard_gram, regions, label="fitting", unit="shards", shared=shared)
     weights = solve_weights(sum(grams), structure.weight_prior(tuning.variances))
 

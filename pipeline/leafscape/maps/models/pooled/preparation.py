@@ -16,6 +16,7 @@ from leafscape.maps.numerics.pooled.units import (
     estimate_diversity,
     number_rows,
     record_shares,
+    survey_effort,
     unit_sums,
 )
 from leafscape.maps.numerics.site_tree import SiteTree
@@ -68,10 +69,13 @@ def prepare(data: TrainingData) -> Prepared:
     ratio = diversity.pft_ratio.T[data.pft]
     shares = record_shares(members, measured / (ratio * diversity.variance + errors))
     spread = shares * np.sqrt(ratio)
+    effort = survey_effort(cell, data.pft, ~errors.any(axis=1) & (source < 0).all(axis=1))
     units = Units(
+        number=np.arange(len(first)),
         xyz=places[cell[first]],
         pft=data.pft[first],
         environment=basis.environment(covariates).astype(np.float32)[cell[first]],
+        effort=np.bincount(members, effort) / np.bincount(members),
         value=unit_sums(members, shares * np.nan_to_num(values)),
         overlap=np.stack([unit_sums(members, spread * own[:, None]) for own in spread.T], axis=1),
         error=unit_sums(members, shares**2 * errors),

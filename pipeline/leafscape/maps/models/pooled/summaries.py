@@ -24,6 +24,8 @@ _EFFECT_NAMES = {
     "line": "SD of the linear effect of the environment",
     "intercept": "SD of intercepts",
     "slope": "SD of the effects of environmental gradients",
+    "position": "SD of the trend across the globe",
+    "effort": "SD of the effect of survey size",
 }
 _FEW_REPLICATES = 10
 

@@ -9,14 +9,21 @@ from scipy.spatial.distance import cdist
 _CONTINENT_CHORD = 3000 / 6371
 _CONTINENT_KNOTS, _CONTINENT_TERMS = 96, 36
 _CURVE_KNOTS, _CURVE_TERMS = 200, 32
-_MOST_GRADIENTS, _MOST_PFT_TERMS = 6, 112
+_MOST_GRADIENTS = 4
+# Each PFT's own columns; the environment's gradients come last.
+PFT_TERMS = {
+    "intercept": slice(0, 1),
+    "effort": slice(1, 2),
+    "position": slice(2, 5),
+    "slope": slice(5, None),
+}
 _MOST_EXCESS = 2.0  # in SDs of a covariate
 _SAMPLE = 20_000
 
 
 @dataclass(frozen=True)
 class Basis:
-    """Columns: a constant, continents, curves, lines, then each PFT's intercept and slopes."""
+    """Columns: a constant, continents, curves, lines, then each PFT's own terms."""
 
     pfts: int
     lowest: np.ndarray
@@ -37,7 +44,7 @@ class Basis:
             "continent": _CONTINENT_TERMS,
             "curve": self.curves.shape[1],
             "line": len(self.scale),
-            "pft": self.pfts * (1 + self.gradients.shape[1]),
+            "pft": self.pfts * (PFT_TERMS["slope"].start + self.gradients.shape[1]),
         }
         ends = np.cumsum(list(sizes.values())).tolist()
         return {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
@@ -67,14 +74,24 @@ class Basis:
         continental = _bumps(xyz, knots, _CONTINENT_CHORD) @ continents
         return np.column_stack([np.ones(len(xyz)), continental, curves, environment / width])
 
-    def pft_terms(self, environment: np.ndarray) -> np.ndarray:
-        """Evaluate the columns of which each PFT has its own copy."""
-        return np.column_stack([np.ones(len(environment)), environment @ self.gradients])
+    def pft_terms(
+        self, xyz: np.ndarray, environment: np.ndarray, effort: np.ndarray | float = 0.0
+    ) -> np.ndarray:
+        """Evaluate the columns of which each PFT has its own copy. Maps are for effort zero."""
+        ones = np.ones(len(xyz))
+        return np.column_stack([ones, ones * effort, xyz, environment @ self.gradients])
 
-    def design(self, xyz: np.ndarray, environment: np.ndarray, pft: np.ndarray) -> np.ndarray:
+    def design(
+        self,
+        xyz: np.ndarray,
+        environment: np.ndarray,
+        pft: np.ndarray,
+        effort: np.ndarray | float = 0.0,
+    ) -> np.ndarray:
         """Evaluate every column, for one PFT at each point."""
-        own = np.zeros((len(pft), self.pfts, 1 + self.gradients.shape[1]))
-        own[np.arange(len(pft)), pft] = self.pft_terms(environment)
+        terms = self.pft_terms(xyz, environment, effort)
+        own = np.zeros((len(pft), self.pfts, terms.shape[1]))
+        own[np.arange(len(pft)), pft] = terms
         return np.hstack([self.shared_terms(xyz, environment), own.reshape(len(pft), -1)])
 
 
@@ -90,7 +107,7 @@ def build_basis(covariates: np.ndarray, pfts: int, rng: np.random.Generator) -> 
     knots = sample[:_CURVE_KNOTS]
     curves = _whitener(_bumps(knots, knots, np.sqrt(max(count, 1))), _CURVE_TERMS)
     variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
-    kept = np.arange(count)[::-1][: min(_MOST_GRADIENTS, max(_MOST_PFT_TERMS // pfts - 1, 0))]
+    kept = np.arange(count)[::-1][:_MOST_GRADIENTS]
     gradients = _signed(axes[:, kept]) / np.sqrt(max(variances[kept].sum(), 1))
     limits = covariates.min(axis=0), covariates.max(axis=0)
     return Basis(pfts, *limits, median, spread, centre, scale, knots, curves, gradients)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leafscape.maps.numerics.pooled.basis import Basis
+from leafscape.maps.numerics.pooled.basis import PFT_TERMS, Basis
 
 # Each is the first over a power of two, so that one exponential gives all four.
 RANGES_KM = (1200.0, 300.0, 75.0, 9.375)
@@ -33,6 +33,9 @@ EFFECTS = (
     ("group", "slope"),
     ("habit", "slope"),
     ("pft", "slope"),
+    ("pft", "position"),
+    ("all", "effort"),
+    ("pft", "effort"),
 )
 COMPONENTS = len(FIELDS) + len(EFFECTS)
 _CONSTANT_VARIANCE = 100.0
@@ -118,6 +121,6 @@ class Structure:
             columns = np.arange(blocks[family].start, blocks[family].stop)
             return columns, columns
         own = np.arange(blocks["pft"].start, blocks["pft"].stop).reshape(self.basis.pfts, -1)
-        own = own[:, :1] if family == "intercept" else own[:, 1:]
+        own = own[:, PFT_TERMS[family]]
         one, other = np.nonzero(self.sharing(level))
         return own[one].ravel(), own[other].ravel()

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from leafscape.maps.numerics.pooled.covariance import RANGES_KM
-from leafscape.stats.sphere import EARTH_RADIUS_KM
 from leafscape.stats.compiled import kernel
+from leafscape.stats.sphere import EARTH_RADIUS_KM
 
 _RATE = -EARTH_RADIUS_KM / RANGES_KM[0] / 64
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(10))

@@ -57,7 +57,8 @@ class Observations:
     def design(self, basis: Basis) -> np.ndarray:
         """Evaluate the basis at each row."""
         units = self.units
-        return basis.design(units.xyz, units.environment.astype(float), units.pft)[self.unit]
+        environment = units.environment.astype(float)
+        return basis.design(units.xyz, environment, units.pft, units.effort)[self.unit]
 
     def combine(self, design: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Evaluate (weight, set) weights at each row, calibration biases included."""

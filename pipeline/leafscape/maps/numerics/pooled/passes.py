@@ -11,8 +11,7 @@ from leafscape.maps.numerics.pooled.tuning import Tuning
 from leafscape.maps.numerics.site_tree import SiteTree
 
 _BATCH = 2048
-TAIL_FREEDOM = 4.0
-TAIL_START = 1.0
+_TAIL_FREEDOM = 3.0
 
 
 def _batches(region: slice) -> Iterator[np.ndarray]:
@@ -42,7 +41,7 @@ def outlier_variances(
         )
         surprise = (found.filters * residual[found.members]).sum(axis=1) ** 2
         variance = found.filters[:, 0] ** -2
-        extra.append(variance * np.maximum(surprise - TAIL_START, 0) / TAIL_FREEDOM)
+        extra.append(variance * np.maximum(surprise - 1, 0) / _TAIL_FREEDOM)
     return np.concatenate(extra)
 
 

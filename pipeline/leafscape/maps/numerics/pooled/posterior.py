@@ -1,6 +1,5 @@
 """The fitted model, and the joint distribution of every trait and PFT at a place."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -40,9 +39,9 @@ class Joint(NamedTuple):
     local: np.ndarray  # (place, kind, kind): the rest of the covariance
     remote: np.ndarray  # (place, kind, kind): the covariance were no record near
 
-    def covariance(self) -> np.ndarray:
-        """Give the whole (place, kind, kind) covariance."""
-        return self.local + self.loadings @ self.loadings.swapaxes(1, 2)
+    def covariance(self, other: "Joint | None" = None) -> np.ndarray:
+        """Give the whole covariance, or that with the same places under other covariates."""
+        return self.local + self.loadings @ (other or self).loadings.swapaxes(1, 2)
 
 
 @dataclass(frozen=True)
@@ -69,11 +68,11 @@ class Posterior:
         spread = (np.sqrt(self.pft_ratio) * self.scale[:, None]).T
         return spread[:, :, None] * spread[:, None, :] * self.variances.within
 
-    def batches(self, places: int) -> Iterator[slice]:
-        """Cut places into runs that need some tens of megabytes each."""
-        width = max(len(self.table), self.neighbours) * self.weights.shape[1]
-        size = max(_BATCH_VALUES // width, 1)
-        return (slice(start, start + size) for start in range(0, places, size))
+    def batch_size(self, sets: int | None = None) -> int:
+        """Count the places that some tens of megabytes hold, with all sets of weights or a few."""
+        kinds = len(self.table)
+        width = max(kinds, self.neighbours) * max(sets or self.weights.shape[1], kinds)
+        return max(_BATCH_VALUES // width, 1)
 
     def neighbourhood(self, xyz: np.ndarray, pfts: np.ndarray) -> Neighbourhood:
         """Choose each place's neighbours for all kinds at once, so cover cannot change them."""
@@ -96,7 +95,10 @@ class Posterior:
         """Evaluate (weight, set) weights at the places: (place, kind, set)."""
         basis, traits, sets = self.structure.basis, self.structure.traits, weights.shape[1]
         environment = basis.environment(covariates)
-        shared, own = basis.shared_terms(near.xyz, environment), basis.pft_terms(environment)
+        shared, own = (
+            basis.shared_terms(near.xyz, environment),
+            basis.pft_terms(near.xyz, environment),
+        )
         by_trait = weights[: traits * basis.size].reshape(traits, basis.size, sets)
         by_pft = by_trait[:, shared.shape[1] :].reshape(traits, basis.pfts, -1, sets)[:, near.pfts]
         values = own @ by_pft.transpose(2, 0, 1, 3).reshape(own.shape[1], -1)

@@ -13,7 +13,7 @@ from leafscape.maps.numerics.site_tree import SiteTree
 
 MOST_TERMS = 8192
 _PATCH = 256
-_PRIOR_LOG_SD, _PRIOR_WIDTH = 0.5 * np.log(0.03), 0.75
+_PRIOR_LOG_SD, _PRIOR_WIDTH = 0.5 * np.log(0.03), 0.5
 _LOG_SD_LIMITS, _TILT_LIMITS = (-7.0, 3.0), (-8.0, 8.0)
 # The largest slope left, in log-posterior per rough posterior SD of a parameter.
 TOLERANCE = 0.25
@@ -49,7 +49,7 @@ class Parameters:
     def steps(self, terms: int) -> np.ndarray:
         """Guess each parameter's posterior SD, so that the search sees a round hill."""
         each, freedom = terms / self.traits, self.diversity.freedom
-        components = np.where(np.arange(COMPONENTS) < len(FIELDS), 3 + each / 80, 5)
+        components = np.where(np.arange(COMPONENTS) < len(FIELDS), 4 + each / 80, 6)
         components[FIELDS.index(("all", 3))] += each / 30
         information = [
             np.repeat(components, self.traits),

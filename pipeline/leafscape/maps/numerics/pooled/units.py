@@ -29,9 +29,11 @@ class Diversity:
 class Units:
     """One row for each unit."""
 
+    number: np.ndarray  # stays with a unit in any subset, to seed its draws
     xyz: np.ndarray
     pft: np.ndarray
     environment: np.ndarray  # (unit, covariate), as the basis scales it
+    effort: np.ndarray  # how thoroughly its cell was surveyed, against the usual for its PFT
     value: np.ndarray  # (unit, trait); NaN where not measured
     overlap: np.ndarray  # (unit, trait, trait): covariance of the means, per covariance of plants
     error: np.ndarray  # (unit, trait): variance from measurement, and from being an outlier
@@ -70,6 +72,16 @@ def unit_sums(members: np.ndarray, columns: np.ndarray) -> np.ndarray:
 def record_shares(members: np.ndarray, precision: np.ndarray) -> np.ndarray:
     """Give each record's weight in its unit's mean, from (record, trait) precisions."""
     return precision / np.maximum(unit_sums(members, precision), 1e-300)[members]
+
+
+def survey_effort(cell: np.ndarray, pft: np.ndarray, laboratory: np.ndarray) -> np.ndarray:
+    """Give the log count of laboratory records in each record's cell, less its PFT's average.
+
+    A few chosen species tend to differ from a whole community. Predicted records get zero.
+    """
+    size = np.log(np.maximum(np.bincount(cell, laboratory), 1))[cell] / 2
+    usual = np.bincount(pft, size * laboratory) / np.maximum(np.bincount(pft, laboratory), 1)
+    return (size - usual[pft]) * laboratory
 
 
 def estimate_diversity(
