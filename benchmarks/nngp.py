@@ -1,10 +1,10 @@
 """The NNGP beside GPBoost, on the satellite data of Heaton et al. (2019).
 
-Both fit a linear trend and a field with exponential covariance and a nugget, with 15 neighbours
-in random order, on one thread, and predict means and variances from as many observed neighbours
-as leafscape chooses (45 here).
-GPBoost finds the maximum likelihood; leafscape samples the whole posterior. Compilation is not
-timed. The data are in $LEAFSCAPE_DATA/benchmarks, derived from finnlindgren/heatoncomparison.
+Both fit a constant mean and a field with exponential covariance and a nugget, with 15 neighbours
+in random order, on one thread. Both predict means and variances from as many neighbours as
+leafscape chooses (45 here). GPBoost finds the maximum likelihood; leafscape samples the whole
+posterior. Times are CPU seconds, which a busy machine hardly changes, and leave out compilation.
+The data are in $LEAFSCAPE_DATA/benchmarks, derived from finnlindgren/heatoncomparison.
 """
 
 import argparse
@@ -32,9 +32,9 @@ NUGGET, SILL, SCALE_KM = 0.1, 6.0, 10.0  # where the likelihoods are timed
 def best_time(call, repeats):
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.process_time()
         value = call()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times), value
 
 
@@ -47,9 +47,9 @@ def scored(test, seconds, mean, sd):
     }
 
 
-def measure_leafscape(train, test):
+def measure_leafscape(train, test, trend):
     def inputs(frame):
-        return frame[["lat", "lon"]].assign(north=frame["lat"], east=frame["lon"])
+        return frame[["lat", "lon"]].join(frame[trend].add_prefix("trend_"))
 
     def fit_and_predict(train, test):
         model = TraitRegressor("spatial_free", distribution="normal", neighbours=NEIGHBOURS)
@@ -84,14 +84,14 @@ def anomalies(train):
     return (train["temperature"] - train["temperature"].mean()).to_numpy()
 
 
-def measure_gpboost(train, test, prediction_neighbours):
+def measure_gpboost(train, test, trend, prediction_neighbours):
     import gpboost
 
     def places(frame):
         return EARTH_RADIUS_KM * unit_vectors(frame["lat"], frame["lon"])
 
     def design(frame):
-        degrees = frame[["lat", "lon"]] - train[["lat", "lon"]].mean()
+        degrees = frame[trend] - train[trend].mean()
         return np.column_stack([np.ones(len(frame)), degrees])
 
     def build():
@@ -121,7 +121,9 @@ def measure_gpboost(train, test, prediction_neighbours):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--every", type=int, default=1, help="use one pixel in this many")
-    every = parser.parse_args().every
+    parser.add_argument("--trend", action="store_true", help="add a linear trend to the mean")
+    options = parser.parse_args()
+    trend = ["lat", "lon"] if options.trend else []
     source = data_folder() / "benchmarks" / "satellite.csv.gz"
     if not source.exists():
         sys.exit(
@@ -129,13 +131,13 @@ def main():
             "repository finnlindgren/heatoncomparison, with the columns lon, lat, temperature and "
             "split (train or test)."
         )
-    pixels = pd.read_csv(source)[::every]
+    pixels = pd.read_csv(source)[:: options.every]
     train, test = (pixels[pixels["split"] == name] for name in ("train", "test"))
     print(
         f"{len(train):,} training and {len(test):,} test pixels; GPBoost takes minutes", flush=True
     )
-    ours = measure_leafscape(train, test)
-    peer = measure_gpboost(train, test, ours["prediction_neighbours"])
+    ours = measure_leafscape(train, test, trend)
+    peer = measure_gpboost(train, test, trend, ours["prediction_neighbours"])
     print(
         pd.DataFrame({"leafscape": ours, "GPBoost": peer}).to_string(float_format="{:.4f}".format)
     )

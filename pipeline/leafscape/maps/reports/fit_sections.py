@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from leafscape.io.stores import open_store
-from leafscape.maps.models.catalogue import get_model
 from leafscape.io.tables import read_result
+from leafscape.maps.models.catalogue import get_model
 from leafscape.report.blocks import Block, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure, literal
 
