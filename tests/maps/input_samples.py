@@ -11,7 +11,7 @@ TRY_COLUMNS = [
     *("ObsDataID", "TraitID", "TraitName", "DataID", "DataName", "OrigValueStr", "ValueKindName"),
     *("StdValue", "UnitName", "OrigObsDataID", "ErrorRisk", "Reference", "Comment"),
 ]
-AMAZON, PARIS, SIBERIA, TUNDRA = (-3.1, -60.2), (48.6, 2.3), (62.1, 129.7), (75.6, 100.2)
+AMAZON, PARIS, SIBERIA, TUNDRA = (-3.1, -60.2), (48.6, 2.3), (62.1, 129.7), (71.2, -156.6)
 
 
 def pattern(lat, lon):

@@ -135,8 +135,10 @@ def test_cover_in_other_layouts_reads_alike(tmp_path):
 
 
 def test_tiles_leave_no_trace_in_filled_gaps(own, tmp_path):
-    holed = gridded(2)
-    holed.where(np.random.default_rng(0).random(holed.shape) < 0.2).to_netcdf(tmp_path / "holed.nc")
+    holed = gridded(1)
+    holed.where(np.random.default_rng(0).random(holed.shape) < 0.05).to_netcdf(
+        tmp_path / "holed.nc"
+    )
     layers = {"height": LayerFile(file=str(tmp_path / "holed.nc"))}
     cover = settle_cover(GridFile(file=own["cover"]), PAPER_SCHEME)
     sources, grid = Sources(PAPER_SCHEME, "clm", 300, [], layers, None, cover), Grid.at(2)

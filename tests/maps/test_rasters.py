@@ -118,6 +118,10 @@ def test_unclear_files_are_refused(tmp_path):
     gridded(30).assign_coords(lat=np.arange(6) * 1e5).to_netcdf(tmp_path / "metres.nc")
     with pytest.raises(InputError, match="not in degrees"):
         read_all(tmp_path / "metres.nc")
+    gridded(5).to_netcdf(tmp_path / "cut.nc", format="NETCDF3_CLASSIC")
+    (tmp_path / "cut.nc").write_bytes((tmp_path / "cut.nc").read_bytes()[:-2000])
+    with pytest.raises(InputError, match="cut short"):
+        read_all(tmp_path / "cut.nc")
 
 
 @pytest.mark.parametrize("suffix", ["nc", "tif"])

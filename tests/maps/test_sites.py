@@ -61,7 +61,9 @@ def test_simulated_records_scatter_about_their_stored_truth(world, run_step):
             {k: xr.DataArray(v) for k, v in at.items()}, method="nearest"
         )
         assert len(records) == 3000
-        assert np.std(records.y - mean.values) == pytest.approx(truth[f"{prefix}_sd"][0], rel=0.05)
+        assert np.std(records.y - mean.values) == pytest.approx(
+            truth[f"{prefix}_sd"].values[0], rel=0.05
+        )
     assert (sites.of("score").value < 0).any()
 
 

@@ -250,6 +250,15 @@ def test_a_declared_trait_and_scheme_need_no_code(data, run_step, tmp_path):
     assert records[["pft", "d13c"]].values.tolist() == [["forb", -29], ["wood", -27]]
 
 
+def test_a_declared_trait_keeps_its_column_and_gap_codes_are_no_values(tmp_path):
+    table = write_csv(tmp_path / "t.csv", [(5, 6, 80, -9999), (5, 7, 90, -3)], "lat,lon,LMA,score")
+    frame = read(
+        table, declared_traits={"lma": {"units": "g m-2"}, "score": {"distribution": "normal"}}
+    )
+    assert "sla" not in frame and frame["lma"].tolist() == [80, 90]
+    assert frame["score"].dropna().tolist() == [-3]
+
+
 def test_damaged_records_species_and_exports(export, tmp_path):
     rows = [(f"Genus s{i}", 40 + i / 7, i - 4.5, i + 1, 9 + i / 3, 2.1) for i in range(12)]
     assert_survives_damage(

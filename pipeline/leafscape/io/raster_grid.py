@@ -97,7 +97,7 @@ class Axis:
         start, stop = np.maximum(lower[cell], low[target]), np.minimum(upper[cell], high[target])
         share = self._extent(start, stop) / self._extent(low, high)[target]
         shape = len(low), len(self.centres)
-        return sparse.csr_array((share, (target, cell % shape[1])), shape=shape)
+        return sparse.csr_array((share.astype(np.float32), (target, cell % shape[1])), shape=shape)
 
     def _extent(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         if self.circular:
@@ -178,22 +178,24 @@ class Raster:
         )
         rows, columns = np.unique(north.indices), np.unique(east.indices)
         east = east[:, columns]
-        total = np.zeros((len(self.layers), north.shape[0], east.shape[0]))
-        covered = np.zeros_like(total)
+        total = np.zeros((len(self.layers), north.shape[0], east.shape[0]), np.float32)
+        covered = np.zeros(total.shape, np.float32)
         batch = max(1, _BLOCK_VALUES // max(1, len(columns) * len(self.layers)))
         for start in range(0, len(rows) if len(columns) else 0, batch):
             part = rows[start : start + batch]
             weights = north[:, part]
-            reached = np.flatnonzero(np.diff(weights.indptr))
+            first, last = np.flatnonzero(np.diff(weights.indptr))[[0, -1]]
+            reached = slice(first, last + 1)
             weights = weights[reached]
             for layer, values in enumerate(self.read(part, columns)):
                 known = np.isfinite(values)
-                total[layer, reached] += weights @ np.where(known, values, 0) @ east.T
+                total[layer, reached] += (east @ (weights @ np.where(known, values, 0)).T).T
                 if not gaps_are_zero:
-                    covered[layer, reached] += weights @ known @ east.T
+                    covered[layer, reached] += (east @ (weights @ known).T).T
         if not gaps_are_zero:
-            total /= np.where(covered > 0, covered, np.nan)
-        return total.astype(np.float32)
+            covered[covered == 0] = np.nan
+            total /= covered
+        return total
 
     def sample(self, lat: np.ndarray, lon: np.ndarray, within_km: float = 0) -> np.ndarray:
         """Values at points, as (point, layer). See ``nearest`` for points in gaps."""

@@ -1,5 +1,6 @@
 """Open netCDF, GeoTIFF, ASCII grids and Zarr as latitude-longitude rasters."""
 
+import os
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -65,13 +66,21 @@ def open_gridded(url: str) -> Iterator[xr.Dataset]:
                 path = stack.enter_context(files.local_copy(url))
                 stack.enter_context(NETCDF_LOCK)
                 dataset = xr.open_dataset(path, engine="netcdf4", cache=False, **options)
-            elif kind := stores.store_kind(url) or (
-                stores.find_store(url, "covariates") and "covariates"
-            ):
-                dataset = stores.open_store(url, kind)
+                _require_whole(stack.enter_context(dataset), path, files.redact(url))
+            elif found := url if stores.store_kind(url) else stores.find_store(url, "covariates"):
+                dataset = stores.open_store(found, str(stores.store_kind(found)))
             else:
                 dataset = xr.open_zarr(url, consolidated=False, **options)
-        yield stack.enter_context(dataset)
+        yield dataset
+
+
+def _require_whole(dataset: xr.Dataset, path: str, source: str) -> None:
+    """The library reads the lost end of a classic netCDF file as zeros."""
+    with open(path, "rb") as stream:
+        classic, size = stream.read(3) == b"CDF", stream.seek(0, os.SEEK_END)
+    stored = ((v.size, v.encoding.get("dtype", v.dtype)) for v in dataset.variables.values())
+    if classic and size < sum(count * np.dtype(dtype).itemsize for count, dtype in stored):
+        raise InputError(f"{source}: the file is cut short; copy or download it again")
 
 
 def dataset_raster(
@@ -170,7 +179,7 @@ def _coordinates(dataset: xr.Dataset, source: str) -> tuple[xr.Variable, xr.Vari
         with _reading(source):
             axis = candidates[0].compute()
         for dim in axis.dims:
-            if axis.ndim > 1 and np.allclose(axis.max(dim), axis.min(dim), atol=1e-4):
+            if axis.ndim > 1 and np.allclose(axis.max([dim]), axis.min([dim]), atol=1e-4):
                 axis = axis.isel({dim: 0})
         found.append(axis)
     lat, lon = found

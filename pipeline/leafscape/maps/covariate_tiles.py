@@ -61,15 +61,18 @@ class _Window:
         if not len(row) or not within_km:
             return values, gaps
         lat, lon = lat[row], lon[column]
-        # The search runs over a margin round the tile, so that tiles leave no trace.
-        reach = within_km / KM_PER_DEGREE / self.grid.resolution + 1
-        squeeze = np.cos(np.radians(min(np.abs(lat).max() + within_km / KM_PER_DEGREE, 89)))
-        edges = self.edges(int(reach), min(int(reach / squeeze) + 1, self.grid.rows))
-        around = Raster.of_array(
-            raster.regrid(*edges, smooth=True), *((edge[1:] + edge[:-1]) / 2 for edge in edges)
-        )
-        values[:, row, column] = around.sample(lat, lon, within_km).T
+        if raster.rows.step < 0.99 * self.grid.resolution:
+            raster = self._with_margin(raster, np.abs(lat).max(), within_km)
+        values[:, row, column] = raster.sample(lat, lon, within_km).T
         return values, gaps
+
+    def _with_margin(self, raster: Raster, poleward: float, km: float) -> Raster:
+        """A fine raster on these cells and those within reach, which are far fewer to search."""
+        reach = km / KM_PER_DEGREE / self.grid.resolution + 1
+        squeeze = np.cos(np.radians(min(poleward + km / KM_PER_DEGREE, 89)))
+        edges = self.edges(int(reach), min(int(reach / squeeze) + 1, self.grid.rows))
+        centres = ((edge[1:] + edge[:-1]) / 2 for edge in edges)
+        return Raster.of_array(raster.regrid(*edges), *centres)
 
 
 def make_tile(
@@ -91,13 +94,14 @@ def make_tile(
         with open_layer(name, layer) as raster:
             (variables[name],), gaps[name] = window.filled(raster, land, sources.fill_km)
     cover[cover < _LEAST_COVER] = 0
-    covered = cover.any(axis=0)
+    covered = cover.sum(axis=0) > 0
     lacking = {name: int(np.isnan(values[covered]).sum()) for name, values in variables.items()}
     filled = {name: int(gaps[name][covered].sum()) - lacking[name] for name in variables}
-    complete = np.isfinite(list(variables.values())).all(axis=0)
+    complete = np.isfinite(sum(variables.values()))
     if sources.indicators is not None:
         complete &= land
-    variables = {name: np.where(complete, values, np.nan) for name, values in variables.items()}
+    for values in variables.values():
+        values[~complete] = np.nan
     variables["pft_fraction"] = cover * complete
     variables["vegetated"] = covered & complete
     variables["zone"] = np.where(complete, zone, NO_ZONE)
@@ -110,7 +114,7 @@ def _cover(sources: Sources, window: _Window) -> tuple[np.ndarray, np.ndarray, n
     if sources.cover is not None:
         with open_cover(sources.cover, scheme) as raster:
             cover = raster.regrid(*window.edges(), gaps_are_zero=True)
-        land = cover.any(axis=0)
+        land = cover.sum(axis=0) > 0
     elif (classes := sources.land_cover) is not None:
         raster = Raster.of_array(classes, _LAND_COVER_GRID.lat, _LAND_COVER_GRID.lon)
         raster = raster.derive(
@@ -120,19 +124,24 @@ def _cover(sources: Sources, window: _Window) -> tuple[np.ndarray, np.ndarray, n
         land = kinds[-1] > 0
     else:
         cover = np.zeros((len(scheme), *(len(edges) - 1 for edges in window.edges())), np.float32)
-        land = cover.any(axis=0)
+        land = cover.sum(axis=0) > 0
 
     zone = np.full(land.shape, TEMPERATE)
     if (fields := sources.indicators) is not None:
-        land |= np.isfinite(fields.raster().regrid(*window.edges())[0])
+        land |= np.isfinite(Fields(["any"], fields.values[:1]).raster().regrid(*window.edges())[0])
         values, _ = window.filled(fields.raster(), land, sources.fill_km)
-        climate = dict(zip(fields.names, np.nan_to_num(values), strict=True))
-        zone = np.where(np.isnan(values[0]), zone, climate_zones(climate, sources.zones))
+        unknown = np.isnan(values[0])
+        values[:, unknown] = 0
+        climate = dict(zip(fields.names, values, strict=True))
+        zone = np.where(unknown, zone, climate_zones(climate, sources.zones))
 
     if sources.c4_share is None:
         allowed = np.array([[name in pft.zone for name in ZONES] for pft in scheme.pfts])
         return cover, land_cover.zones_of_cover(cover, allowed, zone), land
     c4_share = sources.c4_share.raster().regrid(*window.edges(), smooth=True)[0]
-    forms = land_cover.life_form_cover(kinds, climate, c4_share)
+    on_land = {name: values[land] for name, values in climate.items()}
+    forms = land_cover.life_form_cover(kinds[:, land], on_land, c4_share[land])
     pft_of = np.array([scheme.classify(form) for form in COVER_FORMS])
-    return land_cover.cover_by_pft(forms, zone, pft_of, len(scheme)), zone, land
+    cover = np.zeros((len(scheme), *land.shape), np.float32)
+    cover[:, land] = land_cover.cover_by_pft(forms, zone[land], pft_of, len(scheme))
+    return cover, zone, land

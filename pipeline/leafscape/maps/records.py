@@ -25,7 +25,8 @@ def merge(tables: Sequence[RecordTable]) -> pd.DataFrame:
     records["source"] = sources.repeat([len(table.frame) for table in tables])
     for name in texts:
         spellings = {"": ""}
-        codes, distinct = [], []
+        codes: list[np.ndarray] = []
+        distinct: list[str] = []
         for table in tables:
             own_codes, own = pd.factorize(table.frame[name])
             codes.append(own_codes + len(distinct))

@@ -9,7 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from leafscape.errors import InputError
 
-_RESERVED = {"species", "lat", "lon", "pft", "cell", "calibration"}
+# Columns that records carry beside their traits.
+_RESERVED = {
+    *("species", "lat", "lon", "pft", "calibration", "source", "line", "label", "rows", "position"),
+    *("cell", "cell_lat", "cell_lon", "paper_cell", "record", "covariate"),
+}
 
 
 class Trait(BaseModel):
@@ -98,10 +102,12 @@ def resolve_traits(names: Sequence[str], declared: Mapping[str, Trait]) -> list[
     """
     known = dict(BUILT_IN_TRAITS)
     for name, trait in declared.items():
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name.lower() in _RESERVED:
+        plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*(?<!_error)(?<!_bias)", name)
+        if not plain or name.lower() in _RESERVED:
             raise InputError(
                 f"declared_traits: '{name}' cannot name a trait. Use letters, digits and "
-                f"underscores, and none of {', '.join(sorted(_RESERVED))}."
+                f"underscores, no ending _error or _bias, and none of "
+                f"{', '.join(sorted(_RESERVED))}."
             )
         changes = {field: getattr(trait, field) for field in trait.model_fields_set}
         known[name] = known.get(name, trait).model_copy(update=changes | {"name": name})

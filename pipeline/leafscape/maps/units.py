@@ -8,8 +8,16 @@ import numpy as np
 
 from leafscape.maps.traits import Trait
 
+GAP_CODES = (-999, -9999)
 _PREFIXES = {"": 1, "k": 1e3, "d": 1e-1, "c": 1e-2, "m": 1e-3, "u": 1e-6, "n": 1e-9}
-_RATIOS = {"%": 1e-2, "percent": 1e-2, "pct": 1e-2, "perc": 1e-2, "ppm": 1e-6, "‰": 1e-3}
+_RATIOS = {
+    "%": 1e-2,
+    "percent": 1e-2,
+    "pct": 1e-2,
+    "perc": 1e-2,
+    "ppm": 1e-6,
+}
+_RATIOS |= dict.fromkeys(("‰", "permil", "/mil", "/mille", "1e-3"), 1e-3)
 _GRAMS_PER_MOLE = {"leaf_n": 14.007, "leaf_p": 30.974}
 _QUALIFIERS = re.compile(r"(?<=g)(dw|dm|n|p)\b|\b(dw|dm|n|p|dry|mass|weight|wt|matter|leaf|of)\b")
 _TERM = re.compile(r"(/)?([kdcmun]??)(mol|g|m)(?![a-z]) ?(-?\d)?")
@@ -82,19 +90,22 @@ def suits(units: str, trait: Trait) -> bool:
 def impossible(values: np.ndarray, trait: Trait) -> np.ndarray:
     """Which values no plant has, or the trait's distribution cannot take."""
     low, high = trait.limits or (-np.inf, np.inf)
-    return (values < low) | (values > high) | np.isinf(values) | (trait.is_log & (values <= 0))
+    outside = (values < low) | (values > high) | (trait.is_log & (values <= 0))
+    return outside | np.isinf(values) | np.isin(values, GAP_CODES)
 
 
 def impossible_reason(trait: Trait) -> str:
     """Why such values are left out."""
     if trait.limits:
         return f"{trait.name} is outside {trait.limits[0]:g} to {trait.limits[1]:g} {trait.units}"
-    return f"{trait.name} is not above zero, as a log-normal trait must be"
+    if trait.is_log:
+        return f"{trait.name} is not above zero, as a log-normal trait must be"
+    return f"{trait.name} is -999 or -9999, a code for a gap"
 
 
 def require_plausible(values: np.ndarray, trait: Trait) -> None:
     """Refuse a column, already converted, that must have been in another unit."""
-    known = values[np.isfinite(values) & ~np.isin(values, (-999, -9999))]
+    known = values[np.isfinite(values) & ~np.isin(values, GAP_CODES)]
     if trait.is_log and not trait.limits and len(known) and (known < 0).mean() > 0.1:
         raise UnitError(
             f"{(known < 0).mean():.0%} of its values are negative. If they are logs, undo that; "

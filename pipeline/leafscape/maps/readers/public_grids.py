@@ -70,8 +70,8 @@ def _cru_file(path: str) -> tuple[np.ndarray, np.ndarray]:
     """The numbers of the land cells, and their stored integers as (month, cell)."""
     with zipfile.ZipFile(path) as archive:
         body = archive.read(archive.namelist()[0]).split(b"\n", 2)[2]
-    text = np.frombuffer(body.translate(None, b"\r\n\x1a"), "S5").reshape(12, *HALF_DEGREE.shape)
-    text = np.roll(text[:, ::-1], 360, axis=2).reshape(12, -1)
+    stored = np.frombuffer(body.translate(None, b"\r\n\x1a"), "S5").reshape(12, *HALF_DEGREE.shape)
+    text = np.roll(stored[:, ::-1], 360, axis=2).reshape(12, -1)
     cells = np.flatnonzero(text[0] != b"-9999")
     characters = np.ascontiguousarray(text[:, cells]).view(np.uint8).reshape(12, -1, 5)
     digits = np.where(characters >= ord("0"), characters - ord("0"), 0)

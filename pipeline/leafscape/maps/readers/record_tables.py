@@ -171,7 +171,7 @@ def on_globe(
     """
     lat, lon = frame["lat"].to_numpy(), frame["lon"].to_numpy()
     absent = np.isnan(lat + lon) | ((lat == 0) & (lon == 0))
-    absent |= np.isin(lat, (-999, -9999)) | np.isin(lon, (-999, -9999))
+    absent |= np.isin(lat, units.GAP_CODES) | np.isin(lon, units.GAP_CODES)
     wrong = ((np.abs(lat) > 90) | (lon < -180) | (lon > 360)) & ~absent & among
     if wrong.any() and off_globe == "error":
         first = wrong.argmax()

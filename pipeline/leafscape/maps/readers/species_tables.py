@@ -1,6 +1,7 @@
 """Life forms of species: from users' tables, TRY's categorical table and the public records."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -44,7 +45,8 @@ class Species(NamedTuple):
 
 def _meaning(text: str, words: Mapping[str, str]) -> str:
     """The one category that a text names; none for such as ``shrub/tree``."""
-    named = [name for name, pattern in words.items() if re.search(pattern, text.lower())]
+    plain = unicodedata.normalize("NFKC", text).lower()
+    named = [name for name, pattern in words.items() if re.search(pattern, plain)]
     if named == ["grass", "herb"]:  # TRY's "herb/graminoid" and "herbaceous grass"
         return "grass"
     return named[0] if len(named) == 1 else ""

@@ -116,6 +116,13 @@ def read_trait(
     everything = list(_series(table))
     named = [s for s in everything if chosen is not None and key(s.heading) == key(chosen)]
     found = [(s, match) for s in named or everything if (match := _match(s.heading, trait, chosen))]
+    # A declared trait's own column, such as lma, is not taken for a built-in trait's as well.
+    others = [name for name in settings.declared_traits if name != trait.name and not named]
+    found = [
+        (series, match)
+        for series, match in found
+        if match[1] or all(_after(name, series.heading) is None for name in others)
+    ]
     # Nitrogen per area is another trait; alone, it is worth an error that says so.
     found = [item for item in found if units.suits(item[1][0] or trait.units, trait)] or found
     values, used = np.full(len(table), np.nan), []
@@ -135,6 +142,7 @@ def read_trait(
             raise InputError(f"{place}: its unit is not stated, and is never guessed. {advice}.")
         try:
             converted = units.convert(raw, unit, trait)
+            converted = np.where(np.isin(raw, units.GAP_CODES), raw, converted)
             units.require_plausible(converted, trait)
         except units.UnitError as error:
             raise InputError(

@@ -134,7 +134,7 @@ def _compact(frame: pd.DataFrame, codes: dict[str, int]) -> pd.DataFrame:
 def _decoded(values: list[bytes] | list[str]) -> list[str]:
     if values and isinstance(values[0], bytes):
         # The plain first line keeps a few short names from passing for UTF-16.
-        joined = b"\n".join([" ".join(_NUMBERS).encode(), *values])  # type: ignore[list-item]
+        joined = b"\n".join([" ".join(_NUMBERS).encode(), *values])
         values = files.decode(joined).split("\n")[1:]
     return [cells.as_text(value) for value in values]
 

@@ -1,5 +1,6 @@
 """Users' covariate layers and PFT cover, CTSM and ELM surface data among them."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -127,7 +128,7 @@ def _open_cover_layers(cover: GridFile, scheme: PftScheme) -> Iterator[Raster]:
     with open_gridded(cover.file) as dataset:
         names = [str(name) for name in dataset.data_vars]
         if _SURFACE_PFTS in names and cover.variable in (None, _SURFACE_PFTS):
-            yield _surface_cover(dataset, source)
+            yield _surface_cover(dataset, source, scheme)
             return
         stacks = [name for name in names if "pft" in name.lower() and dataset[name].ndim > 2]
         by_pft = [name for name in names if scheme.find(name) is not None]
@@ -137,7 +138,7 @@ def _open_cover_layers(cover: GridFile, scheme: PftScheme) -> Iterator[Raster]:
         yield dataset_raster(dataset, cover.variable or chosen or None, source)
 
 
-def _surface_cover(dataset: xr.Dataset, source: str) -> Raster:
+def _surface_cover(dataset: xr.Dataset, source: str, scheme: PftScheme) -> Raster:
     """The natural PFTs of a surface data set, in percent of the cell."""
     if absent := {_SURFACE_NATURAL, "LATIXY", "LONGXY"} - set(dataset.variables):
         raise InputError(f"{source}: as surface data it needs {', '.join(sorted(absent))}")
@@ -146,12 +147,23 @@ def _surface_cover(dataset: xr.Dataset, source: str) -> Raster:
     for name in ("LANDFRAC_PFT", "PFTDATA_MASK"):
         if name in dataset:
             percent = percent * dataset[name]
-    cells = xr.Dataset({"cover": percent, "lat": dataset["LATIXY"], "lon": dataset["LONGXY"]})
-    if cells["lat"].ndim == 2 and cells["lat"].size > 1:
-        return replace(dataset_raster(cells, "cover", source), units="percent")
-    values = percent.transpose(..., *cells["lat"].dims).values.reshape(-1, cells["lat"].size)
-    raster = _scattered(values, cells["lat"].values.ravel(), cells["lon"].values.ravel(), source)
-    return replace(raster, units="percent")
+    lat, lon = dataset["LATIXY"], dataset["LONGXY"]
+    planar = lat.ndim == 2 and min(lat.shape) > 1
+    if planar and max(np.ptp(lat.values, axis=1).max(), np.ptp(lon.values, axis=0).max()) < 1e-4:
+        cells = xr.Dataset({"cover": percent, "lat": lat, "lon": lon})
+        raster = dataset_raster(cells, "cover", source)
+    else:
+        values = percent.transpose(..., *lat.dims).values.reshape(-1, lat.size)
+        raster = _scattered(values, lat.values.ravel(), lon.values.ravel(), source)
+    layers = _in_clm_order(len(raster.layers), scheme) or raster.layers
+    return replace(raster, layers=layers, units="percent")
+
+
+def _in_clm_order(count: int, scheme: PftScheme) -> list[str]:
+    """Names for 15 or 17 layers, if the scheme has the rules to take CLM's PFTs in."""
+    if count in (15, 17) and any(pft.growth_form for pft in scheme.pfts):
+        return ["not_vegetated", *PAPER_SCHEME.names, "c3_crop", "c3_irrigated"][:count]
+    return []
 
 
 def _scattered(values: np.ndarray, lat: np.ndarray, lon: np.ndarray, source: str) -> Raster:
@@ -176,28 +188,27 @@ def _scattered(values: np.ndarray, lat: np.ndarray, lon: np.ndarray, source: str
 
 def _layers_to_pfts(raster: Raster, scheme: PftScheme) -> np.ndarray:
     """A (PFT, layer) matrix of which layer holds which PFT."""
-    labels, count = raster.layers, len(raster.layers)
+    labels, count = list(raster.layers), len(raster.layers)
+    numbers = [
+        re.fullmatch(r"(?:band|layer)?[ _]*(\d+)", label, re.ASCII | re.I) for label in labels
+    ]
+    if all(numbers):
+        numbered = [int(number[1]) for number in numbers if number]
+        bare_first = ["not_vegetated", *scheme.names] if min(numbered) == 0 else []
+        choices = (scheme.names, _in_clm_order(count, scheme), bare_first)
+        ordered = next((names for names in choices if len(names) == count), [])
+        labels = [ordered[rank] for rank in np.argsort(np.argsort(numbered))] if ordered else []
     matrix = np.zeros((len(scheme), count), np.float32)
-    numbered = all(label.isdigit() for label in labels)
-    order = np.argsort([int(label) for label in labels]) if numbered else np.arange(count)
-    if numbered and count == len(scheme):
-        matrix[np.arange(count), order] = 1
-    elif numbered and count in (15, 17) and any(pft.growth_form for pft in scheme.pfts):
-        # CLM's order: bare ground, the 14 PFTs, and perhaps two crops.
-        for own, layer in zip(scheme.translate_paper()[0], order[1:15], strict=True):
-            if own >= 0:
-                matrix[own, layer] = 1
-    elif numbered and count == len(scheme) + 1 and min(map(int, labels)) == 0:
-        matrix[np.arange(len(scheme)), order[1:]] = 1
-    elif not numbered:
-        for layer, label in enumerate(labels):
-            if (pft := scheme.find(label)) is not None:
-                matrix[pft, layer] = 1
-            elif not any(word in label.lower() for word in ("bare", "not_veg", "crop", "irrig")):
-                raise InputError(
-                    f"{raster.source}: its layer {label!r} is none of the PFTs "
-                    f"{', '.join(scheme.names)}. Rename it, or declare your own `pfts`."
-                )
+    of_paper = dict(zip(PAPER_SCHEME.names, scheme.translate_paper()[0], strict=True))
+    for layer, label in enumerate(labels):
+        pft = of_paper.get(label) if scheme.find(label) is None else scheme.find(label)
+        if pft is None and not re.search(r"bare|not.veg|crop|irrig|^pft.?0+$", label, re.I):
+            raise InputError(
+                f"{raster.source}: its layer {label!r} is none of the PFTs "
+                f"{', '.join(scheme.names)}. Rename it, or declare your own `pfts`."
+            )
+        if pft is not None and pft >= 0:
+            matrix[pft, layer] = 1
     if not matrix.any():
         also = " (or CLM's 15 or 17)" if scheme == PAPER_SCHEME else ""
         raise InputError(

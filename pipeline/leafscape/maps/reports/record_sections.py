@@ -82,8 +82,6 @@ def record_sections(folder: str) -> list[Section]:
         "Sites": len(records[["lat", "lon"]].dropna().drop_duplicates()),
     }
     blocks: list[Block] = [Facts(facts), Text("A record is the mean of one species at one site.")]
-    if not len(records):
-        blocks.append(Note("No row could be used. The account below says why.", "warning"))
     if unknown := int((records["pft"] == UNKNOWN_LABEL).sum()):
         advice = (
             "species.csv lists what is missing; fill it in and give it as the parameter species."
@@ -99,14 +97,12 @@ def record_sections(folder: str) -> list[Section]:
         blocks.append(
             Note(f"{where}. Check their coordinates: maps will leave them out.", "warning")
         )
-    if len(records):
-        measured = [trait for trait in traits if records[trait.name].notna().any()]
-        land = open_store(folder, "land")["land"].values > 0
-        blocks += [
-            Picture(_site_map(records, land), "Sites."),
-            Picture(_histograms(records, measured), "Values of the records."),
-            by_pft(records, [trait.name for trait in measured]),
-        ]
+    measured = [trait for trait in traits if records[trait.name].notna().any()]
+    blocks += [
+        Picture(_site_map(records, open_store(folder, "land")["land"].values > 0), "Sites."),
+        Picture(_histograms(records, measured), "Values of the records."),
+        by_pft(records, [trait.name for trait in measured]),
+    ]
     sources: list[Block] = [
         account_table(folder),
         Table(_by_name(read_result(folder, "columns.csv")), "How the sources were read.", 200),

@@ -11,7 +11,7 @@ from leafscape.maps.numerics.screening import MAX_CORRELATION, MAX_KEPT
 from leafscape.maps.reports.covariate_sections import ZONE_RULES
 from leafscape.maps.reports.record_sections import account_table, by_pft
 from leafscape.maps.sites import read_sites
-from leafscape.report.blocks import Facts, Picture, Section, Table, Text
+from leafscape.report.blocks import Block, Facts, Picture, Section, Table, Text
 from leafscape.report.figures import figure, literal
 
 
@@ -57,7 +57,7 @@ def site_sections(folder: str) -> list[Section]:
         "Cells": records["cell"].nunique(),
         "Predicted records": int((sites.dataset["calibration"] >= 0).sum()),
     }
-    described = [
+    described: list[Block] = [
         Facts({label: count for label, count in facts.items() if count}),
         Text(_joining(sites.dataset.attrs.get("join"))),
         account_table(folder),
@@ -68,7 +68,7 @@ def site_sections(folder: str) -> list[Section]:
     screening = read_result(folder, "screening.csv")
     kept = screening[screening["screening"] == "kept"].groupby("trait", sort=False)["covariate"]
     used = "those kept" if sites.screened else ", ".join(sites.predictors)
-    screened = [
+    screened: list[Block] = [
         Text(
             f"Screening takes up to {MAX_KEPT} covariates in order of their correlation with a "
             f"trait, passing over any that correlates by more than {MAX_CORRELATION} with one "

@@ -26,7 +26,7 @@ from leafscape.maps.readers.record_tables import (
     found_traits,
     read_record_table,
 )
-from leafscape.maps.readers.species_tables import read_public_species
+from leafscape.maps.readers.species_tables import read_public_species, species_in
 from leafscape.maps.record_settings import RecordSettings
 from leafscape.maps.screening_table import screening_tables
 from leafscape.maps.sites import Sites, sites_dataset
@@ -152,18 +152,21 @@ def check(settings: SitesSettings, planned: Planned) -> Estimate:
     return Estimate(disk=disk, facts=described | {"records": count})
 
 
+def _lacks_labels(table: RecordTable) -> bool:
+    return bool((table.frame["label"] == "").all() and (table.frame["species"] != "").any())
+
+
 def _candidates(
     records: pd.DataFrame, tables: Sequence[RecordTable], described: Mapping[str, Any]
 ) -> Candidates:
-    """Labels stand as given; only a table with no PFT column is looked up in the public one."""
-    unlabelled = any(
-        (t.frame["label"] == "").all() and (t.frame["species"] != "").any() for t in tables
-    )
+    """Labels stand as given; life forms are looked up only for a table that has none."""
+    unlabelled = [table for table in tables if _lacks_labels(table)]
+    own = [species_in(t.table, with_labels=False) for t in unlabelled if t.table is not None]
     return candidates_of(
         records,
         PftScheme.model_validate(described["scheme"]),
         [table.source for table in tables if table.has_paper_labels],
-        [read_public_species()] if unlabelled else [],
+        [*own, read_public_species()] if unlabelled else [],
     )
 
 
@@ -240,6 +243,8 @@ def run(settings: SitesSettings, ctx: Context) -> None:
         if settings.covariates is None:
             for name in public_grids.COVARIATE_FILES:
                 ctx.credit(public.registry()[name].credit)
+    if any(map(_lacks_labels, tables)):
+        ctx.credit(public.registry()[PUBLIC_TABLE].credit)
     for trait in traits:
         if records[trait.name].isna().all():
             raise InputError(f"records: no record of {trait.name} can be used: {ledger.summary()}")

@@ -192,6 +192,8 @@ def run(settings: TraitRecordsSettings, ctx: Context) -> None:
         herbs = [name for name, species in known.items() if species.form.growth_form == "herb"]
         left = records["species"].isin(herbs) & (records["pft"] == UNKNOWN)
         records = ledger.drop(records, left.to_numpy(), "a herb, for which the scheme has no PFT")
+    if not len(records):
+        raise InputError(f"{', '.join(ledger.rows)}: no row can be used: {ledger.summary()}")
     records = merging.average(records, traits)
 
     ctx.write_table("records.csv", _record_table(records, traits, scheme))
@@ -211,8 +213,6 @@ def run(settings: TraitRecordsSettings, ctx: Context) -> None:
     )
     ledger.write(ctx)
     ctx.log(f"{len(records):,} records of {records['species'].nunique():,} species")
-    if not len(records):
-        ctx.fail_after_publishing(f"no row could be used: {ledger.summary()}")
 
 
 def report(folder: str) -> list[Section]:
