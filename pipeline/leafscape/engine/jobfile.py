@@ -89,9 +89,9 @@ def _included_steps(names: Any, source: str) -> dict[str, dict[str, Any]]:
                 f"{source}: include: no job {name!r}; {suggest(name, shipped('jobs'))}"
             )
         job = load_job(name)
-        if shared := steps.keys() & job.steps.keys():
-            raise InputError(f"{source}: include: two jobs have the step {min(shared)!r}")
-        steps |= substitute(job.steps, job.parameters, name)
+        for step, settings in substitute(job.steps, job.parameters, name).items():
+            if steps.setdefault(step, settings) != settings:
+                raise InputError(f"{source}: include: two jobs differ in the step {step!r}")
     return steps
 
 

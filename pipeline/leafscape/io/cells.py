@@ -76,10 +76,7 @@ def as_numbers(cells: np.ndarray, table_marks: Callable[[], set[str]]) -> np.nda
         return _finite(cells.astype(float), cells)
     if table_marks() != {","}:
         try:
-            filled = np.where((cells == "") | (cells == "NA"), "nan", cells)
-            # Python reads 1_000 as a number, and a sample named 3_1 is not 31.
-            if "_" not in "".join(cell for cell in cells if isinstance(cell, str)):
-                return _finite(filled.astype(float), cells)
+            return _finite(_plain_numbers(cells), cells)
         except (ValueError, TypeError):
             pass
     written = [cell for cell in cells if isinstance(cell, str)]
@@ -90,6 +87,20 @@ def as_numbers(cells: np.ndarray, table_marks: Callable[[], set[str]]) -> np.nda
         if text.casefold() not in MISSING:
             values[position] = _number(text, marks if isinstance(cell, str) else {"."}, position)
     return _finite(values, cells)
+
+
+def _plain_numbers(cells: np.ndarray) -> np.ndarray:
+    """The quick way, for cells as programs write them. Raises on anything else."""
+    try:
+        written = "".join(cells.tolist())
+    except TypeError:  # a workbook mixes numbers and text
+        written = "".join(cell for cell in cells if isinstance(cell, str))
+    if "_" in written:  # Python reads 1_000 as a number, and a sample named 3_1 is not 31
+        raise ValueError
+    try:
+        return cells.astype(float)
+    except ValueError:
+        return np.where((cells == "") | (cells == "NA"), "nan", cells).astype(float)
 
 
 def _number(text: str, marks: set[str], position: int) -> float:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dask_jobqueue import PBSCluster, SLURMCluster
-from distributed import Client
+from distributed import Client, Security, Status
 
 from leafscape.engine.clusters.local import LOOPBACK_ANY_PORT
 from leafscape.engine.clusters.profiles import Batch
@@ -59,8 +59,7 @@ def start_batch(profile: Batch) -> Iterator[Client]:
         tempfile.TemporaryDirectory(prefix="keys-", dir=shared) as keys,
         cluster_class(
             **job_options(profile),
-            security=True,
-            shared_temp_directory=keys,
+            security=_throwaway_credentials(Path(keys)),
             log_directory=str(shared / "logs"),
             scheduler_options={"dashboard_address": LOOPBACK_ANY_PORT},
             silence_logs=logging.CRITICAL,
@@ -69,9 +68,10 @@ def start_batch(profile: Batch) -> Iterator[Client]:
     ):
         log.info("submitting %s jobs; their logs go to %s", profile.kind, shared / "logs")
         try:
-            cluster.scale(jobs=1)
-            cluster.sync(_submitted, cluster)
+            cluster.sync(_submit_first_job, cluster)
         except RuntimeError as error:
+            for job in cluster.workers.values():
+                job.status = Status.failed  # or closing the cluster fails in its turn
             cause = str(error).rpartition("stderr:")[2].strip()
             raise RunError(f"`{submit}` refused the worker job: {cause}") from error
         # A place in the queue is dear, so idle workers stay for five minutes.
@@ -84,6 +84,18 @@ def start_batch(profile: Batch) -> Iterator[Client]:
         yield client
 
 
-async def _submitted(cluster: Any) -> None:
-    """Wait for the submissions, whose errors the cluster would otherwise only log."""
+def _throwaway_credentials(folder: Path) -> Security:
+    """A new key, in a folder that only this user can enter."""
+    made = Security.temporary()
+    files = {"cert": folder / "cert.pem", "key": folder / "key.pem"}
+    files["cert"].write_text(str(made.tls_ca_file))
+    files["key"].write_text(str(made.tls_scheduler_key))
+    roles = ("scheduler", "worker", "client")
+    paths = {f"tls_{role}_{part}": str(file) for role in roles for part, file in files.items()}
+    return Security(require_encryption=True, tls_ca_file=str(files["cert"]), **paths)
+
+
+async def _submit_first_job(cluster: Any) -> None:
+    """On the cluster's own loop a refusal is raised; from outside it would only be logged."""
+    cluster.scale(jobs=1)
     await cluster

@@ -73,7 +73,7 @@ def cluster_manifest(profile: Kubernetes, name: str) -> dict[str, Any]:
     service = {
         "type": "ClusterIP",
         "selector": {"dask.org/cluster-name": name, "dask.org/component": "scheduler"},
-        "ports": [{**port, "port": _PORT, "targetPort": _PORT}],
+        "ports": [{**port, "port": _PORT, "targetPort": port["name"]}],
     }
     worker_options = ["--nthreads", "1", "--memory-limit", str(profile.memory), "--no-dashboard"]
     worker = _pod(profile, name, "worker", [address, *worker_options])

@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -73,6 +74,7 @@ class Cluster:
 
     def _start(self) -> Client:
         module, function = _STARTERS[self.profile.kind].split(".")
+        on_interrupt = signal.getsignal(signal.SIGINT)
         try:
             start = getattr(importlib.import_module(f"{__package__}.{module}"), function)
         except ModuleNotFoundError as error:
@@ -80,6 +82,9 @@ class Cluster:
                 f"--cluster: {error.name} is not installed; install leafscape with its "
                 f"[{self.profile.kind}] extra"
             ) from error
+        # Importing dask-jobqueue makes Ctrl-C exit with status 0, as if the job were done.
+        if signal.getsignal(signal.SIGINT) is not on_interrupt:
+            signal.signal(signal.SIGINT, on_interrupt)
         self._stack.enter_context(dask.config.set(_DASK_SETTINGS))
         self._started = self._stack.enter_context(start(self.profile))
         return self._started

@@ -14,6 +14,9 @@ from leafscape.engine.clusters.local import LOOPBACK_ANY_PORT
 from leafscape.engine.clusters.profiles import Mpi
 from leafscape.errors import InputError
 
+log = logging.getLogger("leafscape")
+_TLS = "distributed.comm.tls"
+
 
 @contextmanager
 def start_mpi(profile: Mpi) -> Iterator[Client]:
@@ -26,20 +29,23 @@ def start_mpi(profile: Mpi) -> Iterator[Client]:
         )
     made = Security.temporary() if world.rank == 0 else None
     certificate, key = world.bcast(made and (made.tls_ca_file, made.tls_scheduler_key))
-    roles = {role: {"cert": certificate, "key": key} for role in ("scheduler", "worker", "client")}
-    security = {
-        "distributed.comm.require-encryption": True,
-        "distributed.comm.tls": {"ca-file": certificate, "min-version": 1.2, **roles},
-    }
+    security = {"distributed.comm.require-encryption": True, f"{_TLS}.ca-file": certificate}
+    for role in ("scheduler", "worker", "client"):
+        security |= {f"{_TLS}.{role}.cert": certificate, f"{_TLS}.{role}.key": key}
     with dask.config.set(security), silence_logging_cmgr(logging.CRITICAL):
-        is_client = initialize(
-            interface=profile.interface,
-            protocol="tls",
-            memory_limit=profile.memory or "auto",
-            dashboard_address=LOOPBACK_ANY_PORT,
-            worker_options={"dashboard_address": LOOPBACK_ANY_PORT},
-            exit=False,
-        )
+        try:
+            is_client = initialize(
+                interface=profile.interface,
+                protocol="tls",
+                memory_limit=profile.memory or "auto",
+                dashboard_address=LOOPBACK_ANY_PORT,
+                worker_options={"dashboard_address": LOOPBACK_ANY_PORT},
+                exit=False,
+            )
+        except (Exception, KeyboardInterrupt) as error:
+            # The other ranks would wait for this one for ever.
+            log.error("MPI rank %d failed: %r", world.rank, error.__cause__ or error)
+            world.Abort(1)
         if not is_client:
             raise SystemExit(0)
         try:

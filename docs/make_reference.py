@@ -1,0 +1,108 @@
+"""Write docs/reference/ from the code: jobs, steps with their settings and outputs, profiles."""
+
+import json
+import re
+import typing
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from leafscape.engine.clusters.profiles import KINDS as PROFILES
+from leafscape.engine.jobfile import Job, load_job, parameter_behind
+from leafscape.registry import Kinds
+from leafscape.shipped import shipped
+
+NOTICE = "Generated from the code by `make docs`."
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    cells = ([" ".join(cell.replace("|", r"\|").split()) for cell in line] for line in lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
+
+
+def code(value: Any) -> str:
+    if value is None or value in ([], {}, ""):
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, default=lambda v: v.model_dump())
+    return f"`{text}`"
+
+
+def parts(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in typing.get_args(annotation):
+        yield from parts(argument)
+
+
+def setting_rows(model: type[BaseModel], prefix: str = "") -> Iterator[list[str]]:
+    for name, field in model.model_fields.items():
+        inner = list(parts(field.annotation))
+        meaning = field.description or ""
+        choices = [part for part in inner if isinstance(part, str) and part not in meaning]
+        meaning += f" Choices: {', '.join(map(code, choices))}." if choices else ""
+        default = field.get_default(call_default_factory=True)
+        yield [code(prefix + name), "required" if field.is_required() else code(default), meaning]
+        for part in inner:
+            if isinstance(part, type) and issubclass(part, BaseModel):
+                keyed = any(typing.get_origin(each) is dict for each in inner)
+                yield from setting_rows(part, f"{prefix}{name}.{'NAME.' if keyed else ''}")
+
+
+def steps_page() -> Iterator[str]:
+    kinds = Kinds()
+    yield f"# Steps, settings and outputs\n\n{NOTICE}"
+    for domain in sorted(set(kinds.domains.values())):
+        names = [name for name in kinds if kinds.domains[name] == domain]
+        yield f"{domain.capitalize()}: " + ", ".join(f"[{name}](#{name})" for name in names)
+    for name, kind in kinds.items():
+        yield f"## {name}\n\n{kind.summary}"
+        yield table(["Setting", "Default", "Meaning"], list(setting_rows(kind.settings)))
+        yield table(
+            ["Output", "Holds"], [[code(file), text] for file, text in kind.outputs.items()]
+        )
+
+
+def parameter_rows(job: Job) -> Iterator[list[str]]:
+    kinds = Kinds()
+    for parameter, default in job.parameters.items():
+        meanings = [
+            kinds[step["kind"]].settings.model_fields[setting].description
+            for step in job.steps.values()
+            for setting, value in step.items()
+            if setting != "when"
+            and parameter in map(parameter_behind, value if isinstance(value, list) else [value])
+        ]
+        fallback = "Results depend on it and on the inputs alone." if parameter == "seed" else ""
+        yield [code(parameter), code(default), next(filter(None, meanings), fallback)]
+
+
+def jobs_page() -> Iterator[str]:
+    yield f"# Built-in jobs\n\n{NOTICE} Every job writes `report.html`."
+    for job in (load_job(name) for name in shipped("jobs") if not re.match("demo", name)):
+        yield f"## {job.name}\n\n{job.description}"
+        yield table(["Parameter", "Default", "Meaning"], list(parameter_rows(job)))
+        links = (f"`{name}` ([{s['kind']}](steps.md#{s['kind']}))" for name, s in job.steps.items())
+        yield f"Steps: {', '.join(links)}."
+
+
+def profiles_page() -> Iterator[str]:
+    yield f"# Cluster profiles\n\n{NOTICE} Times are in seconds or as `30m`, sizes as `4GB`."
+    for profile in dict.fromkeys(PROFILES.values()):
+        kinds = [kind for kind, model in PROFILES.items() if model is profile]
+        yield f"## {', '.join(kinds)}\n\n{profile.__doc__}"
+        yield table(["Key", "Default", "Meaning"], list(setting_rows(profile))[1:])
+
+
+def pages() -> dict[str, str]:
+    """The text of each page, by file name."""
+    made = {"jobs.md": jobs_page(), "steps.md": steps_page(), "profiles.md": profiles_page()}
+    return {name: "\n\n".join(blocks) + "\n" for name, blocks in made.items()}
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).with_name("reference")
+    folder.mkdir(exist_ok=True)
+    for file_name, page in pages().items():
+        (folder / file_name).write_text(page, encoding="utf-8")
