@@ -61,3 +61,7 @@ steps:
     sites: ${steps.sites}
     # regions:
     #   Iberia: {south: 36, north: 44, west: -10, east: 3}
+  sampling:
+    kind: sampling_sites
+    fit: ${steps.fit}
+    covariates: ${steps.covariates}

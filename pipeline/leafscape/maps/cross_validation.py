@@ -37,7 +37,9 @@ def listed_folds(
     else:
         grid = Grid.at(0.5)
         own, wanted = grid.locate(data.lat, data.lon), grid.locate(*listed.T)
-        named = np.isin(*(np.ravel_multi_index(each, grid.shape) for each in (own, wanted)))
+        named = np.isin(
+            np.ravel_multi_index(own, grid.shape), np.ravel_multi_index(wanted, grid.shape)
+        )
     return np.where(np.isin(data.cell, data.cell[named]), 0, NEVER_HELD_OUT)
 
 

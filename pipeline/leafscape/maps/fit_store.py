@@ -31,12 +31,12 @@ class StoredFit:
 
     def predict(self, points: Points) -> Prediction:
         """Predict every trait and further layer."""
-        traits, layers = {}, {}
+        whole = Prediction({}, {})
         for fitted, columns in zip(self.fits, self.columns, strict=True):
             found = fitted.predict(replace(points, covariates=points.covariates[:, columns]))
-            traits |= found.traits
-            layers |= found.layers
-        return Prediction(traits, layers)
+            whole.traits.update(found.traits)
+            whole.layers.update(found.layers)
+        return whole
 
     def layers(self) -> dict[str, Layer]:
         """Declare the further layers of all the fits."""
@@ -44,7 +44,7 @@ class StoredFit:
 
     def mapped_traits(self) -> list[Trait]:
         """List the fitted traits, then those that a joint fit derives from them."""
-        derived = getattr(self.fits[0], "derived", dict)()
+        derived: dict[str, Layer] = getattr(self.fits[0], "derived", dict)()
         return self.traits + [
             Trait(name=name, units=layer.units, long_name=layer.long_name)
             for name, layer in derived.items()

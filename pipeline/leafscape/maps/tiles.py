@@ -1,20 +1,33 @@
 """From a fit's predictions to the variables of ``maps.zarr``, one tile at a time."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+import xarray as xr
 
 from leafscape.errors import RunError
 from leafscape.io.stores import StoreWriter, Variable
 from leafscape.maps.covariate_store import Tile, open_covariates
 from leafscape.maps.fit_store import StoredFit
+from leafscape.maps.grid import Grid
 from leafscape.maps.map_layout import component_names
 from leafscape.maps.models.interface import Points, Prediction, TraitPrediction
 from leafscape.maps.numerics.mixture import mixture_moments, mixture_quantiles, weighted_sum
 from leafscape.maps.traits import Trait
 
+if TYPE_CHECKING:
+    from leafscape.engine.context import Context
+
 LEVELS = (0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975)
 BATCH = 4096  # pixels predicted at once
+_WGS84 = {
+    "grid_mapping_name": "latitude_longitude",
+    "semi_major_axis": 6378137.0,
+    "inverse_flattening": 298.257223563,
+    "longitude_of_prime_meridian": 0.0,
+    "long_name": "WGS 84",
+}
 
 
 def tile_points(tile: Tile, cells: slice = slice(None)) -> Points:
@@ -124,6 +137,49 @@ def map_variables(fit: StoredFit, tile: int) -> dict[str, Variable]:
     return variables
 
 
+def create_map_store(
+    ctx: "Context", fit: StoredFit, grid: Grid, variables: dict[str, Variable], levels: list[float]
+) -> StoreWriter:
+    """Lay out ``maps.zarr`` with these variables, and fill in the fit's correlations."""
+    fitted = [trait.name for trait in fit.traits]
+    mapped = [trait.name for trait in fit.mapped_traits()]
+    numbers = np.arange(1, len(fit.scheme) + 1, dtype=np.int32)
+    coords = grid.coords() | {
+        "pft": xr.Variable("pft", numbers, {"long_name": "PFT number"}),
+        "pft_name": xr.Variable("pft", fit.scheme.names, {"long_name": "PFT"}),
+        "quantile": xr.Variable("quantile", levels, {"long_name": "quantile", "units": "1"}),
+        "crs": xr.Variable((), np.int32(0), _WGS84),
+    }
+    pair, correlations = ("trait", "other_trait"), fit.correlations()
+    if correlations:
+        coords |= {dim: xr.Variable(dim, fitted, {"long_name": "trait"}) for dim in pair}
+    matrices = {
+        name: Variable(pair, np.float64, (-1, -1), "1", long_name)
+        for name, (long_name, _) in correlations.items()
+    }
+    attrs = {"model": fit.model, "resolution": grid.resolution, "traits": mapped}
+    if derived := mapped[len(fitted) :]:
+        attrs["derived_traits"] = derived
+    store = ctx.create_store("maps.zarr", "maps", coords, variables | matrices, attrs)
+    for name, (_, matrix) in correlations.items():
+        store.write(name, matrix)
+    return store
+
+
+def write_cells(
+    store: StoreWriter,
+    window: tuple[slice, slice],
+    mask: np.ndarray,
+    cells: dict[str, np.ndarray],
+    **region: slice,
+) -> None:
+    """Write a tile of each variable from its values, (cell, ...), at the masked cells."""
+    for name, values in cells.items():
+        chunk = np.full((*values.T.shape[:-1], *mask.shape), np.nan, np.float32)
+        chunk[..., mask] = values.T
+        store.write(name, chunk, lat=window[0], lon=window[1], **region)
+
+
 def write_tile(
     window: tuple[slice, slice],
     fit: StoredFit,
@@ -143,8 +199,5 @@ def write_tile(
         found = pixel_layers(fit.predict(points), points.cover, fit.mapped_traits(), levels)
         for name, values in found.items():
             cells[name][batch] = values
-    for name, values in cells.items():
-        chunk = np.full((*depths[name], *tile.mask.shape), np.nan, np.float32)
-        chunk[..., tile.mask] = values.T
-        store.write(name, chunk, lat=window[0], lon=window[1])
+    write_cells(store, window, tile.mask, cells)
     return count

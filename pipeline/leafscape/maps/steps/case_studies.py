@@ -76,7 +76,7 @@ def _compare(
     cells, member, counts = np.unique(located, axis=1, return_inverse=True, return_counts=True)
     at = maps.isel(lat=xr.Variable("cell", cells[0]), lon=xr.Variable("cell", cells[1]))
     cover, means, sds = (at[name].values.T for name in ("pft_fraction", *component_names(trait)))
-    vegetated = (cover > 0).any(axis=1)
+    vegetated = np.nansum(cover, axis=1) > 0
     observed = trait.from_model(data.values[inside[vegetated[member]], 0])
     if len(observed) < FEWEST_RECORDS:
         return observed, 0, {}

@@ -5,29 +5,21 @@ from typing import Annotated
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from pydantic import Field
 
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Input, Planned, Settings, StepKind
 from leafscape.errors import InputError
-from leafscape.io.stores import StoreWriter, Variable, open_store
+from leafscape.io.stores import open_store
 from leafscape.maps.covariate_store import open_covariates
-from leafscape.maps.fit_store import StoredFit, describe_fit, read_fit
+from leafscape.maps.fit_store import describe_fit, read_fit
 from leafscape.maps.grid import Grid
 from leafscape.maps.pfts import PftScheme
 from leafscape.maps.preview import PREVIEW_OUTPUTS, write_preview
-from leafscape.maps.tiles import LEVELS, map_variables, write_tile
+from leafscape.maps.tiles import LEVELS, create_map_store, map_variables, write_tile
 from leafscape.report.blocks import Facts, Section
 
 _VEGETATED_SHARE = 0.25  # of the globe's cells
-_WGS84 = {
-    "grid_mapping_name": "latitude_longitude",
-    "semi_major_axis": 6378137.0,
-    "inverse_flattening": 298.257223563,
-    "longitude_of_prime_meridian": 0.0,
-    "long_name": "WGS 84",
-}
 
 
 class MapSettings(Settings):
@@ -68,40 +60,12 @@ def check(settings: MapSettings, planned: Planned) -> Estimate:
     )
 
 
-def _create_store(
-    ctx: Context, fit: StoredFit, grid: Grid, variables: dict[str, Variable], levels: list[float]
-) -> StoreWriter:
-    fitted = [trait.name for trait in fit.traits]
-    mapped = [trait.name for trait in fit.mapped_traits()]
-    numbers = np.arange(1, len(fit.scheme) + 1, dtype=np.int32)
-    coords = grid.coords() | {
-        "pft": xr.Variable("pft", numbers, {"long_name": "PFT number"}),
-        "pft_name": xr.Variable("pft", fit.scheme.names, {"long_name": "PFT"}),
-        "quantile": xr.Variable("quantile", levels, {"long_name": "quantile", "units": "1"}),
-        "crs": xr.Variable((), np.int32(0), _WGS84),
-    }
-    pair, correlations = ("trait", "other_trait"), fit.correlations()
-    if correlations:
-        coords |= {dim: xr.Variable(dim, fitted, {"long_name": "trait"}) for dim in pair}
-    matrices = {
-        name: Variable(pair, np.float64, (-1, -1), "1", long_name)
-        for name, (long_name, _) in correlations.items()
-    }
-    attrs = {"model": fit.model, "resolution": grid.resolution, "traits": mapped}
-    if derived := mapped[len(fitted) :]:
-        attrs["derived_traits"] = derived
-    store = ctx.create_store("maps.zarr", "maps", coords, variables | matrices, attrs)
-    for name, (_, matrix) in correlations.items():
-        store.write(name, matrix)
-    return store
-
-
 def run(settings: MapSettings, ctx: Context) -> None:
     """Write ``maps.zarr``, and the report's view of it."""
     fit, levels = read_fit(settings.fit), sorted(set(settings.quantiles))
     grid = open_covariates(settings.covariates, check=True).grid
     variables = map_variables(fit, grid.tile)
-    store = _create_store(ctx, fit, grid, variables, levels)
+    store = create_map_store(ctx, fit, grid, variables, levels)
     sizes = {"pft": len(fit.scheme), "quantile": len(levels)}
     shared = {
         "fit": replace(fit, data=None),
