@@ -61,7 +61,7 @@ def measure_leafscape(train, test, trend):
 
     xyz, anomaly = unit_vectors(train["lat"], train["lon"]), anomalies(train)
     tree, order, starts = arrange(xyz, np.arange(len(xyz)), np.random.default_rng(0))
-    records = Records(anomaly[order, None], np.zeros(len(xyz)), starts)
+    records = Records(anomaly[order, None], starts)
     shard = Shard(slice(0, len(xyz)), tree, records, NEIGHBOURS)
 
     def negative_log_likelihood():

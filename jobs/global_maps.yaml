@@ -19,7 +19,7 @@ parameters:
   declared_traits: null
   # Units of the records' columns where they are not the trait's own, such as {LMA: g/m2}.
   units: null
-  # Covariates by name, all or screened. Default: all for pooled, else the paper's five.
+  # Covariates by name, all or screened. Default: the paper's five for its models, else all.
   predictors: null
   # Covariates to add or replace, such as {elevation: elevation.tif}.
   layers: null

@@ -54,13 +54,14 @@ def test_likelihood_with_all_neighbours_equals_the_dense_one(error, shards):
     rng = np.random.default_rng(1)
     xyz = unit_vectors(rng.uniform(-2, 2, 40), rng.uniform(178, 182, 40))
     site = np.append(np.arange(40), rng.integers(40, size=60))
-    table, error_variance = rng.normal(size=(100, 3)), error * rng.random(100)
+    table, errors = rng.normal(size=(100, 3)), error * rng.random((100, 2))
     tree, order, starts = arrange(xyz, site, rng)
-    records = Records(table[order], error_variance[order], starts)
+    records = Records(table[order], starts, errors[order] if error else None)
     parameters = np.array([[30, 400], [2.0, 0.3], [0.2, 1.5]])
     terms = [Shard(part, tree, records, 39).terms(*parameters) for part in regions(40, shards)]
     for draw, (decay, ratio, residual) in enumerate(parameters.T):
-        own = np.diag(1 + error_variance / residual)
+        stated = np.diag(errors[:, 0] ** 2) + np.outer(*errors.T[[1, 1]]) * (site[:, None] == site)
+        own = np.eye(100) + stated / residual
         dense = ratio * correlation(xyz[site], xyz[site], decay) + own
         log_determinant, gram = (sum(term[part][draw] for term in terms) for part in (0, 1))
         assert log_determinant == pytest.approx(np.linalg.slogdet(dense)[1], abs=1e-9)

@@ -50,7 +50,7 @@ def scorable(data: TrainingData, trait: str) -> np.ndarray:
     """
     column = data.traits.index(trait)
     rows = np.isfinite(data.values[:, column])
-    exact = (data.error_sd[:, column] == 0) & (data.bias_loading[:, column] == 0)
+    exact = data.stated_variance()[:, column] == 0
     for preferred in (data.pft >= 0, exact):
         if (rows & preferred).any():
             rows &= preferred

@@ -39,7 +39,7 @@ def forecast(fitted: Fitted, data: TrainingData, trait: str) -> Forecast:
         found = fitted.predict(batch.points()).traits[trait]
         own = np.arange(len(batch)), batch.pft
         mean, variance = found.mean[own], found.mean_variance[own] + found.within_variance[own]
-        sd = np.sqrt(variance + batch.error_sd[:, column] ** 2 + batch.bias_loading[:, column] ** 2)
+        sd = np.sqrt(variance + batch.stated_variance()[:, column])
         expected = np.exp(mean + variance / 2) if data.log_scale[column] else mean
         usual = expected, natural(mean + ndtri(0.025) * sd), natural(mean + ndtri(0.975) * sd)
         rules = zip((found.best_guess, found.lower, found.upper), usual, strict=True)

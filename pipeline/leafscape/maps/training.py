@@ -150,6 +150,7 @@ def training_data(sites: Sites, models: Sequence[Model] = ()) -> TrainingData:
         pft_group=sites.scheme.group_index,
         group_names=tuple(sites.scheme.groups),
         error_sd=by_trait("_error"),
+        site_error_sd=by_trait("_site_error"),
         bias_loading=loading,
         bias_source=np.where(loading != 0, store["calibration"].values[:, None], -1),
         cell_position=cell_centres(store["cell_lat"].values, store["cell_lon"].values, degrees),

@@ -131,4 +131,8 @@ def fit_forest(data: TrainingData, options: FitOptions, runner: Runner) -> Fores
     )
 
 
-MODELS = {"random_forest": Model("A random forest on covariates, position and PFT", fit_forest)}
+MODELS = {
+    "random_forest": Model(
+        "A random forest on covariates, position and PFT", fit_forest, all_covariates=True
+    )
+}

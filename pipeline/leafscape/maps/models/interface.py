@@ -39,25 +39,32 @@ class TrainingData:
     bias_source: np.ndarray  # (record, trait); codes from 0, or -1
     # (record, 2): latitude and longitude of the record's cell. If None, a cell's first record's.
     cell_position: np.ndarray | None = None
+    # (record, trait): its loading on a further error, shared by the predicted records of its cell.
+    site_error_sd: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.lat)
 
     def take(self, rows: np.ndarray) -> Self:
         """Keep these records, given by position or as a mask."""
-        names = ("lat", "lon", "cell", "pft", "species", "genus", "covariates", *_BY_TRAIT)
-        position = None if self.cell_position is None else self.cell_position[rows]
-        columns = {name: getattr(self, name)[rows] for name in names}
-        return replace(self, cell_position=position, **columns)
+        return self._indexed((*_BY_RECORD, *_BY_TRAIT), rows)
+
+    def _indexed(self, names: Sequence[str], index: Any) -> Self:
+        arrays = {name: getattr(self, name) for name in names}
+        return replace(self, **{name: a[index] for name, a in arrays.items() if a is not None})
+
+    def stated_variance(self) -> np.ndarray:
+        """Sum each record's stated errors, as (record, trait); 0 for a laboratory value."""
+        parts = (self.error_sd, self.bias_loading, self.site_error_sd)
+        return np.sum([part**2 for part in parts if part is not None], axis=0)
 
     def select(self, traits: Sequence[str]) -> Self:
         """Keep these traits, and the records that have at least one of them."""
         columns = [self.traits.index(trait) for trait in traits]
         narrowed = replace(
-            self,
+            self._indexed(_BY_TRAIT, np.s_[:, columns]),
             traits=tuple(traits),
             log_scale=tuple(self.log_scale[column] for column in columns),
-            **{name: getattr(self, name)[:, columns] for name in _BY_TRAIT},
         )
         return narrowed.take(np.isfinite(narrowed.values).any(axis=1))
 
@@ -73,7 +80,8 @@ class TrainingData:
         return Points(self.lat, self.lon, self.covariates, cover, self.cell_position)
 
 
-_BY_TRAIT = ("values", "error_sd", "bias_loading", "bias_source")
+_BY_RECORD = ("lat", "lon", "cell", "cell_position", "pft", "species", "genus", "covariates")
+_BY_TRAIT = ("values", "error_sd", "site_error_sd", "bias_loading", "bias_source")
 
 
 @dataclass(frozen=True)

@@ -161,6 +161,8 @@ def fit_regression(
             _RANGE_TIMES_DECAY / options.range_km[1],
             _RANGE_TIMES_DECAY / options.range_km[0],
         )
+    shared_error = 0 * data.error_sd if data.site_error_sd is None else data.site_error_sd
+    errors = np.hstack([data.error_sd, shared_error])
     units = "log" if data.log_scale[0] else "trait units"
 
     parts, parameters, convergence = [], [], []
@@ -179,7 +181,7 @@ def fit_regression(
         sources = np.unique(source[(source >= 0) & (loading != 0)])
         columns = [intercepts[data.pft[rows]], covariates, loading * (source == sources)]
         table = np.column_stack([*columns, values[rows] - offset])
-        records = Records(table, data.error_sd[rows, 0] ** 2, starts)
+        records = Records(table, starts, errors[rows] if errors[rows].any() else None)
 
         widths = [column.shape[1] for column in columns]
         posterior = FieldPosterior(
@@ -190,7 +192,7 @@ def fit_regression(
             field_scale=0.2 * prior_scale,
             precision=np.repeat([_INTERCEPT_PRECISION, _SLOPE_PRECISION, 1.0], widths),
             is_bias=np.repeat([False, False, True], widths),
-            has_errors=bool(records.error_variance.any() or len(sources)),
+            has_errors=records.errors is not None or len(sources) > 0,
         )
         neighbours = min(options.neighbours or NEIGHBOURS, len(first)) if spatial else 0
         label = f"{trait}, {name}"

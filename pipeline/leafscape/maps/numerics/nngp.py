@@ -1,8 +1,8 @@
 """The NNGP likelihood as a sum over region shards.
 
 In units of the residual variance, records have covariance ``ratio * exp(-decay * distance)``
-between their sites, plus ``1 + error_variance / residual`` of their own. They are reduced to site
-means and within-site contrasts, and only the means involve the field.
+between their sites, plus 1 of their own and any stated errors. They are reduced to site means and
+within-site contrasts, and only the means involve the field.
 """
 
 from dataclasses import dataclass
@@ -20,24 +20,53 @@ class Records:
     """Rows of ``[X y]``, sorted by site."""
 
     table: np.ndarray
-    error_variance: np.ndarray
     starts: np.ndarray  # site i has the rows from starts[i] up to starts[i + 1]
+    # (record, 2): the SD of its own error, and its loading on one that its site's records share.
+    errors: np.ndarray | None = None
 
     def at(self, sites: np.ndarray) -> "Records":
         """Keep the records of these sites."""
         counts = self.starts[sites + 1] - self.starts[sites]
         starts = np.append(0, np.cumsum(counts))
         rows = np.repeat(self.starts[sites] - starts[:-1], counts) + np.arange(starts[-1])
-        return Records(self.table[rows], self.error_variance[rows], starts)
+        return Records(self.table[rows], starts, None if self.errors is None else self.errors[rows])
+
+    def _sums(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.starts[:-1])
+
+    def _spread(self, values: np.ndarray) -> np.ndarray:
+        return np.repeat(values, np.diff(self.starts), axis=0)
+
+    def _precision(self, residual: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Write a site's inverse covariance as ``diag(own) - shared shared'``.
+
+        Also gives the log-determinant of each site's covariance.
+        """
+        errors = np.zeros((len(self.table), 2)) if self.errors is None else self.errors
+        error, loading = errors.T / np.sqrt(residual)
+        own = 1 / (1 + error**2)
+        growth = 1 + self._sums(own * loading**2)
+        shared = own * loading / np.sqrt(self._spread(growth))
+        return own, shared, np.log(growth) - self._sums(np.log(own))
 
     def site_means(self, residual: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return each site's precision-weighted mean row, and that mean's noise variance."""
-        relative = 1 + self.error_variance / residual
-        if len(self.table) == len(self.starts) - 1:
-            return self.table, relative
-        noise = 1 / np.add.reduceat(1 / relative, self.starts[:-1])
-        sums = np.add.reduceat(self.table / relative[:, None], self.starts[:-1])
-        return sums * noise[:, None], noise
+        """Return each site's best estimate of its row, and that estimate's noise variance."""
+        if self.errors is None and len(self.table) == len(self.starts) - 1:
+            return self.table, np.ones(len(self.table))
+        own, shared, _ = self._precision(residual)
+        weights = own - shared * self._spread(self._sums(shared))
+        noise = 1 / self._sums(weights)
+        return self._sums(self.table * weights[:, None]) * noise[:, None], noise
+
+    def reduce(self, residual: float, sites: int) -> "Reduced":
+        """Give every site's mean, and the likelihood's terms for the first sites' contrasts."""
+        means, noise = self.site_means(residual)
+        own, shared, log_determinants = self._precision(residual)
+        contrasts = self.table - self._spread(means)
+        apart = (contrasts * np.sqrt(own)[:, None])[: self.starts[sites]]
+        together = self._sums(contrasts * shared[:, None])[:sites]
+        log_determinant = np.sum((log_determinants - np.log(noise))[:sites])
+        return Reduced(means, noise, log_determinant, apart.T @ apart - together.T @ together)
 
 
 def arrange(
@@ -58,10 +87,12 @@ def regions(sites: int, shards: int | None) -> list[slice]:
 
 
 @dataclass(frozen=True)
-class _Reduced:
+class Reduced:
+    """Site means, and what the contrasts add to the likelihood."""
+
     means: np.ndarray
     noise: np.ndarray
-    log_determinant: float  # of the contrasts
+    log_determinant: float
     gram: np.ndarray
 
 
@@ -78,16 +109,7 @@ class Shard:
         sites = np.append(np.arange(region.start, region.stop), halo)
         self.xyz, self.records = tree.xyz[sites], records.at(sites)
         # Without record errors the reduction is the same for every parameter value.
-        self.fixed = None if self.records.error_variance.any() else self._reduce(1.0)
-
-    def _reduce(self, residual: float) -> _Reduced:
-        means, noise = self.records.site_means(residual)
-        starts = self.records.starts[: self.size + 1]
-        relative = 1 + self.records.error_variance[: starts[-1]] / residual
-        own_means = np.repeat(means[: self.size], np.diff(starts), axis=0)
-        contrasts = (self.records.table[: starts[-1]] - own_means) / np.sqrt(relative)[:, None]
-        log_determinant = np.log(relative).sum() - np.log(noise[: self.size]).sum()
-        return _Reduced(means, noise, log_determinant, contrasts.T @ contrasts)
+        self.fixed = self.records.reduce(1.0, self.size) if records.errors is None else None
 
     def terms(
         self, decays: np.ndarray, ratios: np.ndarray, residuals: np.ndarray
@@ -96,13 +118,13 @@ class Shard:
         if self.fixed is not None:
             return self._terms(self.fixed, decays, ratios)
         each = [
-            self._terms(self._reduce(residual), decays[[draw]], ratios[[draw]])
+            self._terms(self.records.reduce(residual, self.size), decays[[draw]], ratios[[draw]])
             for draw, residual in enumerate(residuals)
         ]
         return np.concatenate([one[0] for one in each]), np.concatenate([one[1] for one in each])
 
     def _terms(
-        self, reduced: _Reduced, decays: np.ndarray, ratios: np.ndarray
+        self, reduced: Reduced, decays: np.ndarray, ratios: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         log_determinant = np.full(len(decays), reduced.log_determinant)
         gram = np.tile(reduced.gram, (len(decays), 1, 1))

@@ -50,12 +50,13 @@ def read_holdout(url: str, traits: Sequence[Trait]) -> Holdout:
         raise InputError(f"{table.source}, line {table.lines[np.argmin(sound)]}: need {wanted}")
 
     column = table.find("trait", "traits", "target")
-    labels = [key(text) for text in table.text(column)] if column else [""] * len(table)
+    written = list(table.text(column)) if column else [""] * len(table)
+    labels = [key(text) for text in written]
     known = {""}.union(*map(_spellings, [*traits, *BUILT_IN_TRAITS.values()]))
     for row, label in enumerate(labels):
         if label not in known:
             raise InputError(
-                f"{table.source}, line {table.lines[row]}: {label!r} is not one of the job's "
+                f"{table.source}, line {table.lines[row]}: {written[row]!r} is not one of the job's "
                 f"traits ({', '.join(trait.name for trait in traits)})"
             )
     cells = {trait.name: values[np.isin(labels, ["", *_spellings(trait)])] for trait in traits}
