@@ -1,7 +1,7 @@
 """Reading spectra.zarr: the one way in which other steps reach a spectral library."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,8 @@ class LibraryFacts:
     rows: int
     columns: list[str]
     numeric: list[str]
+    units: dict[str, str] = field(default_factory=dict, kw_only=True)
+    """Each column's unit, empty or absent where the source gave none."""
 
     def find(self, *aliases: str) -> str | None:
         """The column that has the first of these names, whatever its case and punctuation."""
@@ -53,8 +55,6 @@ class Library(LibraryFacts):
     chunk_rows: int
     variables: list[str]
     """The stored name of each column."""
-    units: dict[str, str]
-    """Each column's unit, empty where the source gave none."""
 
     def chunks(self) -> list[slice]:
         """The rows of each chunk of the store."""

@@ -125,7 +125,15 @@ def _catalogue(
     numeric = [name for name in frame if is_numeric(frame[name])]
     return Catalogue(
         spectra,
-        LibraryFacts(source, spectra.quantity, wavelengths, len(frame), list(frame), numeric),
+        LibraryFacts(
+            source,
+            spectra.quantity,
+            wavelengths,
+            len(frame),
+            list(frame),
+            numeric,
+            units=findings.units,
+        ),
         frame,
         names,
         codes if settings.average else np.arange(len(frame)),
