@@ -102,12 +102,12 @@ def test_pixel_and_region_distributions_agree_with_the_maps(maps, mapped, record
         pixel_distribution(mapped, "sla", lat, lon + 360),
         maps.sel(lat=lat, lon=lon, method="nearest"),
     )
-    assert (pixel.mean, pixel.sd) == pytest.approx((cell["sla_mean"], cell["sla_sd"]))
+    assert (pixel.mean, pixel.sd) == pytest.approx((cell["sla_mean"].item(), cell["sla_sd"].item()))
     np.testing.assert_allclose(pixel.quantile(maps["quantile"]), cell["sla_quantile"], rtol=1e-5)
     pacific = maps.where(abs(maps["lon"]) > 100)
     area = (pacific["vegetated_fraction"] * np.cos(np.radians(maps["lat"]))).fillna(0)
     region = region_distribution(mapped, "sla", south=-90, north=90, west=100, east=-100)
-    assert region.mean == pytest.approx(pacific["sla_mean"].weighted(area).mean())
+    assert region.mean == pytest.approx(pacific["sla_mean"].weighted(area).mean().item())
     sea = maps["sla_mean"].to_series().pipe(lambda means: means[means.isna()]).index[0]
     with pytest.raises(InputError, match="not vegetated"):
         pixel_distribution(maps, "sla", *sea)

@@ -56,8 +56,8 @@ def read_holdout(url: str, traits: Sequence[Trait]) -> Holdout:
     for row, label in enumerate(labels):
         if label not in known:
             raise InputError(
-                f"{table.source}, line {table.lines[row]}: {written[row]!r} is not one of the job's "
-                f"traits ({', '.join(trait.name for trait in traits)})"
+                f"{table.source}, line {table.lines[row]}: {written[row]!r} is not one of "
+                f"the job's traits ({', '.join(trait.name for trait in traits)})"
             )
     cells = {trait.name: values[np.isin(labels, ["", *_spellings(trait)])] for trait in traits}
     if not any(map(len, cells.values())):
