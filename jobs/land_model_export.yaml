@@ -13,6 +13,8 @@ parameters:
   # order, such as [brd_leaf, ndl_leaf, c3_grass, c4_grass, shrub].
   surface_types: null
   pft_order: null
+  # PFTs of the maps for any of the model's, such as {shrub: [broadleaf_evergreen_shrub]}.
+  pft_map: null
   # Weight over [south, north, west, east], or take the cell at [latitude, longitude].
   # Default: the globe.
   region: null
@@ -38,5 +40,4 @@ steps:
     draws: ${draws}
     resolution: ${resolution}
     grid: ${grid}
-    # With PFTs of your own, pair the model's with those of the maps:
-    # pft_map: {broadleaf_hydrodecid_extratrop_shrub: [broadleaf_deciduous_temperate_shrub]}
+    pft_map: ${pft_map}

@@ -120,6 +120,7 @@ def test_real_fates_file_round_trips(export, maps, data):
     capped["data"] = np.maximum(capped["data"], slatop).tolist()
     assert new == old
     assert slatop[7] == slamax[7] == 0.03  # no host PFT gives this one any area
+    assert "evergreen_arctic_shrub takes its traits" in (folder / "export.json").read_text()
     assert "NGEET/fates" in (folder / "CREDITS.txt").read_text()
 
 

@@ -83,8 +83,10 @@ def maps():
 
 @pytest.fixture(scope="module")
 def cell(maps):
-    """A cell far from the centre of the projection, in which every PFT grows."""
-    crowded = (maps["pft_fraction"] > 0.05).all("pft") & (maps["lat"] > 20) & (maps["lon"] > 120)
+    """A cell away from the centre of the projection, in which every PFT grows."""
+    crowded = (
+        (maps["pft_fraction"] > 0.05).all("pft") & (maps["lat"] > 20) & (abs(maps["lon"] - 45) < 10)
+    )
     row, column = np.argwhere(crowded.values)[0]
     return maps.isel(lat=row, lon=column)
 

@@ -46,10 +46,12 @@ def flat_layers(maps: xr.Dataset) -> list[str]:
     ]
 
 
-def read_cells(window: xr.Dataset, name: str) -> np.ndarray:
-    """Read a variable as (cell,) or (cell, layer), with cells numbered row by row."""
-    values = window[name].values.astype(float)
-    return values.reshape(*values.shape[:-2], -1).T
+def read_cells(
+    window: xr.Dataset, name: str, cells: np.ndarray | slice = slice(None)
+) -> np.ndarray:
+    """Read some cells of a variable as (cell,) or (cell, layer). Cells are numbered row by row."""
+    values = window.variables[name].values
+    return values.reshape(*values.shape[:-2], -1)[..., cells].T.astype(float)
 
 
 def read_cover(window: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:

@@ -36,14 +36,14 @@ if TYPE_CHECKING:
     from leafscape.engine.context import Context
 
 KIND = "regridded"
+_BLOCK_DEGREES = 40
 _KEPT_ATTRS = ("traits", "derived_traits", "model", "resolution")
 
 
 def regrid_maps(ctx: "Context", url: str, grid: TargetGrid, name: str, quantiles: bool) -> str:
     """Write the store ``name``, laid out as the maps are but on ``grid``, and return its URL."""
     maps = open_store(url, "maps", check=False)
-    tile = source_tiles(maps)[0][1]
-    chunks = grid.chunks(float(np.ptp(tile.lat_bounds)))
+    chunks = block_shape(grid, float(np.ptp(source_tiles(maps)[0][1].lat_bounds)))
     coords = {
         **grid.coords(),
         "pft": maps["pft"].variable,
@@ -74,6 +74,11 @@ def regrid_maps(ctx: "Context", url: str, grid: TargetGrid, name: str, quantiles
     ctx.map(_write_block, blocks_of(grid.shape, chunks), "regridding", "blocks", shared=shared)
     store.finish()
     return store.url
+
+
+def block_shape(grid: TargetGrid, tile_degrees: float) -> tuple[int, ...]:
+    """Return the cells of one task. It spans whole tiles if it can, so that each is read once."""
+    return grid.chunks(tile_degrees * max(1, _BLOCK_DEGREES // tile_degrees))
 
 
 def _write_block(
@@ -124,18 +129,18 @@ class _Totals:
         areas, shares, cover = areas[:, used], shares[used], cover[used]
         self.mapped += areas.sum(axis=1)
         self.cover += areas @ cover
-        flat = {name: read_cells(window, name)[used] for name in self.flat}
+        flat = {name: read_cells(window, name, used) for name in self.flat}
         for name, values in flat.items():
             if name in self.mean_of:
                 values = values**2 + flat[self.mean_of[name]] ** 2
             known = np.isfinite(values)
             self.flat_sums[name] += areas @ np.column_stack([np.where(known, values, 0), known])
         for trait in self.traits:
-            mean, sd = (read_cells(window, name)[used] for name in component_names(trait))
+            mean, sd = (read_cells(window, name, used) for name in component_names(trait))
             for order, moment in enumerate(natural_moments(mean, sd, trait.is_log)):
                 self.moments[trait.name][order] += areas @ np.where(cover > 0, cover * moment, 0)
             if len(self.levels):
-                stored = read_cells(window, f"{trait.name}_quantile")[used]
+                stored = read_cells(window, f"{trait.name}_quantile", used)
                 self.guesses[trait.name] += areas @ trait.to_model(stored)
                 self.components[trait.name].append(_components(areas, shares, mean, sd))
 

@@ -32,6 +32,20 @@ def jules_host_shares(pfts: Sequence[str]) -> np.ndarray:
     return np.column_stack([np.isin(numbers, members.get(key(p), ())) for p in pfts]) * 1.0
 
 
+def habit_cautions(mapped: Sequence[str], modelled: Sequence[str], shares: np.ndarray) -> list[str]:
+    """Point out evergreen PFTs that take their traits from deciduous ones alone."""
+    cautions = []
+    for pft, column in zip(modelled, shares.T, strict=True):
+        sources = [name for name, share in zip(mapped, column, strict=True) if share]
+        if "evergreen" in pft and sources and all("deciduous" in name for name in sources):
+            cautions.append(
+                f"{pft} takes its traits from {', '.join(sources)}, whose area it is given. "
+                "Evergreen leaves differ from deciduous ones: to choose another PFT of the maps, "
+                "or none, set pft_map."
+            )
+    return cautions
+
+
 def pft_shares(
     mapped: Sequence[str],
     modelled: Sequence[str],

@@ -14,6 +14,8 @@ from leafscape.maps.numerics.ragged_mixtures import match_moments, natural_momen
 from leafscape.maps.target_grids import Block, blocks_of
 from leafscape.maps.traits import Trait
 
+_CELLS_AT_ONCE = 720 * 720
+
 
 @dataclass(frozen=True)
 class GriddedLayer:
@@ -23,14 +25,15 @@ class GriddedLayer:
     units: str
     long_name: str
     by_pft: bool
-    read: Callable[[xr.Dataset], np.ndarray]
+    read: Callable[[xr.Dataset, Block], np.ndarray]
 
     def blocks(self, store: xr.Dataset) -> Iterator[tuple[Block, np.ndarray]]:
         """Yield each block of the grid with its values; PFTs, if any, are the first axis."""
         cells = store["cell_area"]
-        for block in blocks_of(cells.shape, cells.encoding["chunks"]):
-            window = store.isel(dict(zip(cells.dims, block, strict=True)))
-            yield block, self.read(window).astype("float32")
+        side = round(_CELLS_AT_ONCE ** (1 / cells.ndim))
+        chunks = tuple(chunk * max(1, side // chunk) for chunk in cells.encoding["chunks"])
+        for block in blocks_of(cells.shape, chunks):
+            yield block, self.read(store, block).astype("float32")
 
 
 def gridded_layers(store: xr.Dataset) -> dict[str, GriddedLayer]:
@@ -56,10 +59,10 @@ def gridded_layers(store: xr.Dataset) -> dict[str, GriddedLayer]:
     return {layer.name: layer for layer in layers}
 
 
-def _stored(name: str, index: int | EllipsisType, window: xr.Dataset) -> np.ndarray:
-    return window[name][index].values
+def _stored(name: str, index: int | EllipsisType, store: xr.Dataset, block: Block) -> np.ndarray:
+    return store.variables[name][(index, *block)].values
 
 
-def _by_pft(trait: Trait, order: int, window: xr.Dataset) -> np.ndarray:
-    mean, sd = (window[name].values.astype(float) for name in component_names(trait))
+def _by_pft(trait: Trait, order: int, store: xr.Dataset, block: Block) -> np.ndarray:
+    mean, sd = (_stored(name, ..., store, block).astype(float) for name in component_names(trait))
     return match_moments(*natural_moments(mean, sd, trait.is_log), is_log=False)[order]

@@ -1,5 +1,6 @@
 """A land model's parameter file: its PFTs, its trait parameters, and the rules that they obey."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -113,10 +114,10 @@ def read_model_file(model: str, url: str) -> ModelFile:
         container: Container
         if content.startswith((b"CDF", b"\x89HDF")):
             container = NetcdfFile(content, source)
-        elif (text := files.decode(content, source).lstrip()).startswith("{"):
-            container = JsonFile(content, source)
-        elif text.startswith(("netcdf", "//")):
+        elif re.search(r"(?m)^ *netcdf\s", text := files.decode(content, source)):
             container = CdlFile(content, source)
+        elif "{" in text:
+            container = JsonFile(content, source)
         else:
             raise InputError(f"{source}: need netCDF, CDL or JSON for land_model={model}")
         names = "fates_pftname" if model == "fates" else "pftname"

@@ -40,7 +40,7 @@ def _write_axes(file: netCDF4.Dataset, grid: TargetGrid) -> None:
     for dim, size in zip(grid.dims, grid.shape, strict=True):
         file.createDimension(dim, size)
     for name, coordinate in grid.coords().items():
-        file.createVariable(name, "f8", coordinate.dims)[:] = coordinate.values
+        file.createVariable(name, "f8", tuple(map(str, coordinate.dims)))[:] = coordinate.values
         file[name].setncatts(coordinate.attrs)
     if isinstance(grid, RectangularGrid):
         file.createDimension("bounds", 2)
@@ -66,7 +66,7 @@ def _write_layer(
     file: netCDF4.Dataset, name: str, layer: GriddedLayer, store: xr.Dataset, fill: np.float32
 ) -> netCDF4.Variable:
     cells = store["cell_area"]
-    dims, chunks = cells.dims, cells.encoding["chunks"]
+    dims, chunks = tuple(map(str, cells.dims)), cells.encoding["chunks"]
     if layer.by_pft:
         dims, chunks = ("pft", *dims), (1, *chunks)
     variable = file.createVariable(

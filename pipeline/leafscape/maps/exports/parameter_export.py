@@ -11,7 +11,7 @@ import xarray as xr
 from leafscape.errors import InputError
 from leafscape.io import files
 from leafscape.maps.exports import places
-from leafscape.maps.exports.crosswalk import pft_shares
+from leafscape.maps.exports.crosswalk import habit_cautions, pft_shares
 from leafscape.maps.exports.model_files import (
     SLAMAX,
     SLATOP,
@@ -109,7 +109,9 @@ class ParameterExport:
         if rows:
             columns = ["member", "file", "parameter", "pft", "value"]
             ctx.write_table("ensemble.csv", pd.DataFrame(rows, columns=columns))
-        return self.file.cautions(means)
+        used = self.shares * (pfts.area > 0)
+        habits = habit_cautions(self.mapped_pfts.tolist(), self.file.pfts, used)
+        return self.file.cautions(means) + habits
 
     @property
     def carbon_fraction(self) -> float:
@@ -172,8 +174,8 @@ class ParameterExport:
 
 def _summarise(logs: Components, pfts: int) -> Values:
     """The mean, SD and central range of a parameter for each PFT, from those of its log."""
-    moments = (logs.average(each, pfts) for each in natural_moments(logs.mean, logs.sd, True))
-    mean, sd = match_moments(*moments, is_log=False)
+    first, second = natural_moments(logs.mean, logs.sd, is_log=True)
+    mean, sd = match_moments(logs.average(first, pfts), logs.average(second, pfts), is_log=False)
     levels = {name: np.exp(solve_quantile(logs, pfts, q)) for name, q in _SUMMARY_LEVELS.items()}
     return {"new": mean, "sd": sd, **levels}
 

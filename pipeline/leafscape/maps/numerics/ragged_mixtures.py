@@ -89,14 +89,18 @@ def solve_quantile(
     return value
 
 
-def natural_moments(mean: np.ndarray, sd: np.ndarray, is_log: bool) -> tuple[np.ndarray, ...]:
+def natural_moments(
+    mean: np.ndarray, sd: np.ndarray, is_log: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the first two raw moments of log-normal, or else normal, distributions."""
     if not is_log:
         return mean, mean**2 + sd**2
     return np.exp(mean + sd**2 / 2), np.exp(2 * (mean + sd**2))
 
 
-def match_moments(first: np.ndarray, second: np.ndarray, is_log: bool) -> tuple[np.ndarray, ...]:
+def match_moments(
+    first: np.ndarray, second: np.ndarray, is_log: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Undo ``natural_moments``."""
     if not is_log:
         return first, np.sqrt(np.maximum(second - first**2, 0))

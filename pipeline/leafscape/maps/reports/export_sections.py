@@ -34,7 +34,7 @@ def export_sections(folder: str) -> list[Section]:
 
 
 def _parameters(folder: str, summary: dict[str, Any]) -> Iterator[Block]:
-    changes = read_result(folder, "parameter_changes.csv", dtype={"pft": str})
+    changes = read_result(folder, "parameter_changes.csv", dtype={"pft": str, "note": str})
     changed = changes[changes["median"].notna()]
     facts = {
         "File": summary["file"],
@@ -54,7 +54,7 @@ def _parameters(folder: str, summary: dict[str, Any]) -> Iterator[Block]:
     )
     yield _old_against_new(changed)
     caption = "Old against new; 95% of plants lie between lower and upper."
-    yield Table(changes[_SHOWN_COLUMNS], caption, limit=400)
+    yield Table(changes.fillna({"note": ""})[_SHOWN_COLUMNS], caption, limit=400)
 
 
 def _old_against_new(changed: pd.DataFrame) -> Picture:

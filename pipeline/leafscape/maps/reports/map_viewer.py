@@ -78,12 +78,12 @@ def viewer(maps: xr.Dataset, layers: dict[str, ShownLayer], sites: pd.DataFrame)
             continue  # these mirror the fitted traits' layers, and the page must stay small
         step = _round_step(np.ptp(layer.limits) / (_FINE_STEPS if fine else _COARSE_STEPS))
         described = {key: getattr(layer, key) for key in ("name", "trait", "label", "units")}
-        values = packer.add(read_cells(maps, layer.name)[mapped], step)
+        values = packer.add(read_cells(maps, layer.name, mapped), step)
         data["layers"].append(
             described | {"palette": layer.palette, "limits": layer.limits, "values": values}
         )
     for trait in mapped_traits(maps):
-        mean, sd = (read_cells(maps, name)[mapped] for name in component_names(trait))
+        mean, sd = (read_cells(maps, name, mapped) for name in component_names(trait))
         step = _LOG_STEP if trait.is_log or not present.any() else np.median(sd[present]) / 20
         own = sites[sites["trait"] == trait.name]
         records = np.bincount(_cells(maps, own), own["records"].to_numpy(float), len(mapped))

@@ -16,6 +16,7 @@ from leafscape.maps.exports.settings import ExportSettings
 from leafscape.maps.grid import Grid
 from leafscape.maps.map_layout import mapped_traits
 from leafscape.maps.pfts import PAPER_SCHEME
+from leafscape.maps.regridding import block_shape
 from leafscape.maps.target_grids import blocks_of
 from leafscape.maps.traits import BUILT_IN_TRAITS
 from leafscape.report.blocks import Section
@@ -41,7 +42,7 @@ def check(settings: ExportSettings, planned: Planned) -> Estimate:
             disk = len(file.patched({})) * (1 + len(settings.quantiles) + settings.draws)
     if settings.gridded:
         target = export_grid(settings, grid.rows)
-        tasks += len(blocks_of(target.shape, target.chunks(grid.tile * grid.resolution)))
+        tasks += len(blocks_of(target.shape, block_shape(target, grid.tile * grid.resolution)))
         values = math.prod(target.shape) * (pfts + traits * (2 * pfts + 12))
         disk += values * _DISK_BYTES * (1 + len(settings.gridded))
     return Estimate(
