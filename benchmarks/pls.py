@@ -24,7 +24,7 @@ GROUPS = 59
 CASES = [(987, 700, "leave one out"), (987, 700, "59 groups"), (3000, 2151, "59 groups")]
 SCIKIT_LEARN_FOLDS = 2
 LARGEST_DIFFERENCE = 1e-6
-REPEATS, ENOUGH_SECONDS = 3, 4
+REPEATS, ENOUGH_SECONDS = 9, 4
 
 
 def ours(spectra, trait, folds):
@@ -50,10 +50,10 @@ def scikit_learn(spectra, trait, folds):
     return predictions
 
 
-def timed(function, *arguments):
-    """The best of three runs, or of fewer if they are long."""
+def timed(function, *arguments, repeats=REPEATS):
+    """The best of several runs, or a single run if it is long."""
     seconds = []
-    while len(seconds) < REPEATS and sum(seconds) < ENOUGH_SECONDS:
+    while len(seconds) < repeats and sum(seconds) < ENOUGH_SECONDS:
         start = time.perf_counter()
         result = function(*arguments)
         seconds.append(time.perf_counter() - start)
@@ -65,9 +65,10 @@ def measure(samples, bands, scheme):
     _, spectra, columns = simulate_library(0, samples, sites=GROUPS, wavelengths=wavelengths)
     folds = np.arange(samples) if scheme == "leave one out" else codes(columns["site"])
     data = (spectra, columns["leaf_n"], folds)
+    ours(spectra[:50, :20], columns["leaf_n"][:50], np.arange(50))  # compiles
     seconds, predictions = timed(ours, *data)
     peers = [timed(partial(ikpls, algorithm=algorithm), *data) for algorithm in (1, 2)]
-    plain_seconds, plain = timed(scikit_learn, *data)
+    plain_seconds, plain = timed(scikit_learn, *data, repeats=1)
     difference = max(
         float(np.abs(mine - theirs).max())
         for other in [plain, *(result for _, result in peers)]
@@ -80,6 +81,7 @@ def measure(samples, bands, scheme):
         "case": f"{samples} x {bands}, {scheme}",
         "leafscape_seconds": round(seconds, 4),
         "ikpls_seconds": round(peer_seconds, 4),
+        "ikpls_default_algorithm_seconds": round(peers[0][0], 4),
         "scikit_learn_seconds_scaled": round(plain_seconds / len(plain) * len(predictions), 1),
         "largest_difference": difference,
         "speedup": round(peer_seconds / seconds, 2),

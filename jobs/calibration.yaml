@@ -9,10 +9,12 @@ parameters:
   group: null
   # auto searches pretreatments and models. pls is plain PLS; pls2 fits all traits in one model.
   method: auto
-  # Recipes for PLS, such as "absorbance + savgol 22 2 1 + snv" or au. Several are compared.
+  # Recipes such as "absorbance + savgol 22 2 1 + snv" or au. Several are compared.
   pretreatment: null
   # Columns that describe each sample's environment. With them, auto also tries local models.
   environment: null
+  # A covariate store or rasters, to read the environment at the samples' lat and lon.
+  covariates: null
   # Spectra of independent samples with the same traits, to test the final model on.
   validation: null
   # A table of traits and groups to join to the spectra.
@@ -40,4 +42,5 @@ steps:
     method: ${method}
     pretreatment: ${pretreatment}
     environment: ${environment}
+    covariates: ${covariates}
     validation: ${steps.validation_library}

@@ -34,6 +34,8 @@ class LibraryFacts:
     numeric: list[str]
     units: dict[str, str] = field(default_factory=dict, kw_only=True)
     """Each column's unit, empty or absent where the source gave none."""
+    first_texts: dict[str, str] = field(default_factory=dict, kw_only=True)
+    """For columns that are not numeric, where that is known: the first cell that is no number."""
 
     def find(self, *aliases: str) -> str | None:
         """The column that has the first of these names, whatever its case and punctuation."""
@@ -42,6 +44,11 @@ class LibraryFacts:
     def require(self, *aliases: str) -> str:
         """As :meth:`find`, but it is an error if there is no such column."""
         return self._header().require(*aliases)
+
+    def check_numeric(self, column: str) -> None:
+        """Raise an InputError if the column is known to hold text."""
+        if column in self.first_texts:
+            raise InputError(f"{self.source}, {self.first_texts[column]}")
 
     def _header(self) -> Table:
         return Table(self.source, dict.fromkeys(self.columns, np.empty(0)), np.empty(0))
@@ -98,8 +105,12 @@ class Library(LibraryFacts):
         try:
             return cells.as_numbers(self.values(column), set)
         except cells.CellError as error:
-            place = f"sample {self.labels()[error.position]!r}, column {column!r}"
-            raise InputError(f"{self.source}, {place}: {error}") from None
+            raise InputError(f"{self.source}, {no_number(column, self.labels(), error)}") from None
+
+    def check_numeric(self, column: str) -> None:
+        """Raise an InputError if the column holds text."""
+        if column not in self.numeric:
+            self.numbers(column)
 
     def text(self, column: str) -> np.ndarray:
         """A column as text, empty where it is missing."""
@@ -139,6 +150,11 @@ class Library(LibraryFacts):
 def is_scan_counter(column: str) -> bool:
     """Whether a column of this name numbers the replicates of a sample."""
     return cells.key(column) in map(cells.key, SCAN_COUNTERS)
+
+
+def no_number(column: str, labels: np.ndarray, error: cells.CellError) -> str:
+    """Say which sample's cell is no number."""
+    return f"sample {labels[error.position]!r}, column {column!r}: {error}"
 
 
 def row_chunks(rows: int, size: int) -> list[slice]:

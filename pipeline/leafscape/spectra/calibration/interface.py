@@ -40,7 +40,14 @@ class Problem:
 
     def in_memory(self) -> "Problem":
         """This problem or, if it is streamed, the same on the random samples that are at hand."""
-        return self.take(self.held, self.held_spectra) if self.streamed else self
+        if not self.streamed:
+            return self
+        subset = self.take(self.held, self.held_spectra)
+        if subset.folds.count > 1 and subset.folds.cell.max() > 1:
+            return subset
+        # The subset has missed the small groups, so its folds fall back on samples, or on rows.
+        units = subset.samples if subset.samples.max() > 1 else np.arange(len(subset.rows))
+        return replace(subset, folds=Folds(units, units % 3, units % 3))
 
     def take(self, positions: np.ndarray, spectra: np.ndarray) -> "Problem":
         """The same problem on some of its samples, which have these spectra."""

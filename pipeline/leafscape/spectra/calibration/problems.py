@@ -52,8 +52,7 @@ def check_problem(settings: ProblemSettings, planned: Planned) -> LibraryFacts:
         library.require(column)
     for trait in settings.trait:
         for column in compounds_of(library, trait):
-            if column not in library.numeric and isinstance(library, Library):
-                library.numbers(column)
+            library.check_numeric(column)
     if len(library.wavelengths) < 2:
         raise InputError(f"{library.source}: a calibration needs at least two wavelengths")
     return library

@@ -105,9 +105,7 @@ def _fit_models(
 
 def _screen(task: tuple[int, slice], problems: list[Problem]) -> tuple[Screen, np.ndarray]:
     problem = problems[task[0]]
-    # A random subset of a huge library may hold just one of its folds.
-    folds = problem.folds.outer if problem.folds.count > 1 else problem.samples % 2
-    return fit_screen(problem.read()[:, task[1]], folds)
+    return fit_screen(problem.read()[:, task[1]], problem.folds.outer)
 
 
 def _put_out_of_fold(

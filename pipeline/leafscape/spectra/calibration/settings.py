@@ -25,8 +25,8 @@ class CalibrationSettings(AutoOptions, ProblemSettings):
     pretreatment: list[str] = Field(
         [],
         max_length=50,
-        description="Recipes for PLS, such as `absorbance + savgol 22 2 1 + snv`, `au` or `none`. "
-        "Of several, the inner folds choose one. The default is up to three that suit the bands.",
+        description="Recipes such as `absorbance + savgol 22 2 1 + snv`, `au` or `none`. "
+        "The inner folds choose among them. The default is a set that suits the method and bands.",
     )
     wavelengths: list[float] = Field(
         [], description="The first and last wavelength to use, in nm. The default is all."

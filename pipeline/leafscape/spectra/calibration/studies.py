@@ -20,7 +20,7 @@ from leafscape.stats.scores import rmse
 from leafscape.stats.seeds import generator
 
 SET_ASIDE_FOLDS = 3
-MOST_DEVELOPMENT_SAMPLES = 2000
+MOST_DEVELOPMENT_SAMPLES = 1000
 _FEWEST_COMPOUNDS = 3
 
 
@@ -85,11 +85,16 @@ def reduce_indices(
     tasks = []
     for problem, fit in zip(problems, fits, strict=True):
         names = compounds_of(problem.library, problem.trait)
-        if len(names) >= _FEWEST_COMPOUNDS:
+        cells = np.unique(problem.folds.cell[~_set_aside(problem)])
+        if len(names) >= _FEWEST_COMPOUNDS and len(cells) > 1:
             values = np.column_stack([problem.library.numbers(name) for name in names])
             tasks.append((Target(problem, values[problem.rows]), names, fit.recipe))
     shared = {"factors": factors, "count": count}
     return ctx.map(_reduce, tasks, "reducing indices", "indices", shared) if tasks else []
+
+
+def _set_aside(problem: Problem) -> np.ndarray:
+    return problem.folds.outer < max(1, problem.folds.count // 3)
 
 
 def _reduce(
@@ -98,7 +103,7 @@ def _reduce(
     """Choose the compounds and factors on about two thirds of the folds, and test on the rest."""
     target, names, recipe = task
     problem, raw = target.problem, target.problem.read()
-    aside = problem.folds.outer < max(1, problem.folds.count // 3)
+    aside = _set_aside(problem)
     training = np.flatnonzero(~aside)
     spectra = treat(problem, recipe, training=training, spectra=raw).spectra
     joint = fit_pls(spectra[training], target.traits[training], learning.LOADING_FACTORS)

@@ -18,6 +18,7 @@ from leafscape.spectra.library import (
     LibraryFacts,
     as_texts,
     is_scan_counter,
+    no_number,
 )
 from leafscape.spectra.numerics.replicates import laboratory_error
 from leafscape.spectra.readers.columns import SAMPLE_COLUMNS, header_of, is_numeric, merge_rows
@@ -133,6 +134,7 @@ def _catalogue(
             list(frame),
             numeric,
             units=findings.units,
+            first_texts=_first_texts(frame.drop(columns=numeric), names),
         ),
         frame,
         names,
@@ -140,6 +142,16 @@ def _catalogue(
         pd.DataFrame(errors, columns=["trait", "sel", "samples", "from"]),
         findings,
     )
+
+
+def _first_texts(frame: pd.DataFrame, names: np.ndarray) -> dict[str, str]:
+    found = {}
+    for column in frame:
+        try:
+            cells.as_numbers(frame[column].to_numpy(dtype=object), set)
+        except cells.CellError as error:
+            found[column] = no_number(column, names, error)
+    return found
 
 
 def _errors_in(frame: pd.DataFrame, codes: np.ndarray, origin: str) -> list[tuple]:

@@ -31,7 +31,7 @@ def nested_splits(folds: Folds) -> list[Split]:
     outer = [folds.cells_of(fold) for fold in range(folds.count)]
     cells = range(int(folds.cell.max()) + 1)
     inner = {tuple(sorted((*own, cell))) for own in outer for cell in cells if cell not in own}
-    return outer + sorted(inner)
+    return outer + sorted(split for split in inner if len(split) < len(cells))
 
 
 def held_out_rows(cell: np.ndarray, splits: list[Split]) -> list[np.ndarray]:
@@ -57,7 +57,8 @@ def arrange_errors(folds: Folds, errors: list[np.ndarray]) -> tuple[np.ndarray, 
     for fold, own in enumerate(splits[: folds.count]):
         for cell in set(range(inner.shape[1])) - set(own):
             split = tuple(sorted((*own, cell)))
-            inner[fold, cell] = by_split[split][split.index(cell)]
+            if split in by_split:  # else nothing would be left to fit
+                inner[fold, cell] = by_split[split][split.index(cell)]
     return np.array([own.sum(axis=0) for own in errors[: folds.count]]), inner
 
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from leafscape.stats.compiled import kernel
+
 # SELECT is quadratic, so larger sets are worked through in pools of this many samples.
 POOL = 10_000
 BLOCK_VALUES = 2**18
@@ -81,16 +83,39 @@ def _spread(total: int, most: int) -> np.ndarray:
 
 
 def _select_exactly(points: np.ndarray, limit: float, keep_isolated: bool) -> np.ndarray:
-    rows = np.arange(len(points))
     neighbours = _count_within(points, points, limit)  # each sample counts itself
-    picks = []
-    while len(rows) and neighbours.max() > 1:
-        best = int(neighbours.argmax())
-        picks.append(rows[best])
-        near = ((points - points[best]) ** 2).sum(axis=1) < limit
-        dropped, points, rows = points[near], points[~near], rows[~near]
-        neighbours = neighbours[~near] - _count_within(points, dropped, limit)
-    return np.array([*picks, *(rows if keep_isolated else [])], dtype=np.int64)
+    picks = _pick_most_crowded(np.array(points.T, dtype=float, order="C"), neighbours, float(limit))
+    return np.append(picks, np.flatnonzero(neighbours > 0)) if keep_isolated else picks
+
+
+@kernel
+def _pick_most_crowded(columns: np.ndarray, neighbours: np.ndarray, limit: float) -> np.ndarray:
+    """Pick until no sample has a neighbour. Samples that were dropped end with no count above 0."""
+    size = len(neighbours)
+    picks, dropped, count = np.empty(size, np.int64), np.empty(size, np.int64), 0
+    distances = np.empty(size)
+    while True:
+        best = 0
+        for row in range(size):
+            best = row if neighbours[row] > neighbours[best] else best
+        if size == 0 or neighbours[best] <= 1:
+            return picks[:count]
+        picks[count], dropped[0], total, turn = best, best, 1, 0
+        neighbours[best], count = 0, count + 1
+        while turn < total:
+            for row in range(size):
+                distances[row] = 0.0
+            for column in columns:
+                centre = column[dropped[turn]]
+                for row in range(size):
+                    distances[row] += (column[row] - centre) ** 2
+            for row in range(size):
+                if distances[row] < limit and neighbours[row] > 0:
+                    if turn == 0:
+                        neighbours[row], dropped[total], total = 0, row, total + 1
+                    elif neighbours[row] > 1:
+                        neighbours[row] -= 1
+            turn += 1
 
 
 def _count_within(points: np.ndarray, others: np.ndarray, limit: float) -> np.ndarray:

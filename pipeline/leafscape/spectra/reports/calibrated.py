@@ -14,6 +14,7 @@ from leafscape.report.figures import PALETTE, figure, literal
 from leafscape.spectra.calibration.results import MEAN_MODEL, SUMMARY
 
 DRAWN_POINTS = 4000
+_NAME_COLUMNS = ("sample", "trait", "target", "group", "set", "compound", "compounds")
 METRICS = ["rmse", "r2", "bias", "rpd", "coverage"]
 LEAST_SKILL = 0.05  # R2 below which a model does no better than the mean
 _SCREENING_RPD, _GOOD_RPD = 1.4, 2.0
@@ -21,7 +22,7 @@ _SCREENING_RPD, _GOOD_RPD = 1.4, 2.0
 
 def result_sections(folder: str) -> list[Section]:
     """A section for each trait."""
-    scores, predictions = read_result(folder, "scores.csv"), read_result(folder, "predictions.csv")
+    scores, predictions = read_table(folder, "scores.csv"), read_table(folder, "predictions.csv")
     return [
         Section(
             f"Calibration of {summary['trait']}",
@@ -33,9 +34,14 @@ def result_sections(folder: str) -> list[Section]:
     ]
 
 
+def read_table(folder: str, name: str) -> pd.DataFrame:
+    """A table of results, in which users' names stay text even where they look like numbers."""
+    return read_result(folder, name, dtype=dict.fromkeys(_NAME_COLUMNS, "str"))
+
+
 def of_trait(frame: pd.DataFrame, entry: dict[str, Any], column: str = "trait") -> pd.DataFrame:
     """The rows of an entry's trait."""
-    return frame[frame[column].astype(str) == entry["trait"]]
+    return frame[frame[column] == entry["trait"]]
 
 
 def wide_scores(scores: pd.DataFrame) -> pd.DataFrame:
@@ -71,7 +77,7 @@ def _trait_blocks(
     if not summary["level"]:
         text = (
             "No groups were held out, only samples with their replicates. The scores and intervals "
-            "hold for more samples from the same places; set `group` to test on new ones."
+            "hold for more samples from the same places; name a group to test on new ones."
         )
         blocks.append(Note(text))
     elif summary["groups"] < 5:
@@ -86,7 +92,7 @@ def _trait_blocks(
     return [
         *blocks,
         Picture(drawing, f"{caption}beyond either line are flagged."),
-        Table(wide.reset_index(), "Scores. `mean` predicts the training mean."),
+        Table(wide.reset_index(), "Scores. The model named mean predicts the training mean."),
         *outlier_blocks(predictions),
     ]
 
@@ -115,7 +121,7 @@ def thinned(frame: pd.DataFrame) -> pd.DataFrame:
 def draw_against_observed(axes: Axes, predictions: pd.DataFrame, by: str | None = None) -> None:
     """Predicted against observed, coloured by a column, with the 1:1 line."""
     drawn = thinned(predictions)
-    names = drawn[by].fillna("").astype(str) if by else pd.Series("", drawn.index)
+    names = drawn[by].astype("str").fillna("") if by else pd.Series("", drawn.index)
     groups = drawn.groupby(names)
     for number, (name, rows) in enumerate(groups):
         marker = "osD^"[number // len(PALETTE) % 4]

@@ -7,14 +7,18 @@ import pandas as pd
 
 from leafscape.io import files
 from leafscape.io.documents import read_json
-from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure, literal
 from leafscape.spectra.automatic import method as automatic
 from leafscape.spectra.calibration.external import VALIDATION
 from leafscape.spectra.calibration.results import SUMMARY
 from leafscape.spectra.numerics.nested_pls import parsimonious
-from leafscape.spectra.reports.calibrated import draw_against_observed, of_trait, result_sections
+from leafscape.spectra.reports.calibrated import (
+    draw_against_observed,
+    of_trait,
+    read_table,
+    result_sections,
+)
 from leafscape.spectra.reports.study_blocks import index_blocks, learning_blocks
 
 DETAILS = "pls.json"
@@ -27,7 +31,7 @@ _TABLES = ["curves.csv", "coefficients.csv", "learning.csv", "compounds.csv", "i
 def calibration_sections(folder: str) -> list[Section]:
     """For each trait its result, and then what plain PLS shows about it."""
     tables = {
-        name: read_result(folder, name)
+        name: read_table(folder, name)
         for name in [*_TABLES, VALIDATION]
         if files.exists(files.join(folder, name))
     }
@@ -55,8 +59,9 @@ def _leak_note(detail: dict[str, Any], summary: dict[str, Any]) -> Note:
     held_out = f"groups of {summary['level']}" if summary["level"] else "samples"
     among = f" of {detail['spectra_studied']:,} random spectra" if summary["streamed"] else ""
     comparison = (
-        f"PLS{among} has R² {random['r2']:.2f} and RMSE {random['rmse']:.3g} on random rows, against "
-        f"R² {grouped['r2']:.2f} and RMSE {grouped['rmse']:.3g} with whole {held_out} held out."
+        f"PLS{among} has R² {random['r2']:.2f} and RMSE {random['rmse']:.3g} on random rows, "
+        f"against R² {grouped['r2']:.2f} and RMSE {grouped['rmse']:.3g} with whole {held_out} "
+        "held out."
     )
     if random["rmse"] >= (1 - _FLATTERING) * grouped["rmse"]:
         return Note(f"Random rows and grouped folds agree here: {comparison}")
@@ -108,12 +113,15 @@ def _curve_blocks(curves: pd.DataFrame, detail: dict[str, Any]) -> list[Block]:
         )
     for name, curve in list(recipes.groupby("pretreatment", sort=False))[:_MOST_CURVES]:
         axes[0, 1].plot(curve["factors"], curve["rmse"], label=literal(name)[:70])
-    top = min(curves["rmse"].max(), 1.5 * curves.loc[curves["factors"] == 1, "rmse"].max())
+    # The schemes differ where their curves are low, so the steep parts may run off the top.
+    least = curves["rmse"].min()
+    lows = curves.groupby(["scheme", "pretreatment"])["rmse"].min()
+    top = min(curves["rmse"].max(), 1.6 * lows.max())
     for own, title in zip(
         axes[0], ["Schemes", "Pretreatments, on the headline folds"], strict=True
     ):
         own.axvline(detail["factors"], color="#bbbbbb", linewidth=0.8, zorder=0)
-        own.set(xlabel="PLS factors", title=title, ylim=(0, 1.05 * top or 1))
+        own.set(xlabel="PLS factors", title=title, ylim=(0.9 * least, 1.03 * top or 1))
         own.legend(loc="upper left", bbox_to_anchor=(0, -0.16), fontsize=7.5)
     axes[0, 0].set_ylabel("RMSE")
     columns = [

@@ -6,7 +6,6 @@ import pandas as pd
 
 from leafscape.io import files
 from leafscape.io.documents import read_json
-from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure
 from leafscape.spectra.reports import calibrated
@@ -17,17 +16,14 @@ _MANY_OUTLIERS = 0.1
 
 def prediction_sections(folder: str) -> list[Section]:
     """A section for each trait."""
-    predictions, sections = read_result(folder, "predictions.csv"), []
-    has_scores = files.exists(files.join(folder, "scores.csv"))
+    predictions, sections = calibrated.read_table(folder, "predictions.csv"), []
     for model in read_json(files.join(folder, MODELS)):
         own = calibrated.of_trait(predictions, model)
         blocks = [*_findings(model, own), _picture(own)]
-        if has_scores:
-            scores = calibrated.of_trait(read_result(folder, "scores.csv"), model, "target")
-            caption = "Scores on the samples whose trait is known."
-            blocks += [Table(calibrated.wide_scores(scores).reset_index(), caption)] * any(
-                scores.count()
-            )
+        if len(own.dropna(subset=["observed", "predicted"])):
+            scores = calibrated.read_table(folder, "scores.csv")
+            wide = calibrated.wide_scores(calibrated.of_trait(scores, model, "target"))
+            blocks.append(Table(wide.reset_index(), "Scores on the samples whose trait is known."))
         blocks += calibrated.outlier_blocks(own)
         sections.append(Section(f"Predictions of {model['trait']}", blocks))
     return sections
@@ -62,7 +58,7 @@ def _findings(model: dict[str, Any], predictions: pd.DataFrame) -> list[Block]:
         "are flagged for an environment that is missing or new to the model": made["outlier"]
         & near,
         "have a gap in the model's range, and no prediction": predictions["predicted"].isna(),
-        "were used to fit the model, so they have no `observed` and no score": made[
+        "were used to fit the model, so they have no observed value and no score": made[
             "in_calibration"
         ],
     }

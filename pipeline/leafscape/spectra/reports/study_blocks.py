@@ -73,7 +73,7 @@ def index_blocks(compounds: pd.DataFrame | None, indices: pd.DataFrame | None) -
         Picture(drawing, "PLS2 loadings of the compounds. Those marked * make the reduced index."),
         Note(
             f"{len(kept)} of {len(compounds)} compounds make up {kept['share'].sum():.0%} of what "
-            f"the first factors explain. To calibrate their sum, set `trait` to "
+            f"the first factors explain. To calibrate their sum, set the trait to "
             f"{indices['compounds'].iloc[-1]}."
         ),
         Table(indices.drop(columns="trait"), "RMSEP is on folds that had no part in the choice."),

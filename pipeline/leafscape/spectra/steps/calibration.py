@@ -34,6 +34,7 @@ from leafscape.stats.scores import score_rows
 
 _COPIES_IN_MEMORY = 6
 _COPIES_OF_SUMS = 4
+_BYTES_PER_PAIR = 64  # of spectra, in the kernel models of the automatic search
 _SPECTRA_DRAWN = 500
 _BYTES_PER_PREDICTION = 300
 
@@ -43,7 +44,7 @@ def check(settings: CalibrationSettings, planned: Planned) -> Estimate:
     library = check_problem(settings, planned)
     recipes = settings.recipes_on(library)
     if settings.method == "auto":
-        automatic.check(settings, library)
+        automatic.check(settings, library, planned)
     for url in settings.validation:
         _check_validation(settings, library, describe_library(url, planned))
     if settings.streaming:
@@ -55,6 +56,8 @@ def check(settings: CalibrationSettings, planned: Planned) -> Estimate:
         sums = 8 * settings.folds * sum((count + 2) ** 2 for count in recipes.values())
         memory = _COPIES_IN_MEMORY * CHUNK_BYTES + _COPIES_OF_SUMS * sums
         tasks += len(settings.trait) * size // (2 * CHUNK_BYTES)
+    if settings.method == "auto":
+        memory = max(memory, _BYTES_PER_PAIR * min(library.rows, automatic.MOST_SAMPLES) ** 2)
     return Estimate(
         tasks=tasks,
         task_memory=memory,
@@ -136,13 +139,10 @@ def _improve(
             searched.append(number)
     if searched:
         some, baselines = [problems[n] for n in searched], [results[n] for n in searched]
-        for number, result in zip(
-            searched, automatic.calibrate(some, baselines, settings, ctx), strict=True
-        ):
-            plain = results[number]
-            results[number] = replace(
-                result, rivals={plain.model: plain.out_of_fold} | result.rivals
-            )
+        given = (settings.pretreatment, settings.factors)
+        improved = automatic.calibrate(some, baselines, settings, ctx, *given)
+        for number, result in zip(searched, improved, strict=True):
+            results[number] = result
     return problems, results
 
 
