@@ -55,7 +55,7 @@ def test_the_real_store_covers_the_vegetated_land(real):
     assert all(
         np.isfinite(store[name].values[vegetated]).all() for name in store.attrs["covariates"]
     )
-    total = store["pft_fraction"].sum("pft").values
+    total = store["pft_fraction"].values.sum(axis=0)
     assert ((total > 0) == vegetated).all() and total.max() <= 1.0001
     assert store.attrs["agreement"]["pfts"] >= 0.54 and store.attrs["agreement"]["groups"] >= 0.65
     for (lat, lon), pft in ((AMAZON, 4), ((-25, 130), 10), ((25, 25), 0), ((75, -40), 0)):

@@ -95,12 +95,14 @@ def test_predicted_records_keep_their_errors_and_stay_apart(world, coast, run_st
     place = ("Zea mays", coast[0], coast[1] - 1, 14)
     lab = write_csv(tmp_path / "lab.csv", [(*place, 10), (*place, 14)], "species,lat,lon,pft,sla")
     rows = [(*place, 20, 0.3, 0.1, "a"), (*place, 30, 0.4, 0.1, "a"), (*place, 40, 0.2, 0.2, "b")]
-    columns = "species,lat,lon,pft,sla,sla_error,sla_bias,calibration"
+    columns = "species,lat,lon,pft,sla,sla_error,sla_bias,calibration,sla_site_error"
+    rows = [(*row, 0.05) for row in rows]
     predicted = write_csv(tmp_path / "predicted.csv", rows, columns)
     sites = read_sites(run_step("sites", records=[lab, predicted], covariates=world))
     records = sites.of("sla")
     assert records.value.tolist() == [12, 25, 40]
     assert records.error == pytest.approx([0, 0.25, 0.2])
+    assert sites.dataset["sla_site_error"].values == pytest.approx([0, 0.05, 0.05])
     assert records.bias == pytest.approx([0, 0.1, 0.2])
     assert records.calibration.tolist() == [-1, 0, 1] and sites.calibration_names == ["a", "b"]
 

@@ -197,6 +197,7 @@ def test_field_sheets_read_alike(tmp_path, text, settings):
         ("SLA (furlongs)", (5, 6, 9), "cannot be converted"),
         ("sla", (150, -30, 9), "line 2: latitude 150.*swapped"),
         ("sla", (50, 400, 9), "out of range"),
+        ("sla,sla_error", (5, 6, 14, 2.5), "too large for SDs of the natural log"),
         ("height", (5, 6, 9), "no values of sla"),
     ],
 )
@@ -236,6 +237,14 @@ def test_sources_merge_and_pfts_follow_life_form_and_zone(data, run_step, tmp_pa
     assert records["sla"].tolist() == [10, 15, 10, 10, 10, 10, 10]
     left_out = pd.read_csv(folder / "left_out.csv")
     assert left_out["item"].tolist() == ["line 10", "line 7"]
+
+
+def test_assigned_pfts_match_the_papers_own(data, run_step, tmp_path):
+    table = pd.read_csv(data / "traits/agg_try30_pred6.csv").dropna(subset="lpm")
+    table[["species", "LAT_site", "LON_site", "lpm"]].to_csv(tmp_path / "t.csv", index=False)
+    records = pd.read_csv(run_step("trait_records", table=str(tmp_path / "t.csv")) / "records.csv")
+    papers = table.sort_values(["species", "LAT_site", "LON_site"])["PFTs"].map(PAPER_SCHEME.find)
+    assert (records["pft"].map(PAPER_SCHEME.find) == papers.to_numpy()).mean() > 0.93
 
 
 def test_a_declared_trait_and_scheme_need_no_code(data, run_step, tmp_path):

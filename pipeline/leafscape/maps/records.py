@@ -9,7 +9,7 @@ from leafscape.errors import InputError
 from leafscape.io.cells import key
 from leafscape.io.raster_grid import Raster
 from leafscape.maps.readers.record_tables import RecordTable
-from leafscape.maps.traits import Trait
+from leafscape.maps.traits import ERROR_COLUMNS, Trait
 
 NO_COORDINATES = "no coordinates"
 _SWAP_SAMPLE, _SWAP_KM = 2_000, 100
@@ -67,10 +67,10 @@ def average(
     """Take arithmetic means by species, site and PFT, in order of first appearance.
 
     Predicted records are averaged only with those of their own calibration: their independent
-    errors shrink, and their shared bias does not. Records with no species name stay apart.
+    errors shrink, and those that they share do not. Records with no species name stay apart.
     ``rows`` counts the rows behind each mean, and other columns are those of the first.
     """
-    errors = [c for t in traits for c in (f"{t.name}_error", f"{t.name}_bias") if c in records]
+    errors = [c for t in traits for end in ERROR_COLUMNS if (c := t.name + end) in records]
     keys = records[["species", "pft", "calibration", *also_by]].assign(
         lat=records["lat"].round(6),
         lon=records["lon"].round(6),
@@ -84,11 +84,8 @@ def average(
         known = records[trait.name].notna().to_numpy()
         count = np.bincount(group, known)
         count[count == 0] = np.nan
-        for column, power in (
-            (trait.name, 1),
-            (f"{trait.name}_bias", 1),
-            (f"{trait.name}_error", 2),
-        ):
+        for ending in ("", *ERROR_COLUMNS):
+            column, power = trait.name + ending, 2 if ending == "_error" else 1
             if column in records:
                 total = np.bincount(group, records[column].where(known).fillna(0) ** power)
                 means[column] = total ** (1 / power) / count

@@ -11,7 +11,7 @@ import xarray as xr
 from leafscape.io.stores import open_store
 from leafscape.maps.numerics.screening import screen
 from leafscape.maps.pfts import PftScheme
-from leafscape.maps.traits import Trait
+from leafscape.maps.traits import ERROR_COLUMNS, Trait
 
 _BY_RECORD = {
     "lat": ("float64", "degrees_north", "latitude"),
@@ -127,11 +127,14 @@ def sites_dataset(
         variables[name] = ("record", records[name].to_numpy(dtype), described)
     for trait in (Trait(**declared) for declared in attrs["traits"]):
         scale = "1" if trait.is_log else trait.units
-        for name, units, long_name in (
+        columns = [
+            (trait.name + end, scale, f"{text}, on the model's scale")
+            for end, text in ERROR_COLUMNS.items()
+        ]
+        for name, units, long_name in [
             (trait.name, trait.units, trait.long_name or trait.name),
-            (f"{trait.name}_error", scale, "SD of the record's own error, on the model's scale"),
-            (f"{trait.name}_bias", scale, "SD of its calibration's offset, on the model's scale"),
-        ):
+            *columns,
+        ]:
             if name in records:
                 described = {"units": units, "long_name": long_name}
                 variables[name] = ("record", records[name].to_numpy(float), described)

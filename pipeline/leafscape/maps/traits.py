@@ -9,6 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from leafscape.errors import InputError
 
+# The optional SDs of a predicted record, by the ending of their columns' names.
+ERROR_COLUMNS = {
+    "_error": "SD of the record's own error",
+    "_site_error": "SD of an error shared within its cell and calibration",
+    "_bias": "SD of an offset shared within its calibration",
+}
 # Columns that records carry beside their traits.
 _RESERVED = {
     *("species", "lat", "lon", "pft", "calibration", "source", "line", "label", "rows", "position"),

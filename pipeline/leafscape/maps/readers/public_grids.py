@@ -58,6 +58,8 @@ class Fields:
         """Lay out values that are given for some cells, numbered row by row."""
         values = np.full((len(columns), np.prod(HALF_DEGREE.shape)), np.nan, np.float32)
         values[:, cells] = list(columns.values())
+        # CRU lacks a month's rain in one cell, which is then filled as a whole from a neighbour.
+        values[:, np.isnan(values).any(axis=0)] = np.nan
         return cls(list(columns), values.reshape(-1, *HALF_DEGREE.shape))
 
     def raster(self) -> Raster:

@@ -14,7 +14,7 @@ from leafscape.maps import units
 from leafscape.maps.ledger import Ledger
 from leafscape.maps.readers.trait_columns import for_file, read_trait
 from leafscape.maps.record_settings import RecordSettings
-from leafscape.maps.traits import Trait, resolve_traits
+from leafscape.maps.traits import ERROR_COLUMNS, Trait, resolve_traits
 
 PUBLIC_TABLE = "traits/agg_try30_pred6.csv"
 SPECIES = (
@@ -35,6 +35,7 @@ HEADINGS = {
     "lon": ("lon", "longitude", "decimal longitude", "site lon", "site longitude", *_LON),
     "pft": PFT,
 }
+_LARGEST_LOG_SD = 1.5
 _RECORD_FILES = ("records.csv", "records.parquet")
 
 
@@ -43,7 +44,7 @@ class RecordTable:
     """One source's records, a row for each that has a usable value.
 
     ``frame`` has ``line``, ``species``, ``lat``, ``lon``, ``label`` (the PFT as written),
-    ``calibration``, a column for each trait found, and any of its ``_error`` and ``_bias``.
+    ``calibration``, a column for each trait found, and any of its ``ERROR_COLUMNS``.
     """
 
     source: str
@@ -131,16 +132,20 @@ def read_record_table(
 
 
 def _read_errors(table: Table, trait: Trait, frame: pd.DataFrame) -> None:
-    for name in (f"{trait.name}_error", f"{trait.name}_bias"):
+    for name in (trait.name + ending for ending in ERROR_COLUMNS):
         if column := table.find(name):
             frame[name] = np.nan_to_num(table.numbers(column))
             if name.endswith("_error") and (negative := frame["line"][frame[name] < 0]).size:
                 place = f"{table.source}, line {negative.iloc[0]}, column {column!r}"
                 raise InputError(f"{place}: an SD cannot be negative")
-    if (bias := frame.get(f"{trait.name}_bias")) is not None:
-        frame.loc[(bias != 0) & (frame["calibration"] == ""), "calibration"] = files.name_of(
-            table.source
-        )
+            if trait.is_log and frame[name][frame[name] > 0].median() > _LARGEST_LOG_SD:
+                raise InputError(
+                    f"{table.source}, column {column!r}: too large for SDs of the natural log of "
+                    f"{trait.name}. Divide each by its value, or rename the column to ignore it."
+                )
+            if name != f"{trait.name}_error":
+                nameless = (frame[name] != 0) & (frame["calibration"] == "")
+                frame.loc[nameless, "calibration"] = files.name_of(table.source)
 
 
 def _usable_values(

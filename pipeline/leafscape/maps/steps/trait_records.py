@@ -28,7 +28,7 @@ from leafscape.maps.readers.record_tables import (
 from leafscape.maps.readers.species_tables import Species, look_up
 from leafscape.maps.readers.try_exports import Part, scan_part, try_parts
 from leafscape.maps.record_settings import RecordSettings
-from leafscape.maps.traits import Trait
+from leafscape.maps.traits import ERROR_COLUMNS, Trait
 from leafscape.maps.try_records import Exports, TryFilters, condition_counts, try_tables
 from leafscape.report.blocks import Section
 
@@ -154,7 +154,7 @@ def _record_table(
     records: pd.DataFrame, traits: Sequence[Trait], scheme: PftScheme
 ) -> pd.DataFrame:
     names = [trait.name for trait in traits]
-    errors = [c for name in names for c in (f"{name}_error", f"{name}_bias") if c in records]
+    errors = [name + end for name in names for end in ERROR_COLUMNS if name + end in records]
     calibration = ["calibration"] if (records["calibration"] != "").any() else []
     table = records[["species", "lat", "lon", "pft", *names, *errors, *calibration]]
     table = table.assign(
