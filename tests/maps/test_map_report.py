@@ -141,7 +141,7 @@ def test_a_click_shows_the_cells_distribution_by_pft(seen, cell):
 
 def test_trait_layer_and_zoom_can_be_switched(seen, cell):
     reduction, signed = float(cell["sla_sd_reduction"]), float(cell["signed_mean"])
-    assert numbers_in(seen["layer"]["summary"])[-1] == pytest.approx(reduction, 0.02)
+    assert numbers_in(seen["layer"]["summary"])[-1] == pytest.approx(reduction, abs=0.006)
     assert numbers_in(seen["trait"]["summary"])[0] == pytest.approx(signed, abs=0.01)
     clicked, layer, trait = (seen[name]["pictures"] for name in ("clicked", "layer", "trait"))
     assert layer[0] != clicked[0] and layer[1] == clicked[1] and trait[1] != layer[1]

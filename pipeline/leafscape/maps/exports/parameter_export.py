@@ -94,13 +94,14 @@ class ParameterExport:
         }
         summaries = {name: _summarise(parts, len(pfts.area)) for name, parts in logs.items()}
         means = self._settle({name: summary["new"] for name, summary in summaries.items()})
-        ctx.write_bytes(self.name, self.file.patched(means))
+        heading = self._heading(ctx.provenance["simulated"])
+        ctx.write_bytes(self.name, heading + self.file.patched(means))
         ctx.write_table("parameter_changes.csv", self._changes(means, summaries, pfts.area))
         stem, suffix = posixpath.splitext(self.name)
         rows = []
         for member, values in self._members(pfts, logs, ctx.seed):
             name, values = f"ensemble/{stem}_{member}{suffix}", self._settle(values)
-            ctx.write_bytes(name, self.file.patched(values))
+            ctx.write_bytes(name, heading + self.file.patched(values))
             rows += [
                 (member, name, parameter, self.file.pfts[pft], by_pft[pft])
                 for parameter, by_pft in values.items()
@@ -117,6 +118,12 @@ class ParameterExport:
     def carbon_fraction(self) -> float:
         """Carbon's share of leaf dry mass."""
         return self.settings.carbon_fraction
+
+    def _heading(self, simulated: bool) -> bytes:
+        """A comment for JULES's bare entries. A copy of the user's own file gets nothing added."""
+        label = "SIMULATED maps" if simulated else "trait maps"
+        comment = f"! Written by leafscape from {label}; see CREDITS.txt and provenance.json.\n"
+        return b"" if self.settings.parameters else comment.encode()
 
     def _settle(self, values: Values) -> Values:
         """Round to six figures, which FATES's buffer has room for, and add dependent changes."""
