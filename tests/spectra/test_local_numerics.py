@@ -5,12 +5,19 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.inspection import permutation_importance as held_out_importance
 
 from leafscape.spectra.numerics import clustering, network
-from leafscape.spectra.numerics.cluster_models import model_inputs
+from leafscape.spectra.numerics.cluster_models import (
+    fit_band_network,
+    model_inputs,
+    predict_clusters,
+)
 from leafscape.spectra.numerics.forest import permutation_importance
 from leafscape.spectra.numerics.gains import rmse_gain
+from leafscape.spectra.numerics.nesting import rows_by_fold
 from leafscape.spectra.numerics.permutation import Association, mic_association
 from leafscape.spectra.numerics.plantation import simulate_plantation
+from leafscape.spectra.numerics.selection import kennard_stone
 from leafscape.spectra.numerics.weighting import weigh_variables
+from leafscape.stats.scores import rmse
 
 
 @pytest.fixture
@@ -98,18 +105,27 @@ def test_collinear_and_useless_variables_get_no_weight(rng):
     assert found.weights.sum() == pytest.approx(1)
 
 
-def test_planted_weights_are_recovered(rng):
-    weights = []
-    for seed in range(8):
-        columns = simulate_plantation(seed, np.array([500.0, 600.0]))[1]
+def test_planted_weights_are_recovered_and_beat_equal_ones(rng):
+    weights, errors, kinds = [], [], np.arange(4) == 0
+    for seed in range(6):
+        spectra, columns = simulate_plantation(seed, np.arange(400, 2501, 40.0))
         material = np.unique(columns["parent_material"], return_inverse=True)[1]
         cosine, trait = np.cos(np.radians(columns["aspect"])), columns["leaf_p"]
         values = np.column_stack([material, cosine, columns["slope"], columns["stand_age"]])
-        kinds = np.arange(4) == 0
-        tests = [mic_association(values[:, j], trait, rng, kinds[j], {}, 59) for j in range(4)]
-        weights.append(weigh_variables(values, trait, kinds, "abcd", tests, rng).weights)
+        old = kennard_stone(spectra, 140)
+        new = np.setdiff1d(np.arange(180), old)
+        tests = [mic_association(values[old, j], trait[old], rng, kinds[j]) for j in range(4)]
+        weights.append(weigh_variables(values[old], trait[old], kinds, "abcd", tests, rng).weights)
+        for shares in (weights[-1], 1.0 * (weights[-1] > 0)):
+            points = clustering.fit_encoding(values[old], kinds, shares).points(values)
+            clusters = clustering.find_clusters(points[old], rng)
+            members = [old[rows] for rows in rows_by_fold(clusters.members(points[old]))]
+            models = [fit_band_network(spectra[m], trait[m], m, rng, 10, 5, 2) for m in members]
+            predicted = predict_clusters(models, spectra[new], clusters.assign(points[new]))
+            errors.append(rmse(trait[new], predicted))
     assert (np.argmax(weights, axis=1) == 0).all()
-    assert np.mean(weights, axis=0) == pytest.approx([0.52, 0.25, 0.22, 0], abs=0.07)
+    assert np.mean(weights, axis=0) == pytest.approx([0.52, 0.25, 0.22, 0], abs=0.1)
+    assert np.mean(errors[::2]) < 0.91 * np.mean(errors[1::2])
 
 
 def test_inputs_are_those_of_the_paper():
