@@ -146,6 +146,16 @@ def test_a_shared_bias_does_not_average_away(world, records):
     assert errors(world, fit(everything), "sla", SAMPLED)[1].min() > 0.29
 
 
+def test_an_error_shared_within_a_cell_stays_in_its_mean_and_out_of_diversity(world, records):
+    data = records.select(["sla"])
+    offsets = np.random.default_rng(5).normal(0, 0.3, (len(SAMPLED), 1))[data.cell]
+    shifted = replace(data, values=data.values + offsets, site_error_sd=np.full_like(offsets, 0.3))
+    fitted = fit(shifted)
+    error, claimed = errors(world, fitted, "sla", SAMPLED)
+    assert rmse(error) == pytest.approx(rmse(claimed), rel=0.2)
+    assert np.sqrt(fitted.model.within().mean()) == pytest.approx(DIVERSITY, rel=0.06)
+
+
 def test_a_signed_trait_is_fitted_alike_in_any_unit(world, records):
     data = replace(records.select(["sla"]), traits=("score",), log_scale=(False,))
     points = world.points(UNSAMPLED[:20])

@@ -69,7 +69,12 @@ def prepare(data: TrainingData) -> Prepared:
     ratio = diversity.pft_ratio.T[data.pft]
     shares = record_shares(members, measured / (ratio * diversity.variance + errors))
     spread = shares * np.sqrt(ratio)
-    effort = survey_effort(cell, data.pft, ~errors.any(axis=1) & (source < 0).all(axis=1))
+    effort = survey_effort(cell, data.pft, ~(measured & (data.stated_variance() > 0)).any(axis=1))
+    error = unit_sums(members, shares**2 * errors)
+    if data.site_error_sd is not None:
+        common = unit_sums(members, shares * np.where(measured, data.site_error_sd, 0)) / scale
+        # Counted once for each unit that shares it, so that a cell's units cannot average it away.
+        error += common**2 * unit_sums(cell[first], common != 0)[cell[first]]
     units = Units(
         number=np.arange(len(first)),
         xyz=places[cell[first]],
@@ -78,7 +83,7 @@ def prepare(data: TrainingData) -> Prepared:
         effort=np.bincount(members, effort) / np.bincount(members),
         value=unit_sums(members, shares * np.nan_to_num(values)),
         overlap=np.stack([unit_sums(members, spread * own[:, None]) for own in spread.T], axis=1),
-        error=unit_sums(members, shares**2 * errors),
+        error=error,
         bias_loading=unit_sums(members, shares * np.where(source >= 0, data.bias_loading, 0))
         / scale,
         bias_index=bias_index[first],

@@ -21,7 +21,8 @@ def pixel_covariance(fit: PooledFit, points: Points) -> np.ndarray:
         joint = model.joint(near, points.covariates[rows])
         cover = points.cover[np.ix_(rows, near.pfts)]
         shape = len(rows), traits, len(near.pfts)
-        loadings.append(np.einsum("np,ntpr->tnr", cover, joint.loadings.reshape(*shape, -1)))
+        sources = np.concatenate([joint.loadings, joint.novelty], axis=2).reshape(*shape, -1)
+        loadings.append(np.einsum("np,ntpr->tnr", cover, sources))
         blocks = joint.local.reshape(*shape, *shape[1:])
         local.append(np.einsum("np,ntptq,nq->tn", cover, blocks, cover))
         order.append(rows)

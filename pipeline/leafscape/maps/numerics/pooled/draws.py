@@ -90,6 +90,6 @@ def draw(
         values[:, :, index] += member.waves(near.xyz)[:, near.kinds]
         misfit[:, index] -= member.waves(sites)[site, halo.kind]
         misfit[:, index] -= (roots * member.noise(counters)).sum(axis=1)
-    values += near.krige(misfit)
+    near.add_kriged(values, misfit)
     centre, scale = (each.repeat(len(near.pfts))[:, None] for each in (model.centre, model.scale))
     return centre + scale * values

@@ -63,8 +63,8 @@ def condition(
     A target with a row of its own (not -1) is that noisy observation rather than the field.
     """
     most, wanted = chosen.shape[1], target_kinds.shape[1]
-    places, decay, left, gain = work[:3], work[3], work[4], work[5]
-    cross, lower = work[6 : 6 + wanted], work[6 + wanted :]
+    places, decay, left, gain, line = work[:3], work[3], work[4], work[5], work[6]
+    cross, lower = work[7 : 7 + wanted], work[7 + wanted :]
     rows, kinds, units, pivots = labels[0], labels[1], labels[2], labels[3]
     for target in range(len(targets)):
         count = 0
@@ -104,7 +104,6 @@ def condition(
             row, one = rows[pivot], kinds[pivot]
             chosen[target, step], pivots[step] = row, pivot
             _decay(places, pivot, count, decay)
-            line = lower[step]
             for i in range(count):
                 far, other = decay[i], kinds[i]
                 middle, near, site = _shorter(far)
@@ -113,24 +112,39 @@ def condition(
                 if units[i] == units[pivot]:
                     value += noise[units[i], trait[row], trait[rows[i]]]
                 line[i] = value
-            for earlier in range(step):
-                above = lower[earlier]
-                share = above[pivot]
+            # Four rows at a time, as these loops are bound by their stores.
+            for earlier in range(0, step, 4):
+                a, b, c, d = (
+                    lower[earlier],
+                    lower[earlier + 1],
+                    lower[earlier + 2],
+                    lower[earlier + 3],
+                )
+                p, q = a[pivot], b[pivot] * (earlier + 1 < step)
+                r, s = c[pivot] * (earlier + 2 < step), d[pivot] * (earlier + 3 < step)
                 for i in range(count):
-                    line[i] -= share * above[i]
+                    line[i] -= p * a[i] + q * b[i] + r * c[i] + s * d[i]
             root = math.sqrt(left[pivot])
             for i in range(count):
                 line[i] /= root
+                lower[step, i] = line[i]
                 left[i] -= line[i] * line[i]
                 gain[i] = 0.0
-            line[pivot], left[pivot] = root, -1.0
+            lower[step, pivot], left[pivot] = root, -1.0
             for t in range(wanted):
-                remaining = cross[t]
-                share = remaining[pivot] / root
-                explained[target, step, t] = share
+                explained[target, step, t] = cross[t, pivot] / root
+            for t in range(0, wanted - 1, 2):
+                a, b = cross[t], cross[t + 1]
+                p, q = explained[target, step, t], explained[target, step, t + 1]
                 for i in range(count):
-                    remaining[i] -= share * line[i]
-                    gain[i] += remaining[i] * remaining[i]
+                    r, s = a[i] - p * line[i], b[i] - q * line[i]
+                    a[i], b[i] = r, s
+                    gain[i] += r * r + s * s
+            if wanted % 2:
+                a, p = cross[wanted - 1], explained[target, step, wanted - 1]
+                for i in range(count):
+                    a[i] -= p * line[i]
+                    gain[i] += a[i] * a[i]
 
         factor = factors[min(target, len(factors) - 1)]
         for step in range(steps - 1, -1, -1):

@@ -102,7 +102,7 @@ class Observations:
             writable(np.asarray(places)),
             *(writable(labels.astype(np.int32)) for labels in (kinds, rows, candidates)),
             *result,
-            np.zeros((6 + wanted + neighbours, offered + 1)),
+            np.zeros((10 + wanted + neighbours, offered + 1)),
             np.zeros((4, offered + 1), dtype=np.int32),
         )
         return result

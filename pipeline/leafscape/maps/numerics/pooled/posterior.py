@@ -10,7 +10,7 @@ from leafscape.maps.numerics.pooled.covariance import Structure, Variances
 from leafscape.maps.numerics.pooled.observations import Observations, candidates_around
 from leafscape.maps.numerics.site_tree import SiteTree
 
-_BATCH_VALUES = 1_500_000
+_BATCH_VALUES, _CACHED_VALUES = 1_500_000, 30_000
 _CANDIDATES_PER_NEIGHBOUR = 3
 
 
@@ -26,9 +26,13 @@ class Neighbourhood(NamedTuple):
     weights: np.ndarray  # (place, kind, neighbour)
     covariance: np.ndarray  # (place, kind, kind): what kriging leaves of the local fields
 
-    def krige(self, values: np.ndarray) -> np.ndarray:
-        """Carry (row of the halo, set) values to the places: (place, kind, set)."""
-        return self.weights @ values[self.chosen]
+    def add_kriged(self, total: np.ndarray, values: np.ndarray) -> None:
+        """Carry (row of the halo, set) values to the places, and add them to (place, kind, set)."""
+        # A few places at a time, so that their neighbours' values stay in the cache.
+        step = max(_CACHED_VALUES // (self.chosen.shape[1] * values.shape[1]), 1)
+        for start in range(0, len(total), step):
+            some = slice(start, start + step)
+            total[some] += self.weights[some] @ values[self.chosen[some]]
 
 
 class Joint(NamedTuple):
@@ -36,12 +40,19 @@ class Joint(NamedTuple):
 
     mean: np.ndarray  # (place, kind)
     loadings: np.ndarray  # (place, kind, source): response to independent standard normals
+    novelty: np.ndarray  # likewise, from covariates past the training range
     local: np.ndarray  # (place, kind, kind): the rest of the covariance
     remote: np.ndarray  # (place, kind, kind): the covariance were no record near
 
     def covariance(self, other: "Joint | None" = None) -> np.ndarray:
         """Give the whole covariance, or that with the same places under other covariates."""
-        return self.local + self.loadings @ (other or self).loadings.swapaxes(1, 2)
+        other = other or self
+        unseen = _products(self.novelty, other.novelty)
+        return self.local + _products(self.loadings, other.loadings) + unseen
+
+
+def _products(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return one @ other.swapaxes(1, 2)
 
 
 @dataclass(frozen=True)
@@ -116,17 +127,17 @@ class Posterior:
         """Predict at the places of a neighbourhood, under these covariates."""
         halo, scale = near.halo, self.scale.repeat(len(near.pfts))
         values = self.trend(near, covariates, self.weights)
-        novelty = self.novelty(near, covariates)
-        remote = values[:, :, 1:] @ values[:, :, 1:].swapaxes(1, 2) + self._prior(near.kinds)
-        remote += novelty @ novelty.swapaxes(1, 2)
-        fitted = halo.combine(near.design, self.weights)
-        fitted[:, 0] -= halo.of(halo.units.value)
-        values -= near.krige(fitted)
-        loadings = np.concatenate([values[:, :, 1:], novelty], axis=2)
-        loadings *= scale[:, None]
-        mean = self.centre.repeat(len(near.pfts)) + scale * values[:, :, 0]
-        squared = np.outer(scale, scale)
-        return Joint(mean, loadings, near.covariance * squared, remote * squared)
+        loadings, novelty = values[:, :, 1:], self.novelty(near, covariates)
+        remote = _products(loadings, loadings) + _products(novelty, novelty)
+        remote += self._prior(near.kinds)
+        misfit = halo.combine(near.design, self.weights)
+        misfit *= -1
+        misfit[:, 0] += halo.of(halo.units.value)
+        near.add_kriged(values, misfit)
+        values *= scale[:, None]
+        mean, squared = self.centre.repeat(len(near.pfts)) + values[:, :, 0], np.outer(scale, scale)
+        local, novelty = near.covariance * squared, novelty * scale[:, None]
+        return Joint(mean, loadings, novelty, local, remote * squared)
 
     def _prior(self, kinds: np.ndarray) -> np.ndarray:
         return self.table[np.ix_(kinds, kinds)].sum(axis=2)
