@@ -34,7 +34,8 @@ def group_rows(
 
     The headline level is the first column, or a later one in which it is nested.
     """
-    samples, notes = codes(replicates), []
+    samples = codes(replicates)
+    notes: list[str] = []
     named = {name: _name_groups(name, text, samples, notes) for name, text in columns.items()}
     for name, (groups, _) in named.items():
         if _names_are_reused(samples, groups, observed):

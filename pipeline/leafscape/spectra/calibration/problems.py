@@ -89,7 +89,7 @@ def load_problems(
     texts = {library.require(column): library.text(column) for column in settings.group}
     held = _rows_to_hold(ctx.seed, known, streamed, replicates, len(wavelengths))
     survey = survey_library(ctx, library, wavelengths, _union(known), _union(held))
-    problems = []
+    problems: list[Problem] = []
     for trait, rows in known.items():
         bands, whole = survey.usable(rows)
         reason = f"not used for {trait}: the spectrum has a gap wider than {WIDEST_GAP:g} nm"

@@ -128,7 +128,8 @@ def _fit(
     position, origin, traits = task
     own = sorted((cell, part) for (at, cell), part in _load(url).items() if at == position)
     moments = Moments(origin, np.stack([part for _, part in own]), len(origin) - traits)
-    errors, models = [], []
+    errors: list[np.ndarray] = []
+    models: list[PLS] = []
     for start in range(0, len(splits), _FITS_AT_ONCE):
         some = splits[start : start + _FITS_AT_ONCE]
         fitted = moments.fit(some, factors)

@@ -35,7 +35,7 @@ class Survey:
         margin = _RAGGED_END * np.ptp(self.wavelengths)
         low, high = self.wavelengths[0] + margin, self.wavelengths[-1] - margin
         inside = (self.wavelengths > low) & (self.wavelengths < high)
-        blank = missing.all(axis=1)
+        blank = missing.sum(axis=1) == len(self.wavelengths)
         lacking = np.einsum("p,pb->b", counts * ~blank, missing)
         bands = lacking <= _MOST_MISSING * (len(rows) - counts[blank].sum())
         lost = blank | missing[:, bands & inside].any(axis=1)

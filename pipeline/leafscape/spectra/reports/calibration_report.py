@@ -101,7 +101,7 @@ def _introduction(detail: dict[str, Any], summary: dict[str, Any]) -> Text:
 def _curve_blocks(curves: pd.DataFrame, detail: dict[str, Any]) -> list[Block]:
     schemes, recipes = curves[curves["kind"] != "recipe"], curves[curves["kind"] == "recipe"]
     drawing, axes = figure(1, 2, height=4.2, sharey=True)
-    rows = []
+    rows: list[tuple] = []
     for colour, (name, curve) in zip(cycle(PALETTE), schemes.groupby("scheme", sort=False)):
         kind, rmse = curve["kind"].iloc[0], curve["rmse"].to_numpy()
         count = parsimonious(rmse**2)

@@ -70,7 +70,7 @@ def _picture(predictions: pd.DataFrame) -> Picture:
     known = made.dropna(subset="observed")
     drawing, axes = figure(1, 3 if len(known) else 2, height=3.4)
     parts = [made.loc[made["outlier"] == flag, "predicted"] for flag in (False, True)]
-    axes[0, 0].hist(parts, 40, stacked=True, color=PALETTE[:2], label=["usual", "outliers"])
+    axes[0, 0].hist(parts, min(40, 5 + len(made) // 6), stacked=True, color=PALETTE[:2], label=["usual", "outliers"])
     axes[0, 0].set(xlabel="Predicted", ylabel="Spectra", title="Predictions")
     axes[0, 0].legend()
     calibrated.draw_distances(axes[0, 1], made)
