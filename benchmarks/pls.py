@@ -1,6 +1,7 @@
 """Cross-validation of PLS with 30 factors, beside ikpls's fast cross-validation and scikit-learn.
 
 All three run on one thread, on the same simulated spectra, and must give the same predictions.
+Times are CPU seconds, which on one thread are those of an idle machine.
 ikpls gets the faster of its two algorithms. scikit-learn is timed on a few folds and scaled up.
 """
 
@@ -23,7 +24,7 @@ FACTORS = 30
 GROUPS = 59
 CASES = [(987, 700, "leave one out"), (987, 700, "59 groups"), (3000, 2151, "59 groups")]
 SCIKIT_LEARN_FOLDS = 2
-LARGEST_DIFFERENCE = 1e-6
+LARGEST_DIFFERENCE = 1e-6  # in standard deviations of the trait
 REPEATS, ENOUGH_SECONDS = 9, 4
 
 
@@ -54,10 +55,14 @@ def timed(function, *arguments, repeats=REPEATS):
     """The best of several runs, or a single run if it is long."""
     seconds = []
     while len(seconds) < repeats and sum(seconds) < ENOUGH_SECONDS:
-        start = time.perf_counter()
+        start = time.process_time()
         result = function(*arguments)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
     return min(seconds), result
+
+
+def largest_difference(mine, theirs):
+    return float(np.max([np.abs(a - b).max() for a, b in zip(mine, theirs, strict=False)]))
 
 
 def measure(samples, bands, scheme):
@@ -69,12 +74,9 @@ def measure(samples, bands, scheme):
     seconds, predictions = timed(ours, *data)
     peers = [timed(partial(ikpls, algorithm=algorithm), *data) for algorithm in (1, 2)]
     plain_seconds, plain = timed(scikit_learn, *data, repeats=1)
-    difference = max(
-        float(np.abs(mine - theirs).max())
-        for other in [plain, *(result for _, result in peers)]
-        for mine, theirs in zip(predictions, other, strict=False)
-    )
-    if not difference < LARGEST_DIFFERENCE:
+    from_plain = largest_difference(predictions, plain) / data[1].std()
+    from_ikpls = max(largest_difference(predictions, own) for _, own in peers) / data[1].std()
+    if not (difference := max(from_plain, from_ikpls)) < LARGEST_DIFFERENCE:
         raise SystemExit(f"{samples} x {bands}, {scheme}: predictions differ by {difference:g}")
     peer_seconds = min(peer for peer, _ in peers)
     return {
@@ -83,7 +85,8 @@ def measure(samples, bands, scheme):
         "ikpls_seconds": round(peer_seconds, 4),
         "ikpls_default_algorithm_seconds": round(peers[0][0], 4),
         "scikit_learn_seconds_scaled": round(plain_seconds / len(plain) * len(predictions), 1),
-        "largest_difference": difference,
+        "difference_from_ikpls": from_ikpls,
+        "difference_from_scikit_learn": from_plain,
         "speedup": round(peer_seconds / seconds, 2),
     }
 
