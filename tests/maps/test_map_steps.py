@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,7 @@ from distributed import Client
 from scipy import stats
 
 import leafscape
-from fuzzing import assert_survives_damage
+from fuzzing import assert_survives_damage, damaged
 from leafscape.errors import InputError
 from leafscape.maps.covariate_store import open_covariates
 from leafscape.maps.distributions import pixel_distribution, region_distribution
@@ -88,6 +90,15 @@ def test_tiles_equal_one_prediction_of_the_whole_globe(maps, fitted, world):
     globe = open_covariates(str(world)).tile(slice(None), slice(None), fit.predictors)
     whole = fit.predict(tile_points(globe)).traits["sla"].mean
     np.testing.assert_allclose(maps["sla_log_mean"].values[:, globe.mask].T, whole, rtol=1e-6)
+
+
+def test_a_damaged_fit_gets_a_clear_error(fitted, tmp_path):
+    copy = shutil.copytree(fitted / "fit.zarr", tmp_path / "fit.zarr")
+    chunk = copy / "models" / "c" / "0"
+    for content in damaged(chunk.read_bytes(), count=5):
+        chunk.write_bytes(content)
+        with pytest.raises(InputError, match=r"damaged|missing"):
+            read_fit(str(copy))
 
 
 def test_records_reduce_uncertainty_where_they_are(maps, records):

@@ -7,6 +7,8 @@ import numpy as np
 import xarray as xr
 
 from leafscape.engine.step import Planned
+from leafscape.errors import InputError
+from leafscape.io.files import redact
 from leafscape.io.packing import pack, unpack
 from leafscape.io.stores import open_store
 from leafscape.maps.models.interface import Layer, Points, Prediction, TrainingData
@@ -83,10 +85,16 @@ def write_fit(ctx: "Context", fit: StoredFit, species: list[str]) -> None:
 def read_fit(url: str, data: bool = True) -> StoredFit:
     """Read a fit from its store, its step's folder or its job's; with ``data``, its records too."""
     store = open_store(url, "fit")
-    fit = unpack(store["models"].values.tobytes())
-    return replace(fit, data=unpack(store["training"].values.tobytes())) if data else fit
+    try:
+        fit = unpack(store["models"].values.tobytes())
+        return replace(fit, data=unpack(store["training"].values.tobytes())) if data else fit
+    except (RuntimeError, ValueError, TypeError, KeyError) as error:
+        raise InputError(f"{redact(str(url))}: the fit is damaged ({error}); fit again") from error
 
 
 def describe_fit(url: str, planned: Planned) -> dict[str, Any]:
     """Give the model, traits, predictors, scheme and records of a fit, made or planned."""
-    return dict(planned.facts(url) or open_store(url, "fit").attrs)
+    facts = planned.facts(url) or open_store(url, "fit").attrs
+    if "model" not in facts:
+        raise InputError("fit: need the folder of a `trait_fit` step")
+    return dict(facts)

@@ -12,7 +12,7 @@ from leafscape.errors import InputError
 from leafscape.io.packing import digest
 from leafscape.maps.fit_store import StoredFit, write_fit
 from leafscape.maps.models.catalogue import get_model
-from leafscape.maps.models.interface import Model, TrainingData
+from leafscape.maps.models.interface import TrainingData
 from leafscape.maps.models.runner import ScopedRunner
 from leafscape.maps.sites import read_sites
 from leafscape.maps.training import (
@@ -57,9 +57,10 @@ def check(settings: FitSettings, planned: Planned) -> Estimate:
 
 
 def _usable(
-    settings: FitSettings, model: Model, data: TrainingData, ctx: Context
+    name_of_model: str, data: TrainingData, species: list[str], ctx: Context
 ) -> tuple[list[str], np.ndarray]:
     """Choose the traits and records that the model can use, and list the rest."""
+    model = get_model(name_of_model)
     rows = data.pft >= 0 if model.needs_pft else np.ones(len(data), dtype=bool)
     counts = dict(zip(data.traits, np.isfinite(data.values[rows]).sum(axis=0), strict=True))
     traits = [trait for trait, count in counts.items() if count >= FEWEST_RECORDS]
@@ -68,23 +69,21 @@ def _usable(
         found = ", ".join(f"{count} of {trait}" for trait, count in counts.items())
         hint = " Give each record a `pft`, or choose `spatial_free`." if not rows.all() else ""
         raise InputError(
-            f"records: {settings.model} needs at least {FEWEST_RECORDS} records{of_known} for a "
+            f"records: {name_of_model} needs at least {FEWEST_RECORDS} records{of_known} for a "
             f"trait, and there are {found}.{hint}"
         )
-    reasons = {
-        f"record at {lat:g}, {lon:g} (row {row + 1} of sites.zarr)": f"{settings.model} needs a PFT"
-        for row, lat, lon in zip(
-            np.flatnonzero(~rows), data.lat[~rows], data.lon[~rows], strict=True
-        )
-    }
-    for trait in counts.keys() - traits:
-        reasons[trait] = (
-            f"not mapped: {counts[trait]} records{of_known}, of {FEWEST_RECORDS} needed"
-        )
-        ctx.log(f"{trait} is {reasons[trait]}")
-    items = sorted(reasons)
-    listed = {"source": "records", "item": items, "reason": [reasons[item] for item in items]}
-    ctx.leave_out(pd.DataFrame(listed))
+    names = np.array([*species, "record"], dtype=object)[data.species[~rows]]
+    places = zip(names, data.lat[~rows], data.lon[~rows], strict=True)
+    listed = [
+        (f"{name} at {lat:g}, {lon:g}", f"{name_of_model} needs a PFT") for name, lat, lon in places
+    ]
+    for trait, count in counts.items():
+        if trait not in traits:
+            listed.append(
+                (trait, f"not mapped: {count} records{of_known}, of {FEWEST_RECORDS} needed")
+            )
+            ctx.log(" is ".join(listed[-1]))
+    ctx.leave_out(pd.DataFrame(listed, columns=["item", "reason"]).assign(source="records"))
     return traits, rows
 
 
@@ -92,7 +91,7 @@ def run(settings: FitSettings, ctx: Context) -> None:
     """Fit each trait, or all together, reusing any fit whose own data have not changed."""
     sites, model = read_sites(settings.sites), get_model(settings.model)
     data, options = training_data(sites, [model]), settings.options(ctx.seed)
-    traits, rows = _usable(settings, model, data, ctx)
+    traits, rows = _usable(settings.model, data, sites.species_names, ctx)
     fits, used = [], []
     for group in [traits] if model.joint else [[trait] for trait in traits]:
         used.append(predictors_for(sites, model, group))
