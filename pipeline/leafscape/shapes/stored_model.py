@@ -6,15 +6,17 @@ import xarray as xr
 from leafscape.io import stores
 from leafscape.shapes.numerics.components import Morphospace
 from leafscape.shapes.numerics.discriminant import Classifier
-from leafscape.shapes.shape_store import Description
+from leafscape.shapes.shape_store import TRADITIONAL, Description, identity
 
 KIND = "shape_model"
 # Leaves farther from the mean curve than this share of the library's own are unusual.
 _USUAL_SHARE = 0.995
+# So are those with a traditional descriptor past the library's range by this factor.
+_RANGE_FACTOR = 1.1
 
 
 def morphospace_dataset(
-    space: Morphospace, scores: np.ndarray, distances: np.ndarray, how: Description, share: float
+    space: Morphospace, scores: np.ndarray, distances: np.ndarray, shapes: xr.Dataset, share: float
 ) -> xr.Dataset:
     """A morphospace with the scores of the leaves that it was fitted to."""
     variables = {
@@ -24,10 +26,12 @@ def morphospace_dataset(
         "score": (("leaf", "component"), scores, {"long_name": "position of each leaf"}),
     }
     attrs = {
-        **how.as_attrs(),
+        **Description.of(shapes).as_attrs(),
+        "library": identity(shapes),
         "total_variance": space.total_variance,
         "variance_asked": share,
         "usual_distance": float(np.quantile(distances, _USUAL_SHARE, method="higher")),
+        "ranges": {name: np.quantile(shapes[name], [0, 1]).tolist() for name in TRADITIONAL},
     }
     return xr.Dataset(variables, {"component": np.arange(1, len(space.axes) + 1)}, attrs)
 
@@ -53,6 +57,15 @@ def morphospace_of(model: xr.Dataset) -> Morphospace:
     """The morphospace in a store."""
     arrays = (model[name].to_numpy() for name in ("mean", "axes", "variance"))
     return Morphospace(*arrays, total_variance=model.attrs["total_variance"])  # type: ignore[misc]
+
+
+def is_unusual(model: xr.Dataset, shapes: xr.Dataset, distances: np.ndarray) -> np.ndarray:
+    """Which leaves are unlike those that the model was fitted to."""
+    unusual = distances > model.attrs["usual_distance"] * (1 + 1e-5)
+    for name, (low, high) in model.attrs["ranges"].items():
+        values = shapes[name].to_numpy()
+        unusual |= (values < low / _RANGE_FACTOR) | (values > high * _RANGE_FACTOR)
+    return unusual
 
 
 def classifier_of(model: xr.Dataset, name: str) -> Classifier:

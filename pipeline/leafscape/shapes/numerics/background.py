@@ -92,7 +92,7 @@ def _find_sheet(overview: np.ndarray, surround: np.ndarray) -> tuple[np.ndarray,
     if tint(np.median(overview[carried], axis=0)) == "green":
         return colour, corners
     # Without colour, it might be a label beside a leaf, or a silhouette with a hole.
-    is_paper = colour.mean() > surround.mean() and tint(colour) != "warm"
+    is_paper = inside.mean() > 0.8 or (colour.mean() > surround.mean() and tint(colour) != "warm")
     is_silhouette = surround.max() < 8 and colour.min() > 247 and inside.mean() < 0.6
     fits = is_paper and not is_silhouette and carried_areas[0] > max(areas[1], 0.005 * core.sum())
     return (colour, corners) if fits else None
@@ -160,7 +160,10 @@ def contrast_of(pixels: np.ndarray, opacity: np.ndarray | None = None) -> Contra
             filler = _commonest(_rim(pixels)[_rim(opacity) >= 128].astype(float))
         pixels = np.where(opacity[..., None] < 128, filler.astype(np.uint8), pixels)
     overview = pixels[::stride, ::stride].astype(np.float32)
-    colour = _commonest(_rim(pixels).astype(np.float32))
+    # The edge has most say, but it may be a scanner's border, and so a line within it has some.
+    top, left = (int(BORDER_BAND * side) for side in pixels.shape[:2])
+    within = pixels[top : pixels.shape[0] - top, left : pixels.shape[1] - left]
+    colour = _commonest(np.concatenate([_rim(pixels)[::2], _rim(within)[::3]]).astype(np.float32))
     usable = np.ones(pixels.shape[:2], np.uint8)
     if sheet := _find_sheet(overview, colour):
         colour, corners = sheet

@@ -30,7 +30,8 @@ def describe(
     reach, unseen = np.empty(count), np.empty(count)
     spaced = np.empty((count, margin.SAMPLES), complex)
     for row, given in enumerate(outlines):
-        outline = geometry.remove_staircase(given) if geometry.is_pixel_chain(given) else given
+        pixel = geometry.pixel_of_chain(given)
+        outline = geometry.remove_staircase(given, pixel) if pixel else given
         even = normalise(geometry.resample(outline, margin.SAMPLES))
         points = normalise(given) if as_given else _dense_enough(outline, even, recipe)
         radius = np.hypot(*points.T)

@@ -52,18 +52,27 @@ def resample(points: np.ndarray, count: int) -> np.ndarray:
     return as_points(np.interp((start + np.arange(count) * arc[-1] / count) % arc[-1], arc, ring))
 
 
-def remove_staircase(points: np.ndarray) -> np.ndarray:
+def remove_staircase(points: np.ndarray, pixel: float = 1.0) -> np.ndarray:
     """Smooth an outline that was traced on pixels, leaving about one point a pixel."""
-    perimeter = side_lengths(points).sum()
+    perimeter = side_lengths(points).sum() / pixel
     count = 2 * max(16, round(perimeter))
     sigma = STAIRCASE_SMOOTHING * count / perimeter
     return gaussian_filter1d(resample(points, count), sigma, axis=0, mode="wrap")[::2]
 
 
-def is_pixel_chain(points: np.ndarray) -> bool:
-    """Whether each point is one of the eight neighbours of the one before, on a square grid."""
-    steps = np.abs(np.diff(points, axis=0))
-    return len(points) > 32 and bool((np.minimum(steps, np.abs(steps - 1)) < 1e-3).all())
+def pixel_of_chain(points: np.ndarray) -> float | None:
+    """The size of a pixel, if the points step from pixel to pixel, however scaled or turned."""
+    steps = np.diff(as_complex(points))
+    steps = steps[np.abs(steps) > 1e-6 * np.abs(steps).max()]
+    pixel = steps[np.abs(steps).argmin()]
+    if len(steps) < 50 or np.abs(steps).max() > 1.5 * abs(pixel):
+        return None
+    moves = steps / pixel
+    # Points spaced evenly along a rectangle lie on a grid too, but make no staircase.
+    is_staircase = np.count_nonzero(np.diff(moves.round())) > 12
+    return (
+        float(abs(pixel)) if is_staircase and np.abs(moves - moves.round()).max() < 0.05 else None
+    )
 
 
 def moments(points: np.ndarray) -> tuple[complex, float, complex]:

@@ -36,8 +36,7 @@ class Blob:
     thickness: float
     """The radius of the largest disc that fits in it."""
     solidity: float
-    rectangularity: float
-    """The share of its smallest enclosing rectangle that its convex hull fills."""
+    is_rectangle: bool
     roundness: float
     """The share of its smallest enclosing circle that it fills."""
     elongation: float
@@ -103,6 +102,7 @@ def _membership(contrast: Contrast, window: Window, mask: np.ndarray) -> tuple[n
         blur = max(3, int(0.01 * np.sqrt(mask.size)))
         nearby = cv2.dilate(across, np.ones((2 * blur + 1,) * 2, np.uint8))
         by_hue = across / np.maximum(nearby, 2 * _CLEAR_HUE)
+        by_hue[(across > _CLEAR_HUE) & ~_grown(~mask, blur)] = 1  # where two colours meet
         added = _grown((by_hue >= 0.5) & mask & ~_grown(body, blur), blur)
         field[added] = np.maximum(field[added], by_hue[added])
     field *= _grown(mask, 1) & contrast.usable[window]
@@ -130,6 +130,23 @@ def _hole_area(gaps: np.ndarray, distance: np.ndarray) -> float:
     _, labels = cv2.connectedComponents(gaps.view(np.uint8), connectivity=4)
     sizes = np.bincount(labels[gaps])
     return float(sizes[np.bincount(labels[gaps], distance[gaps]) < 0.33 * sizes].sum())
+
+
+def _has_four_straight_sides(outline: np.ndarray) -> bool:
+    """Whether it is a rectangle but for what touches it, such as a speck or a piece of tape."""
+    corners = geometry.as_complex(outline)
+    tilt = np.angle(np.sum((corners - np.roll(corners, 4)) ** 4)) / 4
+    upright = geometry.as_points(corners * np.exp(-1j * tilt))
+    size = np.ptp(upright, axis=0)
+    for across, along in ((0, 1), (1, 0)):
+        # The outline has about a point a pixel, so this many points in is mid-side.
+        middle = min(int(size[along] / 2), len(upright) - 1)
+        for side in np.sort(upright[:, across])[[middle, -1 - middle]]:
+            on_side = np.abs(upright[:, across] - side) < max(1, 0.02 * size.min())
+            reached = np.unique(upright[on_side, along].astype(int))
+            if size.min() < 12 or len(reached) < 0.7 * size[along]:
+                return False
+    return True
 
 
 def _blob(
@@ -162,6 +179,8 @@ def _blob(
     last = np.where(gap > 2, chain, np.where(chain > 2, size - 1, 0))
     fading = contrast.distance[last[:, 1], last[:, 0]][gap.min(axis=1) <= 2] > 0.35 * level
     area = max(enclosed - holes, 1.0)
+    # The hull ignores notches, such as a ruler's ticks, but then must fit more closely.
+    fills_its_box = hull_area > (0.93 if enclosed > 0.9 * hull_area else 0.96) * sides[0] * sides[1]
     return Blob(
         outline=outline,
         area=area,
@@ -173,7 +192,7 @@ def _blob(
         contrast=level,
         thickness=thickness,
         solidity=enclosed / hull_area,
-        rectangularity=hull_area / (sides[0] * sides[1]),
+        is_rectangle=fills_its_box or _has_four_straight_sides(outline),
         roundness=enclosed / (np.pi * cv2.minEnclosingCircle(hull)[1] ** 2),
         elongation=max(sides) / min(sides),
         strokeness=area / (thickness * geometry.side_lengths(outline).sum()),

@@ -31,16 +31,12 @@ class Segmentation:
     """In square pixels."""
 
 
-def _is_rectangle(blob: Blob) -> bool:
-    return blob.rectangularity > (0.93 if blob.solidity > 0.9 else 0.96)
-
-
 def _is_disc(blob: Blob) -> bool:
     return blob.roundness > 0.94
 
 
 def _is_regular(blob: Blob) -> bool:
-    return _is_rectangle(blob) or _is_disc(blob)
+    return blob.is_rectangle or _is_disc(blob)
 
 
 def _is_stroke(blob: Blob) -> bool:
@@ -80,9 +76,9 @@ def _surest_leaves(blobs: list[Blob]) -> list[Blob]:
     largest = max(blob.area for blob in blobs)
     tests: list[Callable[[Blob], bool]] = [
         lambda blob: blob.area > _DEBRIS_SHARE / 5 * largest,
-        lambda blob: not _is_rectangle(blob) or (blob.mottling < 0.03 and blob.elongation < 4),
+        lambda blob: not blob.is_rectangle or (blob.mottling < 0.03 and blob.elongation < 4),
         lambda blob: blob.tint == "green" or not _is_stroke(blob),
-        lambda blob: not _is_rectangle(blob),
+        lambda blob: not blob.is_rectangle,
         _is_coloured,
         lambda blob: blob.tint != "blue",
         lambda blob: blob.tint == "green" or not _is_disc(blob),
@@ -105,7 +101,7 @@ def _rejection(blob: Blob, sure: list[Blob], strokes: list[Blob]) -> str | None:
         return DUST
     if blob.tint != "green" and blob.contrast < 0.3 * largest.contrast:
         return "stain or shadow"
-    if _is_rectangle(blob):
+    if blob.is_rectangle:
         # Drawn test shapes, and pieces cut from strap-like leaves.
         all_regular = all(map(_is_regular, sure)) and blob.elongation < 4
         is_strap = blob.tint == "green" and blob.elongation > 3
@@ -125,7 +121,7 @@ def _rejection(blob: Blob, sure: list[Blob], strokes: list[Blob]) -> str | None:
         return None
     typical = float(np.median([leaf.area for leaf in sure]))
     if _is_coloured(blob):
-        return DUST if foreign and blob.area < 0.1 * typical else None
+        return DUST if foreign and blob.area < 0.03 * typical else None
     # A blackened or glaucous leaf passes only if it is much like the others in size and build.
     is_blade = blob.area > 0.5 * typical and blob.strokeness < 0.8 and not blob.cut
     return None if blob.tint != "blue" and (is_blade or not foreign) else "not leaf-coloured"
@@ -152,9 +148,9 @@ def _pick_reference(blobs: list[Blob]) -> Blob | None:
     whole = [b for b in blobs if not b.cut and b.area > smallest and b.solidity > 0.93]
     plain = [blob for blob in whole if blob.mottling < 0.25 and blob.holes < 0.02 * blob.area]
     for fitting in (
-        [blob for blob in plain if _is_rectangle(blob) and blob.elongation < 1.15],
+        [blob for blob in plain if blob.is_rectangle and blob.elongation < 1.15],
         [blob for blob in whole if _is_disc(blob)],
-        [blob for blob in plain if _is_rectangle(blob) and blob.elongation < 4],
+        [blob for blob in plain if blob.is_rectangle and blob.elongation < 4],
     ):
         fitting = [blob for blob in fitting if blob.tint != "green"] or fitting
         fitting = sorted(fitting, key=lambda blob: -blob.area)
@@ -173,7 +169,7 @@ def _measure_reference(blob: Blob) -> tuple[float, list[str]]:
     area = blob.area + blob.holes
     _, spread, stretch = geometry.moments(blob.outline)
     sides_ratio = float(np.sqrt((spread + abs(stretch)) / (spread - abs(stretch))))
-    if not _is_rectangle(blob) or sides_ratio > 1.1:
+    if not blob.is_rectangle or sides_ratio > 1.1:
         return area, []
     # A shadow or a thick edge only ever adds to a square, so its shorter side is the truer one.
     return area / sides_ratio, ["reference not quite square"] if sides_ratio > 1.03 else []

@@ -17,6 +17,7 @@ _SEPARATORS = (";", "\t", "|", " ", ",")
 _SAMPLE_LINES = 40
 _AXES = (("x", "col", "column"), ("y", "row"))
 _AXIS_NAME = re.compile(r"(?:coord|pos)?([xy])(?:coord\w*|pos\w*|px|pixels?|mm|cm|s)?")
+_UNIT = re.compile(r" ?[(\[](px|pixels?|mm|cm)[)\]]", re.IGNORECASE)
 _NAME_COLUMNS = ("id", "leaf", "leafid", "name", "specimen", "sample", "outline", "shape")
 
 
@@ -32,14 +33,15 @@ def _count_numbers(row: list[str]) -> int:
 def _rows(lines: list[str]) -> list[Line]:
     """The lines that hold anything, split at whichever separator gives the most pairs."""
     kept = [
-        (number, line)
+        (number, _UNIT.sub("", line))
         for number, line in enumerate(lines, start=1)
         if line.strip(' \t,;"\x1a') and not line.lstrip().startswith(("#", "%"))
     ]
 
     def fit(separator: str) -> tuple[int, int]:
         rows = [_split(line, separator) for _, line in kept[:_SAMPLE_LINES]]
-        return sum(_count_numbers(row) > 1 for row in rows), sum(len(row) > 1 for row in rows)
+        pairs = sum(_count_numbers(row) > 1 for row in rows)
+        return pairs, 0 if pairs else sum(len(row) > 1 for row in rows)
 
     try:
         separator = max(_SEPARATORS, key=fit)

@@ -11,7 +11,7 @@ from leafscape.io.stores import open_store
 from leafscape.shapes import morphospace, shape_store
 from leafscape.shapes.numerics.diversity import rank_correlation
 from leafscape.shapes.reports.morphospace import component_sections
-from leafscape.shapes.shape_store import TRADITIONAL, Description
+from leafscape.shapes.shape_store import TRADITIONAL
 from leafscape.shapes.stored_model import morphospace_dataset
 
 
@@ -41,10 +41,7 @@ def run(settings: MorphospaceSettings, ctx: Context) -> None:
     url, rows = shapes.encoding["source"], np.arange(shapes.sizes["leaf"])
     [space] = morphospace.fit_morphospaces(ctx, url, [rows], settings.variance)
     scores, distances = morphospace.project(ctx, url, rows, space)
-    dataset = morphospace_dataset(
-        space, scores, distances, Description.of(shapes), settings.variance
-    )
-    dataset.attrs["library"] = shape_store.identity(shapes)
+    dataset = morphospace_dataset(space, scores, distances, shapes, settings.variance)
     ctx.write_store("morphospace.zarr", morphospace.KIND, dataset)
 
     shares = space.variance / (space.total_variance or 1)

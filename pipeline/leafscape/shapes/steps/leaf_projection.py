@@ -54,7 +54,7 @@ def run(settings: ProjectionSettings, ctx: Context) -> None:
     rows, space = np.arange(shapes.sizes["leaf"]), stored_model.morphospace_of(model)
     scores, distances = morphospace.project(ctx, shapes.encoding["source"], rows, space)
     leaves = shape_store.leaf_table(shapes).assign(**score_columns(scores))
-    leaves["outlier"] = distances > model.attrs["usual_distance"] * (1 + 1e-5)
+    leaves["outlier"] = stored_model.is_unusual(model, shapes, distances)
     target = model.attrs.get("label", "")
     table = settings.read_labels()
     if not settings.label and table and target and table.table.find(target):
@@ -97,7 +97,7 @@ STEP = StepKind(
     leads_report=True,
     outputs={
         "leaves.csv": "A row a leaf, with its first ten scores, the `predicted` class and its "
-        "`probability`, and `outlier` if its curves are unlike those the model was fitted to.",
+        "`probability`, and `outlier` if it is unlike those the model was fitted to.",
         "projection.zarr": "Every leaf's `score` on every component.",
         "scores.csv": "The accuracy, if the leaves are labelled with the model's classes.",
         "gallery.zarr": "The leaves that the report draws.",
