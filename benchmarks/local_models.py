@@ -1,6 +1,6 @@
 """The figures of LM-WEVC: the size of its test, simulated libraries, and the real ones.
 
-    python benchmarks/local_models.py [test] [simulated] [real]
+    python benchmarks/local_models.py [test] [simulated] [irrelevant] [real]
 
 `real` needs the libraries in $LEAFSCAPE_DATA/spectra, and reads the public climate and soil grids.
 """
@@ -10,23 +10,30 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
 import leafscape
 from leafscape.engine.clusters.launch import Cluster
+from leafscape.spectra.local.environment import read_environment
+from leafscape.spectra.local.fitting import fit_and_predict, kennard_stone_split
+from leafscape.spectra.local.strata import stratify
 from leafscape.spectra.numerics.permutation import mic_association
-from leafscape.spectra.numerics.plantation import WEIGHTS
+from leafscape.spectra.numerics.plantation import WEIGHTS, simulate_plantation
+from leafscape.spectra.steps.local_models import LocalModelsSettings
+from leafscape.stats.scores import r2, rmse
 
 PAIRS = 600
 SIMULATED = ["parent_material", "slope", "aspect", "elevation", "temperature", "stand_age"]
 # Seeds, and settings of the simulator. Noise keeps the global model's R2 near 0.6.
 SCENARIOS = {
-    "planted": (24, {}),
-    "one relation everywhere": (8, {"local_relations": 0, "noise": 0.55}),
-    "irrelevant": (10, {"environment_matters": False, "noise": 0.55}),
+    "planted": (40, {}),
+    "one relation everywhere": (20, {"local_relations": 0, "noise": 0.55}),
 }
+IRRELEVANT_SEEDS = 10
+WAVELENGTHS = np.arange(400, 2501, 10.0)
 CLIMATE = ["myT", "pre", "rad", "pH"]
 REAL = [
     ("accp.csv.gz", "leaf_N_pct_mass", "site_code", ["species", *CLIMATE]),
@@ -77,45 +84,79 @@ def size_of_test(client, folder):
     return shares
 
 
-def simulate(client, folder, seed, design):
-    library = leafscape.run_step(
-        "simulate_plantation", folder / "a", client, seed, spacing=10, **design
+def paper_trial(seed, design):
+    """The step's own functions on the paper's split alone, in memory."""
+    spectra, columns = simulate_plantation(seed, WAVELENGTHS, **design)
+    settings = LocalModelsSettings(
+        table="", trait="leaf_p", environment=SIMULATED, mic_test="plain"
     )
-    settings = {"trait": "leaf_p", "group": "site", "environment": SIMULATED, "folds": 3}
-    step = leafscape.run_step(
-        "local_models", folder / "b", client, seed, table=library, mic_test="plain", **settings
+    library = SimpleNamespace(
+        **dict.fromkeys(["find", "require"], str),
+        **dict.fromkeys(["values", "numbers"], columns.get),
+        quantity="reflectance",
+        chunk_rows=len(spectra),
     )
-    weights = pd.read_csv(step / "environment.csv", index_col="variable")["weight"]
-    scores = pd.read_csv(step / "scores.csv", index_col=["split", "metric", "model"])[
-        "value"
-    ].sort_index()
-    planted = weights[list(WEIGHTS)]
+    rows, observed = np.arange(len(spectra)), columns["leaf_p"]
+    problem = SimpleNamespace(
+        library=library,
+        rows=rows,
+        samples=rows,
+        observed=observed,
+        wavelengths=WAVELENGTHS,
+        read=spectra.__getitem__,
+    )
+    here = SimpleNamespace(
+        seed=seed, map=lambda work, tasks, _, unit, shared: [work(t, **shared) for t in tasks]
+    )
+    environment = read_environment(settings, library, [])
+    split = training, tested = kennard_stone_split(problem, settings, seed)
+    (strata,) = stratify(here, problem, environment, [training], settings, settings.clustering())
+    trial = fit_and_predict((0, strata), problem, environment.values, [split], settings, seed)
+    weights = pd.Series(strata.weighting.weights, [v.name for v in environment.variables])
+    planted, predictions = weights[list(WEIGHTS)], trial.predictions
+    errors = {model: rmse(observed[tested], values) for model, values in predictions.items()}
     return {
         **{f"weight of {name}": weight for name, weight in planted.items()},
-        **{f"found {name}": weight > 0 for name, weight in planted.items()},
         "weight of the rest": weights.sum() - planted.sum(),
+        **{f"found {name}": weight > 0 for name, weight in planted.items()},
+        "found all": planted.min() > 0,
         "strongest is first": weights.idxmax() == planted.index[0] and weights.max() > 0,
         "whole order": planted.is_monotonic_decreasing and planted.min() > 0,
-        "report claims a gain": "Local models help" in (step.parent / "report.html").read_text(),
-        "global R2": scores["kennard_stone", "r2", "global"],
-        "LM-WEVC R2": scores["kennard_stone", "r2", "lm_wevc"],
-        **{f"{split} {model}": value for (split, model), value in scores[:, "rmse"].items()},
+        **{
+            f"R2 {model}": r2(observed[tested], predictions[model])
+            for model in ("global", "lm_wevc")
+        },
+        **{f"RMSE {model}": error for model, error in errors.items()},
+        "LM-WEVC beats LM-MEVC": errors["lm_wevc"] < errors["lm_mevc"],
+        "gain over LM-MEVC": 1 - errors["lm_wevc"] / errors["lm_mevc"],
     }
 
 
 def simulated(client, folder):
-    """Means over seeds; RMSEs are by split and model."""
-    runs = {
-        name: pd.DataFrame(
-            simulate(client, folder / f"{name}{seed}", seed, design) for seed in range(seeds)
+    """Means over seeds, with their standard errors."""
+    gains = {}
+    for name, (seeds, design) in SCENARIOS.items():
+        runs = pd.DataFrame(paper_trial(seed, design) for seed in range(seeds)).astype(float)
+        print(f"\n{name}, {seeds} seeds\n{runs.agg(['mean', 'sem']).T.round(3).to_string()}")
+        gains[name] = 1 - runs["RMSE lm_wevc"].mean() / runs["RMSE lm_mevc"].mean()
+    return gains
+
+
+def irrelevant(client, folder):
+    """How many reports claim a gain where the environment has no effect."""
+    design = {"spacing": 20, "environment_matters": False, "noise": 0.55}
+    settings = {"trait": "leaf_p", "group": "site", "environment": SIMULATED, "folds": 3}
+    claims = 0
+    for seed in range(IRRELEVANT_SEEDS):
+        leaves = leafscape.run_step(
+            "simulate_plantation", folder / "leaves", client, seed, **design
         )
-        for name, (seeds, design) in SCENARIOS.items()
-    }
-    for frame in runs.values():
-        frame["WEVC beats MEVC"] = frame["kennard_stone lm_wevc"] < frame["kennard_stone lm_mevc"]
-    means = pd.DataFrame({name: frame.mean() for name, frame in runs.items()}).astype(float)
-    print(means.round(3).to_string())
-    return (1 - means.loc["kennard_stone lm_wevc"] / means.loc["kennard_stone lm_mevc"]).to_dict()
+        step = leafscape.run_step(
+            "local_models", folder / "fit", client, seed, table=leaves, mic_test="plain", **settings
+        )
+        claims += "Local models help" in (step.parent / "report.html").read_text()
+        print(f"seed {seed}: {claims} claims so far")
+    return {"claims": claims, "seeds": IRRELEVANT_SEEDS}
 
 
 def real(client, folder):
@@ -146,7 +187,7 @@ def real(client, folder):
 
 
 if __name__ == "__main__":
-    parts = {"test": size_of_test, "simulated": simulated, "real": real}
+    parts = {"test": size_of_test, "simulated": simulated, "irrelevant": irrelevant, "real": real}
     with Cluster("threads") as cluster, tempfile.TemporaryDirectory() as folder:
         client = cluster.client()
         print(

@@ -150,6 +150,7 @@ def test_a_large_library_is_clustered_with_dask_ml(run_on, monkeypatch):
         ({"environment": "leaf_p"}, "the trait itself"),
         ({"environment": "slope", "circular": "aspect"}, "must be a variable of `environment`"),
         ({"environment": "slope", "circular": "slope:x"}, "NAME:PERIOD"),
+        ({"environment": "slope", "circular": "slope"}, "Give its period"),
         ({"environment": "stand_age"}, "plot_004.*stand_age.*12o"),
         ({"environment": "elevation"}, "elevation has no value"),
     ],

@@ -29,13 +29,12 @@ def predict(
         total[rows] += member["weight"] * np.clip(predicted, *state["limits"])
 
     for entry in state["recipes"]:
-        treatment = {"wavelengths": wavelengths, "quantity": quantity}
-        treatment["reference"] = entry["reference"] if len(entry["reference"]) else None
-        queries = pretreat(entry["recipe"], spectra, **treatment).spectra
+        treatment = wavelengths, quantity, entry["reference"]
+        queries = pretreat(entry["recipe"], spectra, *treatment).spectra
         for member in entry["linear"]:
             add(member, slice(None), predict_linear(member, queries, labels))
         if members := entry["by_likeness"]:
-            space = Geometry(pretreat(entry["recipe"], state["spectra"], **treatment).spectra)
+            space = Geometry(pretreat(entry["recipe"], state["spectra"], *treatment).spectra)
             for start in range(0, len(spectra), _QUERIES_AT_ONCE):
                 rows = slice(start, start + _QUERIES_AT_ONCE)
                 predicted = predict_by_likeness(members, space, state["target"], queries[rows])

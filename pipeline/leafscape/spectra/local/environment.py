@@ -187,10 +187,17 @@ def _mostly_numbers(stored: np.ndarray) -> bool:
 
 
 def _numeric_or_circular(variable: Variable, numbers: np.ndarray) -> list[Variable]:
-    if variable.kind != "circular" and not _DIRECTIONS.fullmatch(cells.key(variable.source)):
+    direction = _DIRECTIONS.fullmatch(cells.key(variable.source))
+    if variable.kind != "circular" and not direction:
         return [variable]
     known = numbers[np.isfinite(numbers)]
-    degrees = np.abs(known).max(initial=0) > 2 * np.pi + 0.01
+    largest = np.abs(known).max(initial=0)
+    degrees = largest > 2 * np.pi + 0.01
+    if degrees and largest < 90 and not (direction or variable.period):
+        raise InputError(
+            f"circular: {variable.name} reaches only {largest:g}, which may not be degrees. Give "
+            f"its period, as in {variable.name}:12 for months or {variable.name}:360"
+        )
     period = variable.period or (360.0 if degrees else 2 * np.pi)
     # GIS programs give flat ground an aspect of -1.
     flat_code = period == 360 and bool(np.all(known[known < 0] == -1))

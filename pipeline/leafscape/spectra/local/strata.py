@@ -9,6 +9,7 @@ import numpy as np
 from leafscape.engine.context import Context
 from leafscape.io.packing import digest
 from leafscape.spectra.calibration.interface import Problem
+from leafscape.spectra.library import row_chunks
 from leafscape.spectra.local.environment import Environment, EnvironmentSettings
 from leafscape.spectra.numerics import clustering
 from leafscape.spectra.numerics.permutation import Association, mic_association
@@ -20,6 +21,7 @@ MOST_TESTED = 1000
 MOST_CLUSTERED_IN_A_TASK = 20_000
 _VARIABLES_PER_TASK = 4
 _CHUNK_ROWS = 100_000
+_ROWS_PLACED_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,16 @@ class Partition:
 
     def labels(self, values: np.ndarray, training: np.ndarray | bool) -> np.ndarray:
         """k-means clusters of training rows, discriminant ones of others, -1 for the unplaced."""
-        points = self.encoding.points(values)
-        return np.where(training, self.clusters.members(points), self.clusters.assign(points))
+        members, assigned = np.empty((2, len(values)), dtype=np.int64)
+        for rows in row_chunks(
+            len(values), _ROWS_PLACED_AT_ONCE
+        ):  # categories make the points wide
+            points = self.encoding.points(values[rows])
+            members[rows], assigned[rows] = (
+                self.clusters.members(points),
+                self.clusters.assign(points),
+            )
+        return np.where(training, members, assigned)
 
 
 @dataclass(frozen=True)

@@ -115,8 +115,8 @@ def prediction_table(
     frames = []
     for mask, trial in zip(tested, trials, strict=True):
         own_model = np.array([bool(model) for model in trial.models])[trial.labels]
-        reasons = [len(trial.models) == 1, trial.labels < 0, ~own_model]
-        served = np.select(reasons, ["no clusters", "unplaced", "small cluster"], "")
+        unplaced = "no clusters" if len(trial.models) == 1 else "unplaced"
+        served = np.where(trial.labels < 0, unplaced, np.where(own_model, "", "small cluster"))
         columns = {"observed": problem.observed[mask], **trial.predictions, "why_global": served}
         frames.append(pd.DataFrame(columns, index=np.flatnonzero(mask)))
     frame = pd.concat(frames).sort_index()

@@ -24,7 +24,7 @@ def rmse_gain(
     units = codes(groups) % _MOST_UNITS
     squares = np.array([np.bincount(units, (p - observed) ** 2) for p in (predicted, rival)])
     own, other = np.sqrt(squares.sum(axis=1) / len(observed))
-    squares += 1e-300
+    squares = np.maximum(squares, 1e-300)
     count = squares.shape[1]
     ratio, reach = np.log(squares.sum(axis=1)) @ [0.5, -0.5], np.nan
     if count > 1:

@@ -52,7 +52,8 @@ def predict_loops(loops: Sequence[Loop], fits: HeldOutFits) -> np.ndarray:
     loop's other inner folds.
     """
     places: dict[bytes, int] = {}
-    held_out, uses = [], []
+    held_out: list[np.ndarray] = []
+    uses = []
     for position, loop in enumerate(loops):
         for fold in np.unique(loop.inner):
             rows = np.flatnonzero((loop.inner == fold) | (loop.inner < 0))
