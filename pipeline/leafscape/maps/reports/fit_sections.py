@@ -13,6 +13,7 @@ from leafscape.report.blocks import Block, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure, literal
 
 _KINDS = {"slope": "slopes", "intercept": "intercepts"}
+_MOST_COLOURS = 5
 _MOST_ROWS = 45  # of one panel
 
 
@@ -21,7 +22,9 @@ def fit_sections(folder: str) -> list[Section]:
     about = open_store(folder, "fit", check=False).attrs
     convergence = read_result(folder, "convergence.csv", dtype={"part": str})
     posterior = read_result(folder, "posterior.csv", dtype={"part": str})
-    blocks: list[Block] = [Text(f"{about['model']}: {get_model(about['model']).summary}.")]
+    blocks: list[Block] = [
+        Text(f"{about['model']}: {get_model(about['model']).summary.rstrip('.')}.")
+    ]
     if not about["model"].startswith("categorical") and about["predictors"]:
         blocks.append(Text(f"Covariates: {', '.join(about['predictors'])}."))
     caption = "The data behind each part of the model."
@@ -48,21 +51,30 @@ def _posteriors(posterior: pd.DataFrame) -> list[Block]:
     captions = {
         "ranges": "The range of each spatial field, in km: the distance at which its correlation "
         "has fallen to 5%.",
-        "spreads": "Standard deviations of the fields, and among the records of one cell.",
+        "spreads": "Standard deviations of the model's parts.",
         "slopes": "Slopes, for one standard deviation of each covariate.",
         "intercepts": "Intercepts, at the mean of the covariates.",
     }
+    # A parameter with a value for each PFT is drawn apart, as colours could not tell so many apart.
+    crowded = posterior.groupby("parameter")["part"].transform("nunique") > _MOST_COLOURS
     blocks: list[Block] = [
-        Picture(_panels(posterior[kind == name]), f"{caption} Medians and 95% intervals.")
+        _picture(posterior[(kind == name) & ~crowded], caption)
         for name, caption in captions.items()
-        if (kind == name).any()
+        if ((kind == name) & ~crowded).any()
     ]
-    listed = posterior[kind.isin(["ranges", "other"])]
-    if len(listed):
+    for parameter, rows in posterior[crowded].groupby("parameter", sort=False):
         blocks.append(
-            Table(listed, "Means, medians and 95% intervals; posterior.csv has them all.")
+            _picture(rows.assign(parameter=rows["part"], part=""), f"By class: {parameter}.")
         )
+    listed = posterior[kind.isin(["ranges", "other"])].dropna(axis=1, how="all")
+    if len(listed):
+        blocks.append(Table(listed, "posterior.csv has every parameter."))
     return blocks
+
+
+def _picture(rows: pd.DataFrame, caption: str) -> Picture:
+    shown = "Medians and 95% intervals." if rows["lower"].notna().any() else "Point estimates."
+    return Picture(_panels(rows), f"{caption} {shown}")
 
 
 def _panels(rows: pd.DataFrame) -> Figure:
