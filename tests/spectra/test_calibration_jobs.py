@@ -112,6 +112,7 @@ def test_schemes_and_learning_curves_stand_side_by_side(calibrated):
 
 def test_intervals_cover_samples_from_new_groups(calibrated, predicted):
     assert 0.92 <= score(calibrated, "coverage") <= 0.98
+    assert "does not carry over" not in page(calibrated) + page(predicted)
     assert 0.92 <= score(predicted, "coverage", "new_samples", "prediction") <= 0.98
     assert read(predicted, "predictions.csv", "prediction")["outlier"].mean() < 0.06
 
@@ -142,6 +143,7 @@ def test_prediction_flags_odd_spectra_and_never_scores_its_own_samples(
     table = pd.concat([new_sites[:20], training[10:14]], ignore_index=True)
     table.loc[0, bands_of(table)] *= 0.3
     table.loc[1, "1600":"1705"] = np.nan
+    table.loc[:19, "leaf_n"] += 10
     job = predict(table)
     result = read(job, "predictions.csv", "prediction")
     assert result["outlier"][:2].all()
@@ -149,6 +151,7 @@ def test_prediction_flags_odd_spectra_and_never_scores_its_own_samples(
     assert read(job, "left_out.csv", "prediction")["item"].tolist() == [table["sample_id"][1]]
     assert result["in_calibration"].tolist() == [False] * 20 + [True] * 4
     assert result["observed"][20:].isna().all()
+    assert "does not carry over to new_samples" in page(job)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ DRAWN_POINTS = 4000
 _NAME_COLUMNS = ("sample", "trait", "target", "group", "set", "compound", "compounds")
 METRICS = ["rmse", "r2", "bias", "rpd", "coverage"]
 LEAST_SKILL = 0.05  # R2 below which a model does no better than the mean
+_FAR_WORSE = 1.5
 _SCREENING_RPD, _GOOD_RPD = 1.4, 2.0
 
 
@@ -67,6 +68,7 @@ def _trait_blocks(
     blocks: list[Block] = [
         Facts(facts),
         _verdict(headline, mean, held_out),
+        *transfer_warnings(wide, headline["rmse"]),
         Text(
             f"{summary['spectra']:,} spectra of {summary['samples']:,} samples, "
             f"{summary['wavelengths'][0]:g} to {summary['wavelengths'][1]:g} nm. "
@@ -113,6 +115,22 @@ def _verdict(headline: pd.Series, mean: pd.Series, held_out: str) -> Note:
     return Note(f"An RPD above {_GOOD_RPD:g} on held-out {held_out} is a good calibration.", "good")
 
 
+def transfer_warnings(wide: pd.DataFrame, expected: float) -> list[Block]:
+    """Warn of each set of new samples, among these scores, with far more error than expected."""
+    return [
+        Note(
+            f"The model does not carry over to {split}: its RMSE there is {row['rmse']:.3g} "
+            f"against {expected:.3g} in cross-validation, its bias is {row['bias']:.3g}, and its "
+            f"intervals cover {row['coverage']:.0%}. Add some of those samples to the calibration.",
+            "warning",
+        )
+        for split, (_, row) in zip(
+            wide.index.get_level_values("split"), wide.iterrows(), strict=True
+        )
+        if row["rmse"] > _FAR_WORSE * expected and row["coverage"] < 1
+    ]
+
+
 def thinned(frame: pd.DataFrame) -> pd.DataFrame:
     """Evenly spaced rows, few enough to draw."""
     return frame.iloc[:: max(1, -(-len(frame) // DRAWN_POINTS))]
@@ -134,7 +152,9 @@ def draw_against_observed(axes: Axes, predictions: pd.DataFrame, by: str | None 
     axes.axline((middle, middle), slope=1, color="#555555", linewidth=0.8)
     axes.set(xlabel="Observed", ylabel="Predicted")
     if 1 < len(groups) <= 2 * len(PALETTE):
-        axes.legend(ncols=1 + len(groups) // 7, handletextpad=0, columnspacing=0.6)
+        axes.legend(
+            loc="upper left", ncols=1 + len(groups) // 7, handletextpad=0, columnspacing=0.6
+        )
 
 
 def draw_distances(axes: Axes, predictions: pd.DataFrame) -> None:

@@ -116,7 +116,8 @@ def _curve_blocks(curves: pd.DataFrame, detail: dict[str, Any]) -> list[Block]:
     # The schemes differ where their curves are low, so the steep parts may run off the top.
     least = curves["rmse"].min()
     lows = curves.groupby(["scheme", "pretreatment"])["rmse"].min()
-    top = min(curves["rmse"].max(), 1.6 * lows.max())
+    used = schemes.loc[schemes["factors"] == detail["factors"], "rmse"]
+    top = min(curves["rmse"].max(), max(1.6 * lows.max(), 1.1 * used.max()))
     for own, title in zip(
         axes[0], ["Schemes", "Pretreatments, on the headline folds"], strict=True
     ):

@@ -23,6 +23,7 @@ def prediction_sections(folder: str) -> list[Section]:
         if len(own.dropna(subset=["observed", "predicted"])):
             scores = calibrated.read_table(folder, "scores.csv")
             wide = calibrated.wide_scores(calibrated.of_trait(scores, model, "target"))
+            blocks[1:1] = calibrated.transfer_warnings(wide, model["scores"]["rmse"])
             blocks.append(Table(wide.reset_index(), "Scores on the samples whose trait is known."))
         blocks += calibrated.outlier_blocks(own)
         sections.append(Section(f"Predictions of {model['trait']}", blocks))
@@ -70,9 +71,15 @@ def _picture(predictions: pd.DataFrame) -> Picture:
     known = made.dropna(subset="observed")
     drawing, axes = figure(1, 3 if len(known) else 2, height=3.4)
     parts = [made.loc[made["outlier"] == flag, "predicted"] for flag in (False, True)]
-    axes[0, 0].hist(parts, min(40, 5 + len(made) // 6), stacked=True, color=PALETTE[:2], label=["usual", "outliers"])
+    axes[0, 0].hist(
+        parts,
+        min(40, 5 + len(made) // 6),
+        stacked=True,
+        color=PALETTE[:2],
+        label=["usual", "outliers"],
+    )
     axes[0, 0].set(xlabel="Predicted", ylabel="Spectra", title="Predictions")
-    axes[0, 0].legend()
+    axes[0, 0].legend(loc="upper right")
     calibrated.draw_distances(axes[0, 1], made)
     if len(known):
         calibrated.draw_against_observed(axes[0, 2], known)

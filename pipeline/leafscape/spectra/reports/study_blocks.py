@@ -24,7 +24,7 @@ def learning_blocks(learning: pd.DataFrame | None, factors: int) -> list[Block]:
         for selection, label in _SELECTIONS.items():
             own.plot(curves.index, curves[test, selection], marker="o", markersize=3, label=label)
         own.set(title=title, xlabel="Calibration samples", ylabel="RMSEP")
-        own.legend()
+        own.legend(loc="upper right")
     surface = learning.query("test == 'set_aside' and selection == 'select'")
     grid = surface.pivot_table("rmse", "factors", "samples")
     top = np.quantile(grid, 0.9)
@@ -67,7 +67,7 @@ def index_blocks(compounds: pd.DataFrame | None, indices: pd.DataFrame | None) -
     labels = [literal(name)[:30] + " *" * bool(kept) for name, kept in names]
     axes[0, 0].set_xticks(places, labels, rotation=30, horizontalalignment="right")
     axes[0, 0].set_ylabel("Y loading")
-    axes[0, 0].legend()
+    axes[0, 0].legend(loc="upper left", bbox_to_anchor=(1, 1))
     kept = compounds[compounds["kept"]]
     return [
         Picture(drawing, "PLS2 loadings of the compounds. Those marked * make the reduced index."),
