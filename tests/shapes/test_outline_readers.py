@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from drawn_leaves import area, as_text, disc, leaf
-from fuzzing import assert_survives_damage
 
+from fuzzing import assert_survives_damage
 from leafscape.errors import InputError
 from leafscape.io.files import read_bytes
 from leafscape.shapes.readers.labels import Labels, folder_columns
@@ -74,6 +74,7 @@ def test_a_table_of_several_outlines():
         (as_text(RING[:35]), "an open curve"),
         (as_text(np.random.default_rng(0).permutation(leaf(1))), "must be in order"),
         ("0 0\n1 1\n2 2\n1 1\n", "enclose no area"),
+        (as_text(np.random.default_rng(0).permutation(RING[::4])), "must be in order"),
         ("1 2\n3 4\n", "2 points"),
         (PLAIN + "12.5", f"line {len(POINTS) + 1}: need an x and a y"),
         ("0 0\n1 0\n1 one\n1 1\n0 1\n", "line 3"),
@@ -89,6 +90,11 @@ def test_what_is_no_outline_gets_its_reason(text, reason):
     [problem] = read(text)
     assert problem.failure
     assert reason in problem.reason
+
+
+def test_a_table_of_labels_with_positions_is_no_outline():
+    [skipped] = read("file,x,y\n" + "".join(f"{n}.jpg,{x},{y}\n" for n, (x, y) in enumerate(RING)))
+    assert not skipped.failure
 
 
 def test_each_format_gives_its_name_size_and_scale():

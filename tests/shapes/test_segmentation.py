@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from drawn_leaves import GREEN, Scene, area, blade, box, disc, encoded, leaf
-from fuzzing import assert_survives_damage
 from PIL import ExifTags, Image, ImageOps
 
+from fuzzing import assert_survives_damage
 from leafscape.io.files import read_bytes
 from leafscape.shapes.numerics.descriptors import describe
 from leafscape.shapes.numerics.euler import CurveRecipe
@@ -75,6 +75,16 @@ def test_leaves_of_different_colours_share_an_image():
     scene.paint(blade(170, 380), (45, 38, 40)).write("07", 400, 460, (40, 120, 230), 3, 14)
     found = assert_finds(scene.image(2), FIRST, FIRST, SECOND, SMALL)
     assert sorted(x.flags for x in found) == [[], [], [], ["unusual colour"]]
+
+
+def test_small_lobed_leaves_are_not_taken_for_writing():
+    scene = Scene(width=900, height=600)
+    for place in range(6):
+        size = 75 if place == 0 else 35
+        scene.paint(
+            size * leaf(place) + (150 + place % 3 * 300, 150 + place // 3 * 300), (20 * place,) * 3
+        )
+    assert len(leaves_in(scene.image())) == 6
 
 
 def test_a_leaf_of_two_colours_is_whole():

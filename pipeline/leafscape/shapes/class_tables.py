@@ -16,15 +16,16 @@ def scores(
     held_out_labels: np.ndarray,
 ) -> pd.DataFrame:
     """``scores.csv``"""
-    rows = []
-    for name, result in assessments.items():
-        rows += score_rows(
-            target, name, LEAVE_ONE_OUT, {"accuracy": np.mean(result.predicted == labels)}
-        )
-    for name in assessments if held_out is not None else ():
-        accuracy = np.mean(held_out[name] == held_out_labels)  # type: ignore[index]
-        rows += score_rows(target, name, LEAVE_GROUP_OUT, {"accuracy": accuracy})
-    return pd.DataFrame(rows)
+    right = {(name, LEAVE_ONE_OUT): x.predicted == labels for name, x in assessments.items()}
+    if held_out is not None:
+        right |= {
+            (name, LEAVE_GROUP_OUT): held_out[name] == held_out_labels for name in assessments
+        }
+    return pd.DataFrame(
+        row
+        for (name, split), hits in right.items()
+        for row in score_rows(target, name, split, {"accuracy": hits.mean()})
+    )
 
 
 def permutation_tests(labels: np.ndarray, assessments: dict[str, Assessment]) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """The outline library: every leaf's points end to end in one array, with tables beside it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,7 +39,11 @@ OMISSION_COLUMNS = {
     "failure": (bool, "whether it should have given one"),
     **dict.fromkeys(("left", "top", "right", "bottom"), (float, "bounds in the image, in pixels")),
 }
-_COLUMNS = {"leaf": LEAF_COLUMNS, "source": SOURCE_COLUMNS, "omission": OMISSION_COLUMNS}
+_COLUMNS: dict[str, Mapping[str, tuple[type, str]]] = {
+    "leaf": LEAF_COLUMNS,
+    "source": SOURCE_COLUMNS,
+    "omission": OMISSION_COLUMNS,
+}
 
 
 def _variable(table: str, column: str) -> str:

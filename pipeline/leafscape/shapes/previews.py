@@ -63,10 +63,13 @@ def _draw(task: tuple[Source, pd.DataFrame, np.ndarray], url: str, most_pixels: 
         placed, colour = outline * scale + shift, _DOUBTED if flags else _TRUSTED
         cv2.polylines(picture, [(16 * placed).astype(np.int32)], True, colour, 2, cv2.LINE_AA, 4)
         if len(outlines) > 1:
-            spot = (placed.mean(axis=0) + np.array([-6, 5])).astype(int).tolist()
-            for ink, weight in (((255, 255, 255), 3), ((0, 0, 0), 1)):
-                font = cv2.FONT_HERSHEY_SIMPLEX
-                cv2.putText(picture, str(number), spot, font, 0.45, ink, weight, cv2.LINE_AA)
+            x, y = placed.mean(axis=0).astype(int).tolist()
+            half = 4 * len(str(number))
+            cv2.rectangle(picture, (x - half, y - 6), (x + half, y + 5), (255, 255, 255), -1)
+            font = cv2.FONT_HERSHEY_SIMPLEX
+            cv2.putText(
+                picture, str(number), (x - half, y + 4), font, 0.4, (0, 0, 0), 1, cv2.LINE_AA
+            )
     return picture
 
 

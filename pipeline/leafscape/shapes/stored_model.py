@@ -55,8 +55,8 @@ def open_model(url: str) -> xr.Dataset:
 
 def morphospace_of(model: xr.Dataset) -> Morphospace:
     """The morphospace in a store."""
-    arrays = (model[name].to_numpy() for name in ("mean", "axes", "variance"))
-    return Morphospace(*arrays, total_variance=model.attrs["total_variance"])  # type: ignore[misc]
+    mean, axes, variance = (model[name].to_numpy() for name in ("mean", "axes", "variance"))
+    return Morphospace(mean, axes, variance, model.attrs["total_variance"])
 
 
 def is_unusual(model: xr.Dataset, shapes: xr.Dataset, distances: np.ndarray) -> np.ndarray:

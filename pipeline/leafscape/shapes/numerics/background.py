@@ -4,6 +4,7 @@ Differences are split in two: ``along`` the background's own colour, which is al
 changes, and ``across`` it. Images are (row, column, channel) bytes with one or three channels.
 """
 
+import colorsys
 from dataclasses import dataclass
 
 import cv2
@@ -40,7 +41,7 @@ def tint(colour: np.ndarray) -> str:
     spread = float(np.ptp(colour))
     if spread < max(8.0, 0.12 * float(colour.max())):
         return "neutral"
-    hue = cv2.cvtColor(np.float32([[colour / 255]]), cv2.COLOR_RGB2HSV)[0, 0, 0]  # type: ignore[arg-type]
+    hue = 360 * colorsys.rgb_to_hsv(*colour.tolist())[0]
     if 55 <= hue < 170:
         return "green"
     # Black ink is often a little red or brown.
@@ -151,6 +152,7 @@ def contrast_of(pixels: np.ndarray, opacity: np.ndarray | None = None) -> Contra
     """Find the background of an image, and every pixel's distance from it."""
     stride = -(-max(pixels.shape[:2]) // _OVERVIEW_SIDE)
     cut_out = False
+    distance: np.ndarray
     if opacity is not None and (opacity < 128).any() and (opacity >= 128).any():
         cut_out = _rim(opacity).mean() < 128
         if cut_out:

@@ -1,5 +1,6 @@
 """Principal components of curves: exact for a matrix in memory, and the parts of a streamed fit."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ class Morphospace:
     def count_holding(self, share: float) -> int:
         """How many components hold this share of the variance; all of them if none do."""
         needed = np.searchsorted(np.cumsum(self.variance), share * self.total_variance) + 1
-        return int(min(needed, len(self.variance)))
+        return min(int(needed), len(self.variance))
 
     def leading(self, count: int) -> "Morphospace":
         """The first components, each turned so that its largest loading is positive."""
@@ -65,7 +66,7 @@ def scatter_times_axes(blocks: Iterable[np.ndarray], space: Morphospace) -> tupl
 
 def refined(space: Morphospace, sums: list[tuple], count: int) -> Morphospace:
     """One step of subspace iteration, from ``scatter_times_axes`` of all ``count`` rows."""
-    total, squares, product = (sum(parts) for parts in zip(*sums, strict=True))
+    total, squares, product = (functools.reduce(np.add, parts) for parts in zip(*sums, strict=True))
     shift = total / count
     product = product - count * np.outer(space.axes @ shift, shift)
     axes = scipy.linalg.qr(product.T, mode="economic")[0].T.astype(np.float32)

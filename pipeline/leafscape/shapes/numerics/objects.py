@@ -120,7 +120,7 @@ def _trace(field: np.ndarray, filled: np.ndarray) -> np.ndarray:
     padded = np.pad(field, 1)
     level = np.where(inside, np.maximum(padded, 0.51), np.minimum(padded, 0.49))
     lines = contourpy.contour_generator(z=level, line_type="Separate").lines(0.5)
-    return np.asarray(max(lines, key=len))[:-1] - 1
+    return max(map(np.asarray, lines), key=len)[:-1] - 1
 
 
 def _hole_area(gaps: np.ndarray, distance: np.ndarray) -> float:

@@ -42,7 +42,8 @@ def _is_regular(blob: Blob) -> bool:
 def _is_stroke(blob: Blob) -> bool:
     """Whether it is a bent or looped line of even width, as a character is."""
     looped = blob.holes > 0.1 * blob.area
-    return blob.elongation < 4 and blob.strokeness > 0.5 and (looped or blob.solidity < 0.8)
+    # Deeply lobed leaves reach a strokeness of about 0.65.
+    return blob.elongation < 4 and blob.strokeness > 0.67 and (looped or blob.solidity < 0.8)
 
 
 def _is_coloured(blob: Blob) -> bool:
@@ -66,8 +67,9 @@ def _is_beside_writing(blob: Blob, strokes: list[Blob]) -> bool:
             apart < 2 * size
             and blob.thickness < 2 * stroke.thickness
             and blob.area < 2 * stroke.area
+            and _resembles(blob, [stroke])
         ):
-            return _resembles(blob, [stroke])
+            return True
     return False
 
 

@@ -18,7 +18,9 @@ _SAMPLE_LINES = 40
 _AXES = (("x", "col", "column"), ("y", "row"))
 _AXIS_NAME = re.compile(r"(?:coord|pos)?([xy])(?:coord\w*|pos\w*|px|pixels?|mm|cm|s)?")
 _UNIT = re.compile(r" ?[(\[](px|pixels?|mm|cm)[)\]]", re.IGNORECASE)
-_NAME_COLUMNS = ("id", "leaf", "leafid", "name", "specimen", "sample", "outline", "shape")
+# But not #N/A or #DIV/0!, which a spreadsheet writes in place of a number.
+_COMMENT = re.compile(r"\s*(%|#(?!N/A|[A-Z/0]+[!?]))")
+_NAME_COLUMNS = ("id", "leaf", "leafid", "name", "specimen", "sample", "outline", "shape", "file")
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -35,7 +37,7 @@ def _rows(lines: list[str]) -> list[Line]:
     kept = [
         (number, _UNIT.sub("", line))
         for number, line in enumerate(lines, start=1)
-        if line.strip(' \t,;"\x1a') and not line.lstrip().startswith(("#", "%"))
+        if line.strip(' \t,;"\x1a') and not _COMMENT.match(line)
     ]
 
     def fit(separator: str) -> tuple[int, int]:
@@ -48,6 +50,10 @@ def _rows(lines: list[str]) -> list[Line]:
         return [(number, _split(line, separator)) for number, line in kept]
     except csv.Error as error:
         raise InputError(f"not a list of x y coordinates: {error}") from None
+
+
+def _is_spoilt_point(row: list[str]) -> bool:
+    return _count_numbers(row) == 1 and any(x.lower() in cells.MISSING or x[0] == "#" for x in row)
 
 
 def _named_columns(header: list[str]) -> list[int] | None:
@@ -88,7 +94,7 @@ def read_points(lines: list[str]) -> dict[str, np.ndarray]:
         # Plain files are nearly all of a large library, and NumPy reads them 50 times faster.
         with suppress(ValueError), warnings.catch_warnings(action="ignore"):
             delimiter = None if lines[0].split() == first else ","
-            if (points := np.loadtxt(lines, delimiter=delimiter, ndmin=2)).shape[1] == 2:
+            if (points := np.loadtxt(lines, float, None, delimiter, ndmin=2)).shape[1] == 2:
                 return {"": points}
     rows = _rows(lines)
     numeric = [place for place, (_, row) in enumerate(rows) if _count_numbers(row) > 1]
@@ -97,6 +103,10 @@ def read_points(lines: list[str]) -> dict[str, np.ndarray]:
     head = [(place, _named_columns(row)) for place, (_, row) in enumerate(rows[: start + 10])]
     start, columns = next(((place + 1, found) for place, found in head if found), (start, None))
     header = rows[start - 1][1] if start else []
+    if columns and start < len(rows) and not _count_numbers(rows[start][1]):
+        start += 1  # a row of units
+    elif not columns and len(header) == 2 and _is_spoilt_point(header):
+        start, header = start - 1, []
     body = [line for line in rows[start : numeric[-1] + 1 if numeric else 0] if line[1] != header]
     if rest := [line for line in rows[start:][len(body) :] if cells.is_number(line[1][0])]:
         body += [line for line in rest if _count_numbers(line[1]) < 2]  # cut off mid-line
@@ -119,6 +129,8 @@ def read_points(lines: list[str]) -> dict[str, np.ndarray]:
         members.setdefault(row[named[0]] if named and named[0] < len(row) else "", []).append(
             position
         )
-    if len(members) == len(body):  # the column numbers the points
+    if len(members) == len(body) and all(map(cells.is_number, members)):  # it numbers the points
         return {"": points}
+    if len(members) > 1 and np.median([len(positions) for positions in members.values()]) < 4:
+        raise NotLeavesError("a table of positions, with too few for each name to be outlines")
     return {name: points[positions] for name, positions in members.items()}

@@ -44,6 +44,14 @@ class Omission:
     """Left, top, right and bottom, for an object in an image."""
 
 
+def _crossings(points: np.ndarray) -> int:
+    starts = geometry.as_complex(points) / np.ptp(points, axis=0).max()
+    sides = np.roll(starts, -1) - starts
+    side_of = np.sign((sides.conj()[:, None] * (starts - starts[:, None])).imag.round(9))
+    straddles = side_of * np.roll(side_of, -1, axis=1) < 0
+    return int((straddles & straddles.T).sum()) // 2
+
+
 def checked(points: np.ndarray, name: str = "") -> Outline:
     """An outline through these points, if they close around an area."""
     if not 3 <= len(points) <= MOST_POINTS:
@@ -62,7 +70,8 @@ def checked(points: np.ndarray, name: str = "") -> Outline:
             f"needs a closed outline; repeat the first point to close it with a straight side"
         )
     area = abs(geometry.signed_area(points))
-    if len(points) > 60 and sides.mean() > 0.12 * extent:
+    # Long sides are usual among few points, but many crossings are not.
+    if sides.mean() > 0.12 * extent and (len(points) > 60 or _crossings(points) > 2):
         raise InputError("the points jump about; they must be in order along the outline")
     if area < 1e-6 * extent**2:
         raise InputError("the points enclose no area: they lie on a line, or cross over")

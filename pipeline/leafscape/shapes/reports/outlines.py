@@ -47,7 +47,7 @@ def _scale_notes(leaves: pd.DataFrame) -> list[Block]:
     if unscaled == len(leaves):
         notes.append(Note("The scale is unknown, so sizes are in pixels. Shape does not need it."))
     elif unscaled:
-        text = f"{unscaled:,} leaves have no scale, so theirs are the sizes not in cm."
+        text = f"{unscaled:,} leaves have no scale, so their sizes are in pixels, not cm."
         notes.append(Note(f"{text} The unit column of leaves.csv tells them apart.", "warning"))
     if (leaves["scale_source"] == "TPS SCALE").any():
         notes.append(
