@@ -56,7 +56,7 @@ def measure(client, file, trait, group, recipe_rmse):
 
 
 def main(parts):
-    with Cluster("local") as cluster:
+    with Cluster("threads") as cluster:
         client = cluster.client()
         rows = pd.DataFrame([measure(client, *case) for part in parts for case in CASES[part]])
     print(rows.round(4).to_string(index=False))

@@ -25,7 +25,7 @@ from leafscape.spectra.numerics.plantation import WEIGHTS, simulate_plantation
 from leafscape.spectra.steps.local_models import LocalModelsSettings
 from leafscape.stats.scores import r2, rmse
 
-PAIRS = 600
+PAIRS = 500
 SIMULATED = ["parent_material", "slope", "aspect", "elevation", "temperature", "stand_age"]
 # Seeds, and settings of the simulator. Noise keeps the global model's R2 near 0.6.
 SCENARIOS = {

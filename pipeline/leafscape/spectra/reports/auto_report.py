@@ -9,6 +9,7 @@ from leafscape.io import files
 from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure
+from leafscape.spectra.calibration.problems import SPLIT
 from leafscape.spectra.reports.calibrated import LEAST_SKILL
 from leafscape.spectra.reports.gains import gain_in_words, gain_interval
 
@@ -23,6 +24,7 @@ def auto_sections(folder: str) -> list[Section]:
         return []
     strategies, sections = read_result(folder, STRATEGIES), []
     scores = read_result(folder, "scores.csv").query("model == 'auto' and metric == 'r2'")
+    scores = scores[scores["split"] == SPLIT]
     for trait, tried in read_result(folder, CANDIDATES).groupby("trait", sort=False):
         own = strategies[strategies["trait"] == trait]
         skilled = bool((scores.loc[scores["target"] == trait, "value"] >= LEAST_SKILL).all())

@@ -76,7 +76,8 @@ def _comparison(summary: dict[str, Any], tables: dict[str, pd.DataFrame]) -> lis
             "LM-WEVC clusters by weighted variables, LM-MEVC by the same ones with equal weights, "
             "LM-SEVC by the strongest alone, and LM-SC by the spectra. The cluster mean reads no "
             "spectrum. The Kennard-Stone split is the paper's: it tests on the sites that it "
-            "trained on, and on the least unusual spectra."
+            "trained on, and on the least unusual spectra. All models here are of one kind: the "
+            "`calibration` job, which searches many, often predicts better than any of them."
         )
     )
     return [*blocks, pictures.predicted_against_observed(predictions, titles)]
