@@ -15,6 +15,7 @@ from leafscape.maps.traits import Trait
 FEWEST_SURVEY_PAIRS, FEWEST_SURVEY_CELLS = 30, 3
 GROUPED, UNGROUPED, SURVEY = "held-out groups", "held-out samples", "the survey's own samples"
 _SAME_SITE_DECIMALS = 2  # of a degree: about a kilometre
+_NO_INFORMATION = 1.4  # SD of a log. Readers take a larger one for an SD in the trait's units.
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ def _errors(basis: str, scans: pd.DataFrame, trait: Trait) -> Errors:
     pairs = samples[["observed", "predicted"]].mean()
     pairs = pairs.assign(group=samples["group"].first(), scans=samples.size())
     scatter = np.nan_to_num(samples["predicted"].var().mean())
-    fitted = fit_measurement(*(pairs[name].to_numpy() for name in pairs.columns[:3]))
+    truth, predicted, group = (pairs[name].to_numpy() for name in pairs.columns[:3])
+    fitted = fit_measurement(truth, predicted, group, trait.is_log)
     return Errors(basis, pairs, float(scatter), fitted)
 
 
@@ -120,10 +122,9 @@ def predicted_values(
     kept = scans[~scans["measured"] & (scans["reason"] == "")]
     if kept.empty or (measurement := errors.usable) is None:
         return pd.DataFrame(index=pd.Index([], dtype=int, name="record"))
-    value = measurement.unshrunk(trait.to_model(kept["predicted"].to_numpy()))
-    by_sample = kept.assign(value=value).groupby("sample")
+    by_sample = kept.assign(value=trait.to_model(kept["predicted"].to_numpy())).groupby("sample")
     samples = by_sample[["record", "cell", "group"]].first()
-    samples["value"] = by_sample["value"].mean()
+    samples["value"] = measurement.unshrunk(by_sample["value"].mean().to_numpy())
     # A sample with fewer scans than the calibration's keeps more of their noise.
     fewer = (1 / by_sample.size() - (1 / errors.pairs["scans"]).mean()).clip(lower=0)
     samples["variance"] = measurement.own_sd**2 + errors.scan_variance * fewer
@@ -134,14 +135,15 @@ def predicted_values(
 
     truth = errors.pairs["observed"]
     typical = 1 if trait.is_log else max(abs(truth.mean()), truth.std())
+    widest = _NO_INFORMATION if trait.is_log else np.inf
     records = samples.groupby("record")
     own = np.sqrt(records["variance"].sum()) / records.size() / measurement.slope
     return pd.DataFrame(
         {
             trait.name: trait.from_model(records["value"].mean()),
             f"{trait.name}_error": own,
-            f"{trait.name}_site_error": records["shared"].mean(),
-            f"{trait.name}_bias": measurement.bias(transfer_bias * typical),
+            f"{trait.name}_site_error": records["shared"].mean().clip(upper=widest),
+            f"{trait.name}_bias": min(measurement.bias(transfer_bias * typical), widest),
         },
         index=own.index,
     )

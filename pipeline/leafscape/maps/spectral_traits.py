@@ -33,9 +33,10 @@ class Column:
 
     def is_in(self, unit: str) -> bool:
         """Whether this is another spelling of the column's unit."""
-        return units.suits(unit, self.trait) and np.allclose(
-            *(units.convert(np.arange(1.0, 3), each, self.trait) for each in (unit, self.unit))
-        )
+        if not units.suits(unit, self.trait):
+            return False
+        one, other = (units.convert(np.arange(1.0, 3), u, self.trait) for u in (unit, self.unit))
+        return np.allclose(one, other)
 
     def require_plausible(self, values: pd.Series) -> None:
         """Refuse laboratory values that must be in another unit."""

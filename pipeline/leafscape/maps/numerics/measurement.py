@@ -9,18 +9,46 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import exprel
 
 FEWEST_PAIRS = 8
 LEAST_R2, LEAST_SLOPE_SES = 0.2, 3.0
 _SHARES = (np.arange(400) + 0.5) / 400  # of the error variance, that groups share
+_POWERS = np.linspace(-1, 1, 9)
+_WORTH_A_POWER = 2.0  # gain in log likelihood
+
+
+def straighten(logs: Any, power: float, span: tuple[float, float, float]) -> Any:
+    """Box and Cox's transformation of predictions, given their logs.
+
+    ``span`` is the lowest, mean and highest log that it was chosen on. It has slope 1 at the mean,
+    and follows its tangents past the ends.
+    """
+    low, mean, high = span
+    inside = np.clip(logs, low, high) - mean
+    return mean + inside * exprel(power * inside) + np.exp(power * inside) * (logs - mean - inside)
+
+
+def best_power(truth: np.ndarray, logs: np.ndarray, span: tuple[float, float, float]) -> float:
+    """The power that makes the predictions likeliest to be a line plus errors of one size."""
+
+    def log_likelihood(power: float) -> float:
+        covariance = np.cov(truth, straighten(logs, power, span))
+        unexplained = covariance[1, 1] - covariance[0, 1] ** 2 / covariance[0, 0]
+        return -len(truth) / 2 * np.log(max(unexplained, 1e-12))
+
+    best = max(_POWERS, key=log_likelihood)
+    return float(best) if log_likelihood(best) > log_likelihood(0) + _WORTH_A_POWER else 0.0
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """The line through (``centre``, ``level``), and SDs of errors in the predictions."""
+    """The line through (``centre``, ``level``), and SDs of errors, once straightened."""
 
     samples: int
     groups: int
+    power: float
+    span: tuple[float, float, float]
     r2: float
     centre: float
     level: float
@@ -37,7 +65,9 @@ class Measurement:
 
     def unshrunk(self, predicted: Any) -> Any:
         """The truth that would give these predictions on average."""
-        return self.centre + (predicted - self.level) / self.slope
+        return (
+            self.centre + (straighten(predicted, self.power, self.span) - self.level) / self.slope
+        )
 
     def site_error(self, site_mean: np.ndarray, cells_in_group: np.ndarray) -> np.ndarray:
         """SD of the error shared by a cell's records, given their mean.
@@ -74,12 +104,15 @@ def split_errors(residuals: np.ndarray, group: np.ndarray) -> tuple[float, float
 
 
 def fit_measurement(
-    truth: np.ndarray, predicted: np.ndarray, group: np.ndarray
+    truth: np.ndarray, predicted: np.ndarray, group: np.ndarray, are_logs: bool = False
 ) -> Measurement | None:
     """Fit the model to one pair for each sample. None if they are too few, or do not vary."""
     if len(truth) < FEWEST_PAIRS or min(np.ptp(truth), np.ptp(predicted)) == 0:
         return None
     group = np.unique(group, return_inverse=True)[1]
+    span = float(predicted.min()), float(predicted.mean()), float(predicted.max())
+    power = best_power(truth, predicted, span) if are_logs else 0.0
+    predicted = straighten(predicted, power, span)
     # Least squares leaves errors that are uncorrelated with the truth, across groups too.
     deviation = truth - truth.mean()
     spread = deviation @ deviation
@@ -91,6 +124,8 @@ def fit_measurement(
     return Measurement(
         samples=len(truth),
         groups=len(counts),
+        power=power,
+        span=span,
         r2=float(slope**2 * truth.var() / predicted.var()),
         centre=float(np.average(truth, weights=weight)),
         level=float(np.average(predicted, weights=weight)),

@@ -13,6 +13,8 @@ from leafscape.io.stores import find_store, open_store
 from leafscape.io.tables import Table, read_result
 
 _PREDICTIONS = "predictions.csv"
+_COLUMNS: dict[str, type] = {"sample": str, "trait": str, "outlier": bool}
+_COLUMNS |= dict.fromkeys(("predicted", "observed", "t2_ratio"), float)
 _FINGERPRINT_DECIMALS = 9
 
 
@@ -70,9 +72,8 @@ def read_predictions(url: str, scans: Scans) -> dict[str, pd.DataFrame]:
     folder, name = (url, _PREDICTIONS) if is_folder else (files.parent_of(url), files.name_of(url))
     if is_folder and (store := find_store(url, "model")):
         folder = files.parent_of(store)
-    wanted = ["sample", "trait", "predicted", "observed", "outlier", "t2_ratio"]
     try:
-        rows = read_result(folder, name, usecols=wanted, dtype={"sample": str, "trait": str})
+        rows = read_result(folder, name, usecols=list(_COLUMNS), dtype=_COLUMNS)
     except (FileNotFoundError, ValueError) as error:
         raise InputError(
             f"{files.redact(url)}: need the folder of a calibration or prediction step, with its "

@@ -16,7 +16,7 @@ from leafscape.maps.numerics.measurement import (
     LEAST_SLOPE_SES,
     Measurement,
 )
-from leafscape.maps.predicted_records import UNGROUPED
+from leafscape.maps.predicted_records import FEWEST_SURVEY_PAIRS, SURVEY, UNGROUPED
 from leafscape.maps.sample_records import FATES
 from leafscape.maps.traits import Trait
 from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
@@ -44,6 +44,12 @@ def _warnings(entry: Entry, fates: pd.DataFrame) -> Iterator[Note]:
             f"{name}, and is taken to equal a sample's own. Set 'group' to the sites.",
             "warning",
         )
+    if entry["records"] and entry["is_survey"] and entry["basis"] != SURVEY:
+        yield Note(
+            f"Predictions of {name} may be offset, but are taken to respond to the trait as "
+            f"strongly as the calibration's do. If the instrument or protocol differs, add "
+            f"laboratory values for {FEWEST_SURVEY_PAIRS} of its samples, which measure that too."
+        )
     own = fates[(fates["library"] == entry["source"]) & (fates["trait"] == entry["trait"]["name"])]
     outside = own["rows"][own["fate"].str.endswith("outside the calibration")].sum()
     if outside > 0.25 * own["rows"].sum():
@@ -62,6 +68,7 @@ def _row(entry: Entry) -> dict[str, Any]:
         "column": f"{entry['column']} ({entry['unit']})",
         "errors from": entry["basis"],
         "samples": fitted.get("samples"),
+        "power": fitted.get("power"),
         "slope": fitted.get("slope"),
         "its SE": fitted.get("slope_se"),
         "records": entry["records"],
@@ -78,9 +85,10 @@ def _pairs_figure(entries: Sequence[Entry]) -> Figure:
         trait, fitted = Trait(**entry["trait"]), Measurement(**entry["measurement"])
         observed, predicted = (np.array(entry["pairs"][name]) for name in ("observed", "predicted"))
         ax.plot(trait.from_model(observed), trait.from_model(predicted), ".", alpha=0.4)
-        truth = np.linspace(observed.min(), observed.max())
-        line = fitted.level + fitted.slope * (truth - fitted.centre)
-        along = trait.from_model(truth)
+        line = np.linspace(predicted.min(), predicted.max(), 200)
+        truth = fitted.unshrunk(line)
+        shown = (observed.min() <= truth) & (truth <= observed.max())
+        along, line = trait.from_model(truth[shown]), line[shown]
         ax.plot(along, along, ":", color=PALETTE[6], label="equality")
         ax.plot(along, trait.from_model(line), color=PALETTE[1], label="fitted, and undone")
         ax.set(xlabel=literal(f"measured {trait.label}"), ylabel="predicted", title=entry["basis"])

@@ -27,6 +27,7 @@ from leafscape.maps.spectral_traits import Column, match_columns
 from leafscape.report.blocks import Section
 
 _MOST_PAIRS_KEPT = 5_000
+_DEAF_TO_ERRORS = ("categorical", "random_forest")
 
 
 class SpectralRecordsSettings(SampleSettings):
@@ -49,6 +50,11 @@ class SpectralRecordsSettings(SampleSettings):
     def _whole_sources(self) -> Self:
         if bool(self.survey) != bool(self.prediction) or not (self.library or self.survey):
             raise ValueError("give `library`, or `survey` with its `prediction`, or all three")
+        if self.model.startswith(_DEAF_TO_ERRORS):
+            raise ValueError(
+                f"the model {self.model} would take predictions for exact values; choose pooled, "
+                f"or a linear or spatial one"
+            )
         return self
 
 
@@ -174,6 +180,7 @@ def _describe(
     pairs = errors.pairs.iloc[:: 1 + len(errors.pairs) // _MOST_PAIRS_KEPT]
     return {
         "source": source.name,
+        "is_survey": source.is_survey,
         "trait": column.trait.model_dump(mode="json"),
         "column": column.heading,
         "unit": column.unit,
