@@ -8,6 +8,7 @@ from pydantic import Field
 from leafscape.engine.step import Estimate, Input, Planned, Settings
 from leafscape.errors import InputError
 from leafscape.io import files
+from leafscape.maps.fit_store import StoredFit
 from leafscape.maps.steps import trait_maps
 
 
@@ -26,6 +27,11 @@ def check_fit_on_grid(settings: StoredFitSettings, planned: Planned) -> Estimate
         fit=settings.fit, covariates=settings.covariates
     )
     return trait_maps.check(mapping, planned)
+
+
+def used_predictors(fit: StoredFit) -> list[str]:
+    """Name the covariates that a joint fit takes, in order."""
+    return [fit.predictors[column] for column in fit.columns[0]]
 
 
 def require_pooled(facts: Mapping[str, Any], url: str, purpose: str) -> None:

@@ -40,7 +40,7 @@ class Scenario(Settings):
 
     def require_known(self, names: Sequence[str]) -> None:
         """Refuse a change that the model would not notice."""
-        changed = {"shift": self.shift, "scale": self.scale, "layers": self.layers}
+        changed = {"shift": [*self.shift], "scale": [*self.scale], "layers": [*self.layers]}
         for setting, chosen in changed.items():
             if unknown := [name for name in chosen if name not in names]:
                 raise InputError(

@@ -5,7 +5,7 @@ import numpy as np
 from leafscape.io.stores import open_store
 from leafscape.io.tables import read_result
 from leafscape.maps.reports.map_drawing import colour_limits, draw_layer, map_figure, typeset
-from leafscape.report.blocks import Facts, Picture, Section, Table, Text
+from leafscape.report.blocks import Block, Facts, Picture, Section, Table, Text
 
 _SHOWN, _MOST_ROWS = 4, 360
 _READING = (
@@ -23,19 +23,18 @@ def ensemble_sections(folder: str) -> list[Section]:
     shown = ensemble[f"{traits[0]}_mean"].isel(member=slice(_SHOWN), lat=every, lon=every).load()
     columns = min(len(shown), 2)
     drawing, axes = map_figure(-(-len(shown) // columns), columns)
-    style = {"units": typeset(shown.attrs["units"]), "limits": colour_limits(shown.values)}
+    label, limits = typeset(shown.attrs["units"]), colour_limits(shown.values)
+    lat, lon = shown["lat"].values, shown["lon"].values
     for ax in axes.flat:
         ax.set_axis_off()
     for number, (ax, member) in enumerate(zip(axes.flat, shown.values, strict=False)):
-        draw_layer(
-            ax, member, shown["lat"].values, shown["lon"].values, f"Member {number}", **style
-        )
+        draw_layer(ax, member, lat, lon, f"Member {number}", label, limits=limits)
 
     means = read_result(folder, "global_means.csv")[traits]
     spread = means.agg(["mean", "std", "min", "max"]).T.rename(columns={"std": "SD"})
     units = [typeset(ensemble[f"{trait}_mean"].attrs["units"]) for trait in traits]
     spread.insert(0, "units", np.array(units))
-    blocks = [
+    blocks: list[Block] = [
         Facts({"Members": members, "Resolution": f"{ensemble.attrs['resolution']:g} degrees"}),
         Text(_READING),
         Picture(drawing, f"The {shown.attrs['long_name']} in the first members."),

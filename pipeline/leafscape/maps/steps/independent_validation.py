@@ -178,7 +178,8 @@ def run(settings: IndependentSettings, ctx: Context) -> None:
         traits = _named_traits(settings.raster, settings.wanted_traits(), chosen, "raster")
         shared |= {"seed": ctx.seed}
         found = ctx.map(_score_raster, traits, label="comparing", unit="traits", shared=shared)
-        results += [(t, "raster", *each) for t, each in zip(traits, found, strict=True)]
+        for trait, (scores, cells) in zip(traits, found, strict=True):
+            results.append((trait, "raster", scores, cells))
 
     store = find_store(settings.maps.file, "maps")
     model = open_store(store, "maps").attrs["model"] if store else files.name_of(settings.maps.file)

@@ -13,7 +13,12 @@ from leafscape.maps.fit_store import StoredFit, read_fit
 from leafscape.maps.grid import Grid
 from leafscape.maps.map_layout import component_names
 from leafscape.maps.models.pooled.ensemble import draw_members
-from leafscape.maps.pooled_inputs import StoredFitSettings, check_fit_on_grid, require_pooled
+from leafscape.maps.pooled_inputs import (
+    StoredFitSettings,
+    check_fit_on_grid,
+    require_pooled,
+    used_predictors,
+)
 from leafscape.maps.tiles import tile_points, write_cells
 from leafscape.report.blocks import Section
 
@@ -98,8 +103,7 @@ def _write_members(
 ) -> np.ndarray:
     """Write one tile of some members. Returns area-weighted sums: (1 + trait, member)."""
     window, members = task
-    columns = [fit.predictors[column] for column in fit.columns[0]]
-    tile = open_covariates(settings.covariates).tile(*window, columns)
+    tile = open_covariates(settings.covariates).tile(*window, used_predictors(fit))
     points = tile_points(tile)
     drawn = draw_members(fit.fits[0], points, seed, members, settings.by_pft)
     cells = {f"{name}_mean": each.pixel for name, each in drawn.items()}

@@ -13,7 +13,12 @@ from leafscape.io.stores import StoreWriter, Variable
 from leafscape.maps.covariate_store import Tile, open_covariates
 from leafscape.maps.fit_store import StoredFit, read_fit
 from leafscape.maps.pfts import PftScheme
-from leafscape.maps.pooled_inputs import StoredFitSettings, check_fit_on_grid, require_pooled
+from leafscape.maps.pooled_inputs import (
+    StoredFitSettings,
+    check_fit_on_grid,
+    require_pooled,
+    used_predictors,
+)
 from leafscape.maps.preview import PREVIEW_OUTPUTS, write_preview
 from leafscape.maps.readers.user_grids import open_layer, settle_cover
 from leafscape.maps.scenarios import Scenario, keep_cells
@@ -70,7 +75,7 @@ def _write_tile(
 ) -> dict[str, Any]:
     """Write a tile, and return its area-weighted sums."""
     pooled, source = fit.fits[0], open_covariates(settings.covariates)
-    names, basis = _names(fit), pooled.model.structure.basis
+    names, basis = used_predictors(fit), pooled.model.structure.basis
     before = source.tile(*window, names)
     after = settings.apply(before, names, fit.scheme, source.grid, window)
     known, covered = np.isfinite(after.covariates).all(axis=1), after.fractions.sum(axis=1) > 0
@@ -89,10 +94,6 @@ def _write_tile(
     write_cells(store, window, after.mask, cells)
     lost = {"unknown": (~known).sum(), "bare": (known & ~covered).sum()}
     return lost | _sums(fit, before, after, cells, beyond)
-
-
-def _names(fit: StoredFit) -> list[str]:
-    return [fit.predictors[column] for column in fit.columns[0]]
 
 
 def _sums(
@@ -140,7 +141,7 @@ def run(settings: ScenarioSettings, ctx: Context) -> None:
     ctx.write_table("changes.csv", changes)
     columns = ["baseline", "scenario", "beyond_range"]
     drivers = pd.DataFrame(total["covariates"] / total["area"], columns=columns)
-    drivers.insert(0, "covariate", _names(fit))
+    drivers.insert(0, "covariate", used_predictors(fit))
     ctx.write_table("drivers.csv", drivers)
 
 

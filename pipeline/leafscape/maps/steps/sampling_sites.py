@@ -11,7 +11,7 @@ from leafscape.maps.fit_store import StoredFit, read_fit
 from leafscape.maps.grid import Grid
 from leafscape.maps.models.interface import Points
 from leafscape.maps.models.pooled.sampling import rank_for_sampling
-from leafscape.maps.pooled_inputs import StoredFitSettings, check_fit_on_grid
+from leafscape.maps.pooled_inputs import StoredFitSettings, check_fit_on_grid, used_predictors
 from leafscape.maps.tiles import tile_points
 from leafscape.report.blocks import Section
 from leafscape.stats.sphere import chord_to_km, unit_vectors
@@ -92,8 +92,7 @@ def run(settings: SamplingSettings, ctx: Context) -> None:
     source = {"covariates": settings.covariates}
     land = sum(ctx.map(_vegetated_area, tiles, label="measuring", unit="tiles", shared=source))
     stride = max(int(np.ceil(np.sqrt(land / settings.candidates))), 1)
-    names = [fit.predictors[column] for column in fit.columns[0]]
-    shared = source | {"names": names, "stride": stride}
+    shared = source | {"names": used_predictors(fit), "stride": stride}
     parts = ctx.map(_lattice, tiles, label="thinning", unit="tiles", shared=shared)
     lat, lon, covariates, cover, area = map(np.concatenate, zip(*parts, strict=True))
     if not len(lat):

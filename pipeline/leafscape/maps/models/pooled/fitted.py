@@ -122,7 +122,8 @@ class PooledFit:
                 mean = mix_traits(output.powers, joint.mean)
                 covariance = mix_covariance(output.powers, whole)
                 remote = mix_covariance(output.powers, joint.remote)
-                by_pft[name][:, *present] = mean, *np.einsum("knpp->knp", [covariance, remote])
+                variances = np.einsum("knpp->knp", [covariance, remote])
+                by_pft[name][:, rows[:, None], near.pfts] = mean, *variances
                 centred = output.plant_mean(mean, near.pfts)
                 error = weighted_moments(cover, centred, covariance, output.log_scale)[1]
                 by_pixel[name][:2, rows] = quadratic(cover, covariance), error

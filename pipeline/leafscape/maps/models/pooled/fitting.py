@@ -1,6 +1,7 @@
 """The pooled fit: covariance parameters from a bounded sample, then two sharded passes over all."""
 
 from dataclasses import replace
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -83,7 +84,7 @@ def fit_pooled(data: TrainingData, options: FitOptions, runner: Runner) -> Poole
         # Sparse sites screen each other poorly, and more neighbours cost them little.
         shared["neighbours"] = min(neighbours, len(observations))
     grams = runner.map(shard_gram, regions, label="fitting", unit="shards", shared=shared)
-    weights = solve_weights(sum(grams), structure.weight_prior(tuning.variances))
+    weights = solve_weights(reduce(np.add, grams), structure.weight_prior(tuning.variances))
 
     posterior = Posterior(
         structure,

@@ -1,6 +1,7 @@
 """Moments of cover-weighted sums of jointly normal or log-normal means."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def quadratic(weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
 def mix_traits(powers: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Combine (place, kind, ...) values over traits, as logs are in a ratio: (place, PFT, ...)."""
     by_trait = values.reshape(len(values), len(powers), -1, *values.shape[2:])
-    return sum(power * by_trait[:, trait] for trait, power in enumerate(powers) if power)
+    return reduce(np.add, (powers[trait] * by_trait[:, trait] for trait in np.flatnonzero(powers)))
 
 
 def mix_covariance(powers: np.ndarray, covariance: np.ndarray) -> np.ndarray:

@@ -99,7 +99,7 @@ def estimate_diversity(
     spread = (variance[:, None] * ratio).T[pft]
     for one, other in combinations(range(traits), 2):
         rows = _replicated(np.isfinite(values[:, one] + values[:, other]), members)
-        pair = np.ix_(rows, [one, other])
+        pair = np.ix_(rows, np.array([one, other]))
         correlation[one, other], freedom[one, other] = _correlation(
             values[pair] / np.sqrt(spread[pair]), errors[pair] / spread[pair], members[rows]
         )
