@@ -156,6 +156,15 @@ def test_intervals_cover_new_groups_however_much_error_a_group_shares(groups, sh
     assert 0.93 < np.mean(2 * special.ndtr(widths) - 1) < 0.97
 
 
+def test_intervals_widen_where_errors_grow():
+    rng = np.random.default_rng(0)
+    predicted = rng.uniform(10, 40, 4000)
+    errors = rng.normal(0, predicted / 10)
+    widths = intervals.half_widths_by_fold(predicted, errors, np.arange(4000), np.arange(4000) % 5)
+    for rows in (predicted < 18, predicted > 32):
+        assert 0.93 < np.mean(np.abs(errors[rows]) <= widths[rows]) < 0.97
+
+
 def test_the_screen_passes_new_sites_and_flags_other_things():
     wavelengths, spectra, columns = simulate_library(0, samples=300)
     screen, _ = fit_screen(spectra, nesting.codes(columns["site"]))

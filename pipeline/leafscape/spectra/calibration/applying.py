@@ -12,6 +12,7 @@ from leafscape.spectra.calibration.interface import WIDEST_GAP, batches, positio
 from leafscape.spectra.calibration.model_store import Roster, TraitModel
 from leafscape.spectra.calibration.traits import has_trait, trait_values
 from leafscape.spectra.library import Library, LibraryFacts
+from leafscape.spectra.numerics.intervals import half_widths
 from leafscape.spectra.numerics.pretreatments import covered
 from leafscape.stats import scores
 
@@ -69,13 +70,14 @@ def apply_models(
     labels, frames = library.labels(), []
     for model, values in zip(models, np.concatenate(parts, axis=1), strict=True):
         predicted, t2, q, unfamiliar = values.T
+        half_width = half_widths(model.widths, predicted)
         observed = trait_values(library, model.trait) if has_trait(library, model.trait) else np.nan
         columns = {
             "sample": labels,
             "trait": model.trait,
             "predicted": predicted,
-            "lower": predicted - model.half_width,
-            "upper": predicted + model.half_width,
+            "lower": predicted - half_width,
+            "upper": predicted + half_width,
             "outlier": ~((t2 <= 1) & (q <= 1) & (unfamiliar == 0)),
             "observed": observed,
             "t2_ratio": t2,

@@ -28,8 +28,13 @@ class TraitModel:
     wavelengths: np.ndarray
     predictor: Predictor
     screen: Screen
-    half_width: float
+    widths: np.ndarray  # see ``intervals.fit_widths``
     scores: dict[str, float]
+
+    @property
+    def half_width(self) -> float:
+        """Half the width of the interval in the middle of the calibration's range."""
+        return float(np.median(self.widths[1]))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from leafscape.spectra.calibration.applying import NO_PREDICTION, apply_models, 
 from leafscape.spectra.calibration.interface import Calibrated, Problem
 from leafscape.spectra.calibration.model_store import Roster, TraitModel
 from leafscape.spectra.calibration.problems import leave_out
-from leafscape.spectra.numerics.intervals import half_width, half_widths_by_fold
+from leafscape.spectra.numerics.intervals import fit_widths, half_widths_by_fold
 from leafscape.spectra.numerics.novelty import Screen, fit_screen
 from leafscape.spectra.numerics.pretreatments import bands_between
 from leafscape.stats import scores
@@ -93,7 +93,9 @@ def _fit_models(
             wavelengths=problem.wavelengths[used],
             predictor=result.predictor,
             screen=screen,
-            half_width=half_width(result.out_of_fold - problem.observed, problem.folds.group),
+            widths=fit_widths(
+                result.out_of_fold, result.out_of_fold - problem.observed, problem.folds.group
+            ),
             scores=metrics_of(problem.observed, result.out_of_fold),
         )
         for problem, result, used, (screen, _) in zip(
@@ -113,7 +115,9 @@ def _put_out_of_fold(
 ) -> None:
     """Give the calibration samples values that owe nothing to their own folds."""
     rows, folds, predicted = problem.rows, problem.folds, result.out_of_fold
-    half_widths = half_widths_by_fold(predicted - problem.observed, folds.group, folds.outer)
+    half_widths = half_widths_by_fold(
+        predicted, predicted - problem.observed, folds.group, folds.outer
+    )
     values = np.column_stack([predicted, predicted - half_widths, predicted + half_widths])
     frame.loc[rows, ["predicted", "lower", "upper"]] = values
     screened = rows[problem.held] if problem.streamed else rows
@@ -159,7 +163,7 @@ def _evidence(
         attrs = {"units": "1" if name in known else _TRAIT_UNITS, "long_name": meaning}
         dataset[name] = (("trait", "sample"), values, attrs)
     for name, meaning, numbers in [
-        ("half_width", "half the 95% interval's width", [model.half_width for model in models]),
+        ("half_width", "half the 95% interval, mid-range", [model.half_width for model in models]),
         ("rmse", "nested, grouped RMSE", [model.scores["rmse"] for model in models]),
     ]:
         dataset[name] = ("trait", numbers, {"units": _TRAIT_UNITS, "long_name": meaning})

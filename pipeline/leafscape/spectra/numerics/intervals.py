@@ -4,6 +4,8 @@ import numpy as np
 from scipy import special
 
 LEVEL = 0.95
+_KNOTS = 33
+_NARROWEST = 0.5  # times the width at the mean prediction
 
 
 def half_width(errors: np.ndarray, groups: np.ndarray) -> float:
@@ -18,10 +20,41 @@ def half_width(errors: np.ndarray, groups: np.ndarray) -> float:
     return float(quantile * special.stdtrit(_freedom(errors, groups), tail) / special.ndtri(tail))
 
 
-def half_widths_by_fold(errors: np.ndarray, groups: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def fit_widths(predicted: np.ndarray, errors: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Predictions (first row) and their half-widths (second), for `half_widths` to interpolate.
+
+    Errors often grow with the trait. The width follows their linear trend, which is shrunk
+    towards none by its own uncertainty, and held level well outside the calibration's range.
+    """
+    spread, sizes = predicted.std(), np.abs(errors)
+    if spread == 0 or not sizes.any():
+        return np.array([[predicted[0]], [half_width(errors, groups)]])
+    terms = (predicted - predicted.mean()) / spread * (sizes / sizes.mean() - 1)
+    slope, variance = terms.mean(), terms.var() / len(terms)
+    slope *= max(0.0, 1 - variance / slope**2) if slope else 0.0
+    margin = np.ptp(predicted) / 2
+    knots = np.linspace(predicted.min() - margin, predicted.max() + margin, _KNOTS)
+    shape = np.maximum(1 + slope * (knots - predicted.mean()) / spread, _NARROWEST)
+    return np.array(
+        [knots, shape * half_width(errors / np.interp(predicted, knots, shape), groups)]
+    )
+
+
+def half_widths(widths: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """The half-width of each prediction's interval."""
+    return np.interp(predicted, widths[0], widths[1])
+
+
+def half_widths_by_fold(
+    predicted: np.ndarray, errors: np.ndarray, groups: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
     """Each sample's half-width from the other folds' errors, so that coverage can be scored."""
-    others = [folds != fold for fold in range(int(folds.max()) + 1)]
-    return np.array([half_width(errors[rows], groups[rows]) for rows in others])[folds]
+    result = np.empty(len(errors))
+    for fold in range(int(folds.max()) + 1):
+        own = folds == fold
+        widths = fit_widths(predicted[~own], errors[~own], groups[~own])
+        result[own] = half_widths(widths, predicted[own])
+    return result
 
 
 def _freedom(errors: np.ndarray, groups: np.ndarray) -> float:

@@ -63,7 +63,7 @@ def _trait_blocks(
         "R²": f"{headline['r2']:.2f}",
         "Bias": f"{headline['bias']:.2g}",
         "RPD": f"{headline['rpd']:.2f}",
-        "95% interval": f"± {summary['half_width']:.3g}",
+        "95% interval, mid-range": f"± {summary['half_width']:.3g}",
     }
     blocks: list[Block] = [
         Facts(facts),

@@ -36,7 +36,7 @@ def _findings(model: dict[str, Any], predictions: pd.DataFrame) -> list[Block]:
         "Predicted": len(made),
         "Outliers": int(made["outlier"].sum()),
         "Median": f"{made['predicted'].median():.3g}",
-        "95% interval": f"± {model['half_width']:.3g}",
+        "95% interval, mid-range": f"± {model['half_width']:.3g}",
     }
     low, high = model["wavelengths"]
     blocks: list[Block] = [
