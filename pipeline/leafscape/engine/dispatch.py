@@ -170,7 +170,7 @@ class Shards:
         futures = dispatcher.client.map(
             tasks.apply_to_shard,
             self._resident,
-            func=func,
+            evaluate=func,
             arguments=dispatcher._share(arguments),
             key=[f"{name}{index:x}" for index in range(len(self))],
         )

@@ -106,6 +106,6 @@ def load_shard(load: Callable[..., Any], task: Shared, shared: Mapping[str, Shar
     return Resident(_call(load, task, shared))
 
 
-def apply_to_shard(shard: Resident, func: Callable[..., Any], arguments: Shared) -> Any:
+def apply_to_shard(shard: Resident, evaluate: Callable[..., Any], arguments: Shared) -> Any:
     """Evaluate a function on one shard."""
-    return func(shard.value, *arguments.value())
+    return evaluate(shard.value, *arguments.value())

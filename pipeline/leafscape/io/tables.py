@@ -150,7 +150,9 @@ def iter_tables(
     except (*_DAMAGE, PermissionError, NotImplementedError) as error:
         raise InputError(f"{source}: cannot be read as a table: {error}") from error
     except OSError as error:
-        if error.errno in (None, errno.EINVAL) and not isinstance(error, ConnectionError | TimeoutError):
+        if error.errno in (None, errno.EINVAL) and not isinstance(
+            error, ConnectionError | TimeoutError
+        ):
             raise InputError(f"{source}: cannot be read as a table: {error}") from error
         raise
 

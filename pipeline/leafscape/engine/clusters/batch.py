@@ -13,7 +13,7 @@ from distributed import Client, Security, Status
 
 from leafscape.engine.clusters.local import LOOPBACK_ANY_PORT
 from leafscape.engine.clusters.profiles import Batch
-from leafscape.engine.clusters.workers import ONE_THREAD
+from leafscape.engine.clusters.workers import ENVIRONMENT
 from leafscape.errors import InputError, RunError
 
 log = logging.getLogger("leafscape")
@@ -37,7 +37,7 @@ def job_options(profile: Batch) -> dict[str, Any]:
         "job_extra_directives": profile.directives,
         "job_script_prologue": [
             *profile.prologue,
-            *(f"export {name}={value}" for name, value in ONE_THREAD.items()),
+            *(f"export {name}={value}" for name, value in ENVIRONMENT.items()),
         ],
         "worker_extra_args": [
             *("--lifetime", f"{seconds - margin}s", "--lifetime-stagger", f"{margin // 4}s"),

@@ -16,7 +16,7 @@ from kr8s.objects import Secret, Service, new_class
 
 from leafscape.engine.clusters.local import LOOPBACK_ANY_PORT
 from leafscape.engine.clusters.profiles import Kubernetes
-from leafscape.engine.clusters.workers import ONE_THREAD
+from leafscape.engine.clusters.workers import ENVIRONMENT
 from leafscape.errors import RunError
 
 _PORT = 8786
@@ -46,7 +46,7 @@ def _pod(profile: Kubernetes, name: str, role: str, command: list[str], **more: 
         "name": role,
         "image": profile.image,
         "command": ["dask", role, *command, *_TLS],
-        "env": [{"name": key, "value": value} for key, value in ONE_THREAD.items()],
+        "env": [{"name": key, "value": value} for key, value in ENVIRONMENT.items()],
         "envFrom": [{"secretRef": {"name": secret}} for secret in profile.secrets],
         "resources": {"requests": size, "limits": size},
         "volumeMounts": [{"name": "tls", "mountPath": _KEYS, "readOnly": True}],

@@ -13,6 +13,7 @@ import dask
 from distributed import Client, Future
 
 from leafscape.engine.clusters.profiles import Profile, load_profile
+from leafscape.engine.clusters.workers import ALLOCATOR
 from leafscape.errors import InputError, RunError
 
 log = logging.getLogger("leafscape")
@@ -31,6 +32,7 @@ _DASK_SETTINGS = {
     "distributed.scheduler.allowed-failures": 10,
     # The sampling profiler costs a tenth of a busy worker's time.
     "distributed.worker.profile.enabled": False,
+    **{f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in ALLOCATOR.items()},
 }
 _WATCH_SECONDS = 2.0
 

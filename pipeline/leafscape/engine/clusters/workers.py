@@ -12,6 +12,10 @@ from threadpoolctl import threadpool_limits
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
 )
+# By default Dask has glibc hand every freed array back to the system, and workers then spend up to
+# half their time in page faults. With these they keep some freed memory for the next array.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+ENVIRONMENT = ONE_THREAD | ALLOCATOR
 
 
 class WorkerSetup(WorkerPlugin):
