@@ -42,5 +42,5 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/.installed-test: .venv/.installed
-	$(INSTALL) --group test
+	$(INSTALL) -e ".[slurm,mpi,gateway,kubernetes,s3]" --group test
 	@touch $@

@@ -71,7 +71,7 @@ class Timing:
     worker_bytes: int
 
     def projected(self, workers, overhead):
-        """No stage ends before its longest task, or before the client has handed out all of them."""
+        """No stage ends before its longest task, or before the client has handed them all out."""
         parallel = sum(
             max(sum(stage) / workers, max(stage), len(stage) * overhead) for stage in self.stages
         )
