@@ -87,6 +87,15 @@ def test_small_lobed_leaves_are_not_taken_for_writing():
     assert len(leaves_in(scene.image())) == 6
 
 
+def test_an_image_gives_the_same_bytes_wherever_it_lies_in_memory():
+    content = encoded(Scene(BLUE).paint(SECOND, GREEN).image(), "JPEG")
+    padding, outlines = [], set()
+    for size in range(8):
+        padding.append(np.ones(100_000 + 1234 * size, np.uint8))
+        outlines.add(leaves_in(content)[0].points.tobytes())
+    assert len(outlines) == 1
+
+
 def test_a_leaf_of_two_colours_is_whole():
     scene = Scene(BLUE).paint(SECOND, (35, 60, 35))
     scene.pixels[:220] = Scene(BLUE).paint(SECOND, (230, 205, 60)).pixels[:220]

@@ -117,7 +117,7 @@ class _Reader:
 def _rebuild_record(module: str, name: str, fields: dict[str, Any]) -> Any:
     # Only leafscape's own plain records are rebuilt, so a checkpoint cannot name other code.
     owner = module.startswith("leafscape.") and getattr(importlib.import_module(module), name)
-    if not _is_record(owner) or owner.__module__ != module:  # type: ignore[union-attr]
+    if not _is_record(owner) or owner.__module__ != module:
         raise ValueError(f"{module}.{name} is not a leafscape record")
     build: Any = getattr(owner, "model_construct", owner)
     return build(**fields)

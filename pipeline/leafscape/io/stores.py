@@ -23,7 +23,7 @@ _WITHHELD_ROOT = "unfinished.json"
 # The checksum turns a damaged chunk into an error for every reader, plain xarray included.
 _COMPRESSORS = (ZstdCodec(level=1, checksum=True),)
 # Zarr skips chunks that hold only the fill value, which would make a lost chunk undetectable.
-_EVERY_CHUNK = {"write_empty_chunks": True}
+_EVERY_CHUNK: Any = {"write_empty_chunks": True}
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class StoreWriter:
 
     def write(self, name: str, values: Any, **region: slice) -> None:
         """Write whole chunks of one variable; dimensions not named are written in full."""
-        array = self._array(name).with_config(_EVERY_CHUNK)  # type: ignore[arg-type]
-        dims = array.metadata.dimension_names  # type: ignore[union-attr]
+        array = self._array(name).with_config(_EVERY_CHUNK)
+        dims = array.metadata.dimension_names
         if unknown := set(region) - set(dims or ()):
             raise ValueError(f"{name} has no dimension {sorted(unknown)}")
         selection = tuple(region.get(str(dim), slice(None)) for dim in dims or ())
@@ -102,7 +102,7 @@ def create_store(
     withheld = files.join(url, _WITHHELD_ROOT)
     if not files.exists(withheld):
         template = xr.Dataset(coords=coords, attrs=dict(attrs))
-        lengths = {**template.sizes, **(sizes or {})}
+        lengths: dict[Any, int] = {**template.sizes, **(sizes or {})}
         encoding = {}
         for name, declared in variables.items():
             shape = [lengths[dim] for dim in declared.dims]
@@ -124,7 +124,7 @@ def write_store(url: str, kind: str, dataset: xr.Dataset) -> None:
     files.write_bytes(files.join(url, ROOT_METADATA), root)
 
 
-def _write(url: str, kind: str, dataset: xr.Dataset, chunks: Mapping[str, Any]) -> bytes:
+def _write(url: str, kind: str, dataset: xr.Dataset, chunks: Mapping[Any, Any]) -> bytes:
     """Write all but the lazy arrays' chunks, and return the root metadata without writing it."""
     dataset = dataset.drop_encoding()
     stamp = {"Conventions": "CF-1.8", "leafscape_store": kind, "format_version": FORMAT_VERSION}

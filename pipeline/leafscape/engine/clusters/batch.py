@@ -49,7 +49,7 @@ def job_options(profile: Batch) -> dict[str, Any]:
 @contextmanager
 def start_batch(profile: Batch) -> Iterator[Client]:
     """An adaptive cluster under TLS. Leaving it, for whatever reason, cancels its batch jobs."""
-    cluster_class = _CLUSTERS[profile.kind]
+    cluster_class: Any = _CLUSTERS[profile.kind]
     submit = cluster_class.job_cls.submit_command
     if not shutil.which(submit):
         raise InputError(f"--cluster: `{submit}` is not on this machine's PATH; use a login node")

@@ -29,7 +29,7 @@ _TLS = [
 ]
 
 
-def secret_manifest(profile: Kubernetes, name: str, security: Security) -> dict[str, Any]:
+def secret_manifest(profile: Kubernetes, name: str, security: Any) -> dict[str, Any]:
     """The throwaway key of one cluster."""
     return {
         "apiVersion": "v1",
@@ -68,7 +68,7 @@ def cluster_manifest(profile: Kubernetes, name: str) -> dict[str, Any]:
         "scheduler",
         ["--port", str(_PORT)],
         ports=[{**port, "containerPort": _PORT}],
-        readinessProbe={"tcpSocket": {"port": _PORT}, "periodSeconds": 5},
+        readinessProbe={"tcpSocket": {"port": port["name"]}, "periodSeconds": 5},
     )
     service = {
         "type": "ClusterIP",

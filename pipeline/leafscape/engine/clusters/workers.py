@@ -9,9 +9,8 @@ from threadpoolctl import threadpool_limits
 
 # Dask gives each task a thread; libraries that start more would only compete for the same cores,
 # and their sums would depend on how many there are.
-ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
-)
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+ONE_THREAD["OPENCV_FOR_THREADS_NUM"] = "1"
 # By default Dask has glibc hand every freed array back to the system, and workers then spend up to
 # half their time in page faults. With these they keep some freed memory for the next array.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_MMAP_THRESHOLD_": str(2**25)}

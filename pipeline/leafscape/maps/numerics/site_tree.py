@@ -29,7 +29,7 @@ class SiteTree:
         limit = len(self.rank) if before is None else before
         return self._search(targets, np.full(len(targets), limit), count)
 
-    def earlier(self, sites: slice, count: int) -> np.ndarray:
+    def earlier(self, sites: slice | np.ndarray, count: int) -> np.ndarray:
         """List the nearest sites of lower rank for each of these sites; -1 where none is left."""
         return self._search(self.xyz[sites], self.rank[sites], count)
 

@@ -7,6 +7,7 @@ or colour is a leaf, while the same shape beside real leaves may be a ruler or a
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from leafscape.errors import InputError
@@ -125,7 +126,8 @@ def _rejection(blob: Blob, sure: list[Blob], strokes: list[Blob]) -> str | None:
     if _is_coloured(blob):
         return DUST if foreign and blob.area < 0.03 * typical else None
     # A blackened or glaucous leaf passes only if it is much like the others in size and build.
-    is_blade = blob.area > 0.5 * typical and blob.strokeness < 0.8 and not blob.cut
+    is_solid = blob.solidity > min(leaf.solidity for leaf in sure) - 0.1 and blob.strokeness < 0.8
+    is_blade = is_solid and blob.area > 0.5 * typical and not blob.cut
     return None if blob.tint != "blue" and (is_blade or not foreign) else "not leaf-coloured"
 
 
@@ -181,6 +183,8 @@ def segment(
     pixels: np.ndarray, opacity: np.ndarray | None = None, has_reference: bool = False
 ) -> Segmentation:
     """Sort the objects of an image of bytes (row, column, channel) into leaves and others."""
+    # Intel's kernels round by memory address, so runs would differ. The switch is per thread.
+    cv2.ipp.setUseIPP(False)
     contrast = contrast_of(pixels, opacity)
     found = find_objects(pixels, contrast)
     others = [(blob, "scanner border") for blob in found if _is_border(blob)]
