@@ -1,9 +1,10 @@
 """The NNGP beside GPBoost, on the satellite data of Heaton et al. (2019).
 
-Both fit a constant mean and a field with exponential covariance and a nugget, with 15 neighbours
-in random order, on one thread. Both predict means and variances from as many neighbours as
-leafscape chooses (45 here). GPBoost finds the maximum likelihood; leafscape samples the whole
-posterior. Times are CPU seconds, which a busy machine hardly changes, and leave out compilation.
+Both fit a constant mean and a field with exponential covariance and a nugget, on one thread.
+GPBoost gets the sites in leafscape's random order, so both condition each on the same 15
+neighbours; the order alone moves the test RMSE of either by a few percent. Both predict means and
+variances from as many neighbours as leafscape chooses (45 here). GPBoost finds the maximum
+likelihood; leafscape samples the whole posterior. Times are CPU seconds, without compilation.
 The data are in $LEAFSCAPE_DATA/benchmarks, derived from finnlindgren/heatoncomparison.
 """
 
@@ -21,7 +22,7 @@ import pandas as pd
 
 from leafscape.io.public import data_folder
 from leafscape.maps.estimator import TraitRegressor
-from leafscape.maps.numerics.nngp import Records, Shard, arrange
+from leafscape.maps.numerics.nngp import Records, Shard
 from leafscape.stats.scores import coverage, rmse
 from leafscape.stats.sphere import EARTH_RADIUS_KM, unit_vectors
 
@@ -47,52 +48,50 @@ def scored(test, seconds, mean, sd):
     }
 
 
-def measure_leafscape(train, test, trend):
-    def inputs(frame):
-        return frame[["lat", "lon"]].join(frame[trend].add_prefix("trend_"))
+def measure_leafscape(train, test, seed):
+    """The figures, and the training rows in the order that the fit gave them."""
 
     def fit_and_predict(train, test):
-        model = TraitRegressor("spatial_free", distribution="normal", neighbours=NEIGHBOURS)
-        model.fit(inputs(train), train["temperature"])
-        return model, model.predict_distribution(inputs(test))
+        options = {"distribution": "normal", "neighbours": NEIGHBOURS, "seed": seed}
+        model = TraitRegressor("spatial_free", **options)
+        model.fit(train[["lat", "lon"]], train["temperature"])
+        return model, model.predict_distribution(test[["lat", "lon"]])
 
     fit_and_predict(train[:200], test[:10])
     seconds, (model, found) = best_time(lambda: fit_and_predict(train, test), 1)
 
-    xyz, anomaly = unit_vectors(train["lat"], train["lon"]), anomalies(train)
-    tree, order, starts = arrange(xyz, np.arange(len(xyz)), np.random.default_rng(0))
-    records = Records(anomaly[order, None], starts)
-    shard = Shard(slice(0, len(xyz)), tree, records, NEIGHBOURS)
+    field = model.fitted_.parts[0].field
+    position = field.tree.nearest(unit_vectors(train["lat"], train["lon"]), 1)[:, 0]
+    sites = len(position)
+    records = Records(anomalies(train)[np.argsort(position), None], np.arange(sites + 1))
+    shard = Shard(slice(0, sites), field.tree, records, NEIGHBOURS)
 
     def negative_log_likelihood():
         parameters = np.array([[EARTH_RADIUS_KM / SCALE_KM], [SILL / NUGGET], [NUGGET]])
         log_determinant, gram = shard.terms(*parameters)
-        constant = len(xyz) * np.log(2 * np.pi * NUGGET)
+        constant = sites * np.log(2 * np.pi * NUGGET)
         return float(constant + log_determinant[0] + gram[0, 0, 0] / NUGGET) / 2
 
     each, value = best_time(negative_log_likelihood, 5)
-    return scored(test, seconds, found.mean, found.sd) | {
+    figures = scored(test, seconds, found.mean, found.sd) | {
         "likelihood_s": each,
         "negative_log_likelihood": value,
-        "prediction_neighbours": model.fitted_.parts[0].field.neighbours,
+        "prediction_neighbours": field.neighbours,
         "likelihoods_in_fit": int(model.convergence_["draws"][0]),
         "effective_draws": float(model.convergence_["effective_draws"][0]),
     }
+    return figures, train.iloc[np.argsort(field.tree.rank[position])]
 
 
 def anomalies(train):
     return (train["temperature"] - train["temperature"].mean()).to_numpy()
 
 
-def measure_gpboost(train, test, trend, prediction_neighbours):
+def measure_gpboost(train, test, prediction_neighbours, ordering):
     import gpboost
 
     def places(frame):
         return EARTH_RADIUS_KM * unit_vectors(frame["lat"], frame["lon"])
-
-    def design(frame):
-        degrees = frame[trend] - train[trend].mean()
-        return np.column_stack([np.ones(len(frame)), degrees])
 
     def build():
         return gpboost.GPModel(
@@ -100,14 +99,16 @@ def measure_gpboost(train, test, trend, prediction_neighbours):
             cov_function="exponential",
             gp_approx="vecchia",
             num_neighbors=NEIGHBOURS,
+            vecchia_ordering=ordering,
             num_parallel_threads=1,
         )
 
     def fit_and_predict():
         model = build()
-        model.fit(y=train["temperature"].to_numpy(), X=design(train))
+        model.fit(y=train["temperature"].to_numpy(), X=np.ones((len(train), 1)))
         model.set_prediction_data(num_neighbors_pred=prediction_neighbours)
-        return model.predict(gp_coords_pred=places(test), X_pred=design(test), predict_var=True)
+        constant = np.ones((len(test), 1))
+        return model.predict(gp_coords_pred=places(test), X_pred=constant, predict_var=True)
 
     seconds, found = best_time(fit_and_predict, 1)
     model, parameters = build(), np.array([NUGGET, SILL, SCALE_KM])
@@ -121,9 +122,9 @@ def measure_gpboost(train, test, trend, prediction_neighbours):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--every", type=int, default=1, help="use one pixel in this many")
-    parser.add_argument("--trend", action="store_true", help="add a linear trend to the mean")
+    parser.add_argument("--seed", type=int, default=0, help="of leafscape's ordering")
+    parser.add_argument("--own-order", action="store_true", help="let GPBoost draw its own")
     options = parser.parse_args()
-    trend = ["lat", "lon"] if options.trend else []
     source = data_folder() / "benchmarks" / "satellite.csv.gz"
     if not source.exists():
         sys.exit(
@@ -136,8 +137,9 @@ def main():
     print(
         f"{len(train):,} training and {len(test):,} test pixels; GPBoost takes minutes", flush=True
     )
-    ours = measure_leafscape(train, test, trend)
-    peer = measure_gpboost(train, test, trend, ours["prediction_neighbours"])
+    ours, ordered = measure_leafscape(train, test, options.seed)
+    rows, ordering = (train, "random") if options.own_order else (ordered, "none")
+    peer = measure_gpboost(rows, test, ours["prediction_neighbours"], ordering)
     print(
         pd.DataFrame({"leafscape": ours, "GPBoost": peer}).to_string(float_format="{:.4f}".format)
     )

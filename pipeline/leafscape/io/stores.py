@@ -47,7 +47,7 @@ class StoreWriter:
     def write(self, name: str, values: Any, **region: slice) -> None:
         """Write whole chunks of one variable; dimensions not named are written in full."""
         array = self._array(name).with_config(_EVERY_CHUNK)
-        dims = array.metadata.dimension_names
+        dims = array.metadata.dimension_names  # type: ignore[union-attr]
         if unknown := set(region) - set(dims or ()):
             raise ValueError(f"{name} has no dimension {sorted(unknown)}")
         selection = tuple(region.get(str(dim), slice(None)) for dim in dims or ())
