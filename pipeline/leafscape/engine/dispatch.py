@@ -1,9 +1,11 @@
 """Handing a step's work to Dask so that nothing finished is done twice."""
 
-import hashlib
 import itertools
+import threading
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
 from distributed import Client, Future, as_completed
@@ -16,6 +18,8 @@ from leafscape.version import __version__
 
 _INLINE_BYTES = 100_000
 _MIN_IN_FLIGHT = 256
+_MOST_SHARDS_A_TASK = 8
+_MOST_TOGETHER = 8
 
 
 class Dispatcher:
@@ -32,6 +36,8 @@ class Dispatcher:
         self._work = work
         self._kept = kept
         self._written: set[str] = set()
+        self._dealt = itertools.count()
+        self._stopping = threading.Event()
 
     @property
     def threads(self) -> int:
@@ -115,9 +121,20 @@ class Dispatcher:
         """Keep ``load(item, **shared)`` on the workers, for many rounds of evaluation."""
         return Shards(self, load, list(items), shared)
 
-    def _submit(self, named_after: Callable[..., Any], *call: Any) -> Future:
+    def together(self, func: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """``func(item)`` for a few items, here and side by side, so that their rounds overlap."""
+        with ThreadPoolExecutor(_MOST_TOGETHER) as pool:
+            try:
+                return list(pool.map(func, items))
+            except BaseException:
+                self._stopping.set()
+                raise
+
+    def _submit(self, named_after: Callable[..., Any], *call: Any, **options: Any) -> Future:
+        if self._stopping.is_set():
+            raise CancelledError
         key = f"{named_after.__name__.strip('_<>')}-{uuid.uuid4().hex}"
-        return self.client.submit(*call, key=key)
+        return self.client.submit(*call, key=key, **options)
 
     def _kept_url(self, key: Any) -> str:
         name = digest([__version__, self.seed, key])[:32]
@@ -129,12 +146,12 @@ class Dispatcher:
 
     def _share(self, value: Any) -> tasks.Shared:
         packed = pack(value)
-        name = hashlib.sha256(packed).hexdigest()[:32]
+        name = tasks.content_name(packed)
         if len(packed) <= _INLINE_BYTES:
             return tasks.Shared(name, packed, "", __version__)
         url = files.join(self._work, "shared", name)
         if name not in self._written:
-            tasks.save_checkpoint(url, packed)
+            files.write_bytes(url, packed)
             self._written.add(name)
         return tasks.Shared(name, None, url, __version__)
 
@@ -159,19 +176,46 @@ class Shards:
     def apply(self, func: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Evaluate ``func(shard, *arguments)`` on every shard, and return the results in order."""
         dispatcher = self._dispatcher
-        if not self._resident:
-            load, items, shared = self._recipe
-            common = dispatcher._share_all(shared)
-            self._resident = [
-                dispatcher._submit(load, tasks.load_shard, load, dispatcher._share(item), common)
-                for item in items
-            ]
-        name = f"{func.__name__.strip('_<>')}-{uuid.uuid4().hex}"
-        futures = dispatcher.client.map(
-            tasks.apply_to_shard,
-            self._resident,
-            evaluate=func,
-            arguments=dispatcher._share(arguments),
-            key=[f"{name}{index:x}" for index in range(len(self))],
+        self._resident = self._resident or self._load()
+        shared_arguments = dispatcher._share(arguments)
+        groups = self._groups()
+        futures = [
+            dispatcher._submit(
+                func,
+                tasks.apply_to_shards,
+                [self._resident[i] for i in group],
+                func,
+                shared_arguments,
+            )
+            for group in groups
+        ]
+        results = zip(
+            itertools.chain(*groups),
+            itertools.chain(*dispatcher.client.gather(futures)),
+            strict=True,
         )
-        return list(dispatcher.client.gather(futures))
+        return [result for _, result in sorted(results, key=lambda pair: pair[0])]
+
+    def _load(self) -> list[Future]:
+        """Deal the shards evenly: every round waits for the worker that holds most."""
+        dispatcher, (load, items, shared) = self._dispatcher, self._recipe
+        common, workers = dispatcher._share_all(shared), sorted(dispatcher.client.nthreads())
+        first, futures = next(dispatcher._dealt) * len(items), []
+        for index, item in enumerate(items):
+            turn = (first + index) % max(1, len(workers))
+            place = {"workers": workers[turn], "allow_other_workers": True} if workers else {}
+            call = (tasks.load_shard, load, dispatcher._share(item), common)
+            futures.append(dispatcher._submit(load, *call, **place))
+        list(as_completed(futures, loop=dispatcher.client.loop))  # groups need their places
+        return futures
+
+    def _groups(self) -> list[list[int]]:
+        """Shards that lie on one worker, a few to a task: each task costs the scheduler time."""
+        holders = self._dispatcher.client.who_has(self._resident)
+        by_worker = defaultdict(list)
+        for index, shard in enumerate(self._resident):
+            by_worker[min(holders.get(shard.key, ()), default=None)].append(index)
+        size = min(-(-len(self) // self._dispatcher.threads), _MOST_SHARDS_A_TASK)
+        return [
+            own[at : at + size] for own in by_worker.values() for at in range(0, len(own), size)
+        ]

@@ -36,6 +36,11 @@ def load_checkpoint(url: str) -> bytes | None:
     return packed if hashlib.sha256(packed).digest() == checksum else None
 
 
+def content_name(packed: bytes) -> str:
+    """The name of a shared value, which is also its checksum."""
+    return hashlib.sha256(packed).hexdigest()[:32]
+
+
 @dataclass(frozen=True)
 class Shared:
     """A value for many tasks: inline if small, or else a file that each worker reads once.
@@ -54,7 +59,8 @@ class Shared:
             return unpack(self.inline)
         with _cache_lock:
             if self.digest not in _cache:
-                if (packed := load_checkpoint(self.url)) is None:
+                packed = files.read_bytes(self.url) if files.exists(self.url) else b""
+                if content_name(packed) != self.digest:
                     raise OSError(f"{self.url} is missing or damaged")
                 _cache[self.digest] = (unpack(packed), len(packed))
             _cache.move_to_end(self.digest)
@@ -106,6 +112,7 @@ def load_shard(load: Callable[..., Any], task: Shared, shared: Mapping[str, Shar
     return Resident(_call(load, task, shared))
 
 
-def apply_to_shard(shard: Resident, evaluate: Callable[..., Any], arguments: Shared) -> Any:
-    """Evaluate a function on one shard."""
-    return evaluate(shard.value, *arguments.value())
+def apply_to_shards(shards: list[Resident], func: Callable[..., Any], shared: Shared) -> list[Any]:
+    """Evaluate a function on each of these shards."""
+    arguments = shared.value()
+    return [func(shard.value, *arguments) for shard in shards]

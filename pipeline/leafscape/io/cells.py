@@ -11,7 +11,7 @@ MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "null", "none", "nd", "n.d.", "#n/a", "<na>", "-", "--", "."}
     | {"\N{EN DASH}", "\N{EM DASH}"}
 )
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _SPACING = re.compile(r"(?<=\d)[ '\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(?!\d))")
 _POINT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+|[1-9]\d{0,2}(,\d{3})+\.?\d*)([eE][+-]?\d+)?")
 _COMMA = re.compile(r"[+-]?(\d+,?\d*|,\d+|[1-9]\d{0,2}(\.\d{3})+,?\d*)([eE][+-]?\d+)?")
@@ -32,7 +32,7 @@ def key(name: str) -> str:
 
 def shield(text: str) -> str:
     """Mark text that a spreadsheet would run as a formula; :func:`as_text` takes the mark off."""
-    return f"'{text}" if _FORMULA.match(text) and not _POINT.fullmatch(text) else text
+    return f"'{text}" if FORMULA.match(text) and not _POINT.fullmatch(text) else text
 
 
 def as_text(cell: Any) -> str:
@@ -42,7 +42,7 @@ def as_text(cell: Any) -> str:
             return ""
         return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
     text = unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ").strip()
-    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+    return text[1:] if text.startswith("'") and FORMULA.match(text) else text
 
 
 def _bare(cell: Any) -> str:

@@ -17,12 +17,16 @@ _SEQUENCES = {"list": list, "tuple": tuple}
 
 def pack(value: Any) -> bytes:
     """Serialise nested dicts, lists, scalars, arrays, frames and leafscape's own dataclasses."""
+    return b"".join(_parts(value))
+
+
+def _parts(value: Any) -> list[Any]:
     arrays: list[np.ndarray] = []
     header = json.dumps(_describe(value, arrays)).encode()
     parts: list[Any] = [len(header).to_bytes(8, "little"), header, bytes(-(8 + len(header)) % 64)]
     for array in arrays:
         parts += [array.reshape(-1).view(np.uint8).data, bytes(-array.nbytes % _ALIGNMENT)]
-    return b"".join(parts)
+    return parts
 
 
 def unpack(content: bytes) -> Any:
@@ -33,7 +37,10 @@ def unpack(content: bytes) -> Any:
 
 def digest(value: Any) -> str:
     """A content hash of any value that :func:`pack` takes."""
-    return hashlib.sha256(pack(value)).hexdigest()
+    content = hashlib.sha256()
+    for part in _parts(value):
+        content.update(part)
+    return content.hexdigest()
 
 
 def _describe(value: Any, arrays: list[np.ndarray]) -> Any:

@@ -250,8 +250,12 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
     safe = frame.rename(columns=lambda name: cells.shield(str(name)))
     for position, dtype in enumerate(safe.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
-            column = safe.iloc[:, position].astype(object)
-            safe.isetitem(position, column.map(lambda v: cells.shield(v) if type(v) is str else v))
+            column = safe.iloc[:, position]
+            if column.astype(str).str.match(cells.FORMULA.pattern).any():
+                column = column.astype(object)
+                safe.isetitem(
+                    position, column.map(lambda v: cells.shield(v) if type(v) is str else v)
+                )
     return safe.to_csv(index=False, lineterminator="\n").encode()
 
 
@@ -260,5 +264,5 @@ def read_result(folder: str, name: str, **options: Any) -> pd.DataFrame:
     with files.open_file(files.join(folder, name)) as stream:
         frame = pd.read_csv(stream, **{"keep_default_na": False, "na_values": [""], **options})
     for column in frame.select_dtypes("str"):
-        frame[column] = frame[column].map(cells.as_text, na_action="ignore")
+        frame[column] = frame[column].str.replace(f"^'({cells.FORMULA.pattern})", r"\1", regex=True)
     return frame

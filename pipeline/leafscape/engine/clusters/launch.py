@@ -32,6 +32,10 @@ _DASK_SETTINGS = {
     "distributed.scheduler.allowed-failures": 10,
     # The sampling profiler costs a tenth of a busy worker's time.
     "distributed.worker.profile.enabled": False,
+    # By default every scheduler, nanny and worker wakes 50 times a second, on the workers' cores.
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.worker.memory.monitor-interval": "250ms",
     **{f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in ALLOCATOR.items()},
 }
 _WATCH_SECONDS = 2.0

@@ -47,6 +47,8 @@ class TrainingData:
 
     def take(self, rows: np.ndarray) -> Self:
         """Keep these records, given by position or as a mask."""
+        if rows.dtype == bool and rows.all():
+            return self
         return self._indexed((*_BY_RECORD, *_BY_TRAIT), rows)
 
     def _indexed(self, names: Sequence[str], index: Any) -> Self:
@@ -70,6 +72,8 @@ class TrainingData:
 
     def using(self, covariates: Sequence[str]) -> Self:
         """Keep these covariates, in this order."""
+        if tuple(covariates) == self.covariate_names:
+            return self
         columns = [self.covariate_names.index(name) for name in covariates]
         kept = self.covariates[:, columns]
         return replace(self, covariates=kept, covariate_names=tuple(covariates))

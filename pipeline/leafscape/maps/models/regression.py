@@ -103,8 +103,12 @@ class RegressionFit:
         return pd.DataFrame(self.convergence)
 
 
-def _divide(level: str, data: TrainingData) -> list[tuple[str, np.ndarray, np.ndarray, str]]:
-    """List each part's name, the PFTs that it predicts, the records that it learns from, a note."""
+# A part's name, the PFTs that it predicts, the records that it learns from, and a note.
+_Share = tuple[str, np.ndarray, np.ndarray, str]
+
+
+def _divide(level: str, data: TrainingData) -> list[_Share]:
+    """Divide the PFTs among regressions."""
     everything = np.arange(len(data))
     if level == "free":
         return [(ALL_PLANTS, np.arange(len(data.pft_names)), everything, "")]
@@ -165,8 +169,8 @@ def fit_regression(
     errors = np.hstack([data.error_sd, shared_error])
     units = "log" if data.log_scale[0] else "trait units"
 
-    parts, parameters, convergence = [], [], []
-    for name, pfts, rows, note in _divide(level, data):
+    def fit_part(share: _Share) -> tuple[Part, list[dict[str, Any]], dict[str, Any]]:
+        name, pfts, rows, note = share
         rng = generator(options.seed, trait, name)
         _, first, site = np.unique(data.cell[rows], return_index=True, return_inverse=True)
         tree, order, starts = arrange(unit_vectors(*position[rows[first]].T), site, rng)
@@ -197,25 +201,28 @@ def fit_regression(
         neighbours = min(options.neighbours or NEIGHBOURS, len(first)) if spatial else 0
         label = f"{trait}, {name}"
         field, draws = fit_field(label, tree, records, posterior, neighbours, options, runner, rng)
-        parts.append(
-            Part(pfts, intercepts, unseen * between_classes, Envelope.around(covariates), field)
-        )
+        part = Part(pfts, intercepts, unseen * between_classes, Envelope.around(covariates), field)
 
         names = [(f"intercept: {class_names[index]}", units) for index in seen]
         names += [(f"slope: {each}", f"{units} per SD") for each in data.covariate_names]
         names += [(f"bias of calibration {each + 1}", "stated SDs") for each in sources]
         draws.coefficients[:, : len(seen)] += offset
-        parameters += posterior_rows(trait, name, _named_draws(draws, names, units, spatial))
+        parameters = posterior_rows(trait, name, _named_draws(draws, names, units, spatial))
         if missing := [data.pft_names[pft] for pft in pfts if unseen[pft]]:
             note += f" No records of {', '.join(missing)}: given the mean intercept, less surely."
         if spatial and np.median(draws.decay) < 1.2 * decay_limits[0]:
             note += " The range is near its prior's upper limit, which `range_km` can raise."
-        convergence.append(
+        convergence = (
             {"trait": trait, "part": name, "sites": len(first), "records": len(rows)}
             | {"rounds": draws.rounds, "draws": draws.evaluations}
             | {"effective_draws": draws.effective_draws, "note": note.strip()}
         )
         runner.log(f"{label}: {len(first):,} cells fitted in {draws.rounds} rounds")
+        return part, parameters, convergence
+
+    fitted = runner.together(fit_part, _divide(level, data))
+    parts, convergence = [each[0] for each in fitted], [each[2] for each in fitted]
+    parameters = [row for each in fitted for row in each[1]]
     limits = float(values.min()), float(values.max())
     largest = 2 * float(values.var()) + 0.2 * prior_scale if data.log_scale[0] else np.inf
     return RegressionFit(

@@ -38,6 +38,9 @@ class Runner(Protocol):
     def remember(self, name: str, func: Callable[[], Any]) -> Any:
         """Give ``func()``, or what it gave before an interruption. Names are unique in a fit."""
 
+    def together(self, func: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Give ``func(item)`` for every item, in order; each may use the runner."""
+
     def log(self, text: str) -> None:
         """Tell the user how the fit is going."""
 
@@ -79,6 +82,10 @@ class LocalRunner:
         """Call ``func``; nothing is kept."""
         return func()
 
+    def together(self, func: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Call ``func`` on one item after another."""
+        return [func(item) for item in items]
+
     def log(self, text: str) -> None:
         """Say nothing."""
 
@@ -88,7 +95,7 @@ class ScopedRunner:
 
     def __init__(self, runner: Any, scope: str) -> None:
         self.map, self.shards, self.log = runner.map, runner.shards, runner.log
-        self._runner, self._scope = runner, scope
+        self.together, self._runner, self._scope = runner.together, runner, scope
 
     def remember(self, name: str, func: Callable[[], Any]) -> Any:
         """Checkpoint under this fit's name."""
