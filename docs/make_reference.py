@@ -36,18 +36,21 @@ def parts(annotation: Any) -> Iterator[Any]:
         yield from parts(argument)
 
 
-def setting_rows(model: type[BaseModel], prefix: str = "") -> Iterator[list[str]]:
+def mappings_in(annotation: Any) -> list[type[BaseModel]]:
+    found = (part for part in parts(annotation) if isinstance(part, type))
+    return [part for part in found if issubclass(part, BaseModel)]
+
+
+def setting_rows(model: type[BaseModel]) -> Iterator[list[str]]:
     for name, field in model.model_fields.items():
-        inner = list(parts(field.annotation))
         meaning = field.description or ""
-        choices = [part for part in inner if isinstance(part, str) and part not in meaning]
-        meaning += f" Choices: {', '.join(map(code, choices))}." if choices else ""
+        choices = [part for part in parts(field.annotation) if isinstance(part, str)]
+        if not all(f"`{choice}`" in meaning for choice in choices):
+            meaning += f" Choices: {', '.join(map(code, choices))}."
+        for mapping in mappings_in(field.annotation):
+            meaning += f" See [{mapping.__name__}](#{mapping.__name__.lower()})."
         default = field.get_default(call_default_factory=True)
-        yield [code(prefix + name), "required" if field.is_required() else code(default), meaning]
-        for part in inner:
-            if isinstance(part, type) and issubclass(part, BaseModel):
-                keyed = any(typing.get_origin(each) is dict for each in inner)
-                yield from setting_rows(part, f"{prefix}{name}.{'NAME.' if keyed else ''}")
+        yield [code(name), "required" if field.is_required() else code(default), meaning]
 
 
 def steps_page() -> Iterator[str]:
@@ -62,6 +65,11 @@ def steps_page() -> Iterator[str]:
         yield table(
             ["Output", "Holds"], [[code(file), text] for file, text in kind.outputs.items()]
         )
+    yield "## Settings with keys of their own"
+    fields = (field for kind in kinds.values() for field in kind.settings.model_fields.values())
+    for mapping in dict.fromkeys(m for field in fields for m in mappings_in(field.annotation)):
+        yield f"### {mapping.__name__}"
+        yield table(["Key", "Default", "Meaning"], list(setting_rows(mapping)))
 
 
 def parameter_rows(job: Job) -> Iterator[list[str]]:

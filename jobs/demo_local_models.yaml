@@ -1,3 +1,4 @@
+title: Local models and the automatic search
 description: Local models and the automatic search, for leaf phosphorus in simulated rubber plantations.
 parameters:
   seed: 0

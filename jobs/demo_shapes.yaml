@@ -1,3 +1,4 @@
+title: Shapes of simulated leaves
 description: Find, describe and classify simulated leaves, from their scans.
 
 parameters:

@@ -1,3 +1,4 @@
+title: Traits from simulated spectra
 description: From simulated leaf scans to a calibration of nitrogen, and its predictions at new sites.
 parameters:
   seed: 0

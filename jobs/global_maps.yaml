@@ -15,6 +15,8 @@ parameters:
   resolution: 0.5
   # How the model is scored: on spatial blocks, or on random cells, which is quicker but flatters.
   split: blocks
+  # A model to score beside it, or null for none.
+  baseline: random_forest
   # Further traits, such as {leaf_c: {units: mg g-1, distribution: normal}}.
   declared_traits: null
   # Units of the records' columns where they are not the trait's own, such as {LMA: g/m2}.
@@ -53,7 +55,7 @@ steps:
   validation:
     kind: map_validation
     sites: ${steps.sites}
-    models: ["${model}"]
+    models: ["${model}", "${baseline}"]
     split: ${split}
   case_studies:
     kind: case_studies

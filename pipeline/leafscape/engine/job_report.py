@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -29,9 +30,13 @@ def job_report(plan: Plan) -> tuple[str, dict[str, Any]]:
     }
 
     def sections() -> Iterator[Section]:
-        leading = [step for step in plan.steps if step.kind.leads_report]
-        for step in [*leading, *(step for step in plan.steps if not step.kind.leads_report)]:
-            yield from step.kind.report(step.folder)
+        chapters = {step.name: plan.job.chapters.get(step.name, "") for step in plan.steps}
+        for chapter in dict.fromkeys(chapters.values()):
+            steps = [step for step in plan.steps if chapters[step.name] == chapter]
+            for step in sorted(steps, key=lambda step: not step.kind.leads_report):
+                yield from (
+                    replace(part, chapter=chapter) for part in step.kind.report(step.folder)
+                )
         if left_out := list(_left_out(plan)):
             yield Section("Left out", left_out)
         yield Section("Inputs and credits", list(_inputs(provenance)))

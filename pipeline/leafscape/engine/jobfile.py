@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from leafscape.errors import InputError
@@ -27,6 +27,8 @@ class Job:
     description: str
     parameters: dict[str, Any]
     steps: dict[str, dict[str, Any]]
+    chapters: dict[str, str] = field(default_factory=dict)
+    """For each included step, the title of the job that it came from."""
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
@@ -56,7 +58,7 @@ def _outline(document: Any, name: str, source: str, folder: str) -> Job:
         if key not in _KEYS:
             raise InputError(f"{source}: unknown key {key!r}; {suggest(key, _KEYS)}")
     parameters = {"seed": 0, **_mapping(document, "parameters", source)}
-    steps = _included_steps(document.get("include") or [], source)
+    steps, chapters = _included_steps(document.get("include") or [], source)
     for step, settings in _mapping(document, "steps", source).items():
         if not _STEP_NAME.fullmatch(step) or step.lower() in map(str.lower, steps):
             raise InputError(
@@ -69,9 +71,8 @@ def _outline(document: Any, name: str, source: str, folder: str) -> Job:
     if not steps:
         raise InputError(f"{source}: the job has no steps")
     title = str(document.get("title") or name.replace("_", " ").capitalize())
-    return Job(
-        name, source, folder, title, str(document.get("description") or ""), parameters, steps
-    )
+    description = str(document.get("description") or "")
+    return Job(name, source, folder, title, description, parameters, steps, chapters)
 
 
 def _mapping(document: dict[str, Any], key: str, source: str) -> dict[str, Any]:
@@ -81,8 +82,9 @@ def _mapping(document: dict[str, Any], key: str, source: str) -> dict[str, Any]:
     return {str(name): item for name, item in value.items()}
 
 
-def _included_steps(names: Any, source: str) -> dict[str, dict[str, Any]]:
+def _included_steps(names: Any, source: str) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
     steps: dict[str, dict[str, Any]] = {}
+    chapters: dict[str, str] = {}
     for name in map(str, names if isinstance(names, list) else [names]):
         if name not in shipped("jobs"):
             raise InputError(
@@ -92,7 +94,8 @@ def _included_steps(names: Any, source: str) -> dict[str, dict[str, Any]]:
         for step, settings in substitute(job.steps, job.parameters, name).items():
             if steps.setdefault(step, settings) != settings:
                 raise InputError(f"{source}: include: two jobs differ in the step {step!r}")
-    return steps
+            chapters.setdefault(step, job.chapters.get(step, job.title))
+    return steps, chapters
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

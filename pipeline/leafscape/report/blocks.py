@@ -79,3 +79,5 @@ class Section:
 
     title: str
     blocks: Sequence[Block]
+    chapter: str = ""
+    """The part of the page that it belongs to, in a job that includes others."""
