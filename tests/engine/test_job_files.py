@@ -28,6 +28,7 @@ BOMB = "a: &a [x, x]\n" + "".join(
         ("steps.fill}", "steps.total}", "no earlier step is named 'total'"),
         ("${scale}", "${scales}", "no parameter 'scales'"),
         ("kind: fill,", "kind: fill, columns: height,", r"steps.fill: .*no column 'height'"),
+        ("  scale: 2", "\tscale: 2", "line 3: .*not tabs"),
         ("  total:", "  ../total:", "a step needs a name"),
         ("scale: 2", "scale: !!python/object/apply:os.getpid []", "line 3: could not determine"),
         ("parameters:", BOMB + "parameters:", "over 200,000 values"),
@@ -37,6 +38,11 @@ def test_a_wrong_job_names_its_file_place_and_cause(tmp_path, old, new, message)
     with pytest.raises(InputError, match=f"job.yaml.*{message}"):
         toy.plan(toy.write_job(tmp_path, toy.JOB.replace(old, new)))
     assert not (tmp_path / "out").exists()
+
+
+def test_a_job_copied_from_a_web_page_is_read(tmp_path):
+    pasted = toy.write_job(tmp_path, toy.JOB.replace(" ", "\N{NO-BREAK SPACE}"))
+    assert toy.plan(pasted).steps[0].settings.scale == 2
 
 
 def test_all_wrong_settings_are_reported_together(tmp_path):

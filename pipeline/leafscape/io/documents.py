@@ -45,7 +45,8 @@ def parse_yaml(text: str, source: str) -> Any:
         document = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: {error.problem}") from None
+        hint = "; indent with spaces, not tabs" if r"'\t'" in str(error.problem) else ""
+        raise InputError(f"{source}{line}: {error.problem}{hint}") from None
     except (yaml.YAMLError, RecursionError, ValueError, KeyError, AttributeError) as error:
         raise InputError(f"{source}: not valid YAML: {str(error).splitlines()[0]}") from None
     # Aliases let a few lines stand for billions of values, or for themselves.
@@ -69,7 +70,8 @@ def read_yaml(url: str) -> Any:
         content = stream.read(MAX_YAML_BYTES + 1)
     if len(content) > MAX_YAML_BYTES:
         raise InputError(f"{source}: over {MAX_YAML_BYTES:,} bytes; is this a YAML file?")
-    return parse_yaml(files.decode(content, source), source)
+    # Text copied from a web page has no-break spaces, which YAML takes for letters.
+    return parse_yaml(files.decode(content, source).replace("\N{NO-BREAK SPACE}", " "), source)
 
 
 def read_json(url: str) -> Any:
