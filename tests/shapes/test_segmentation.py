@@ -147,6 +147,42 @@ def test_needles_straps_and_compound_leaves():
     )
 
 
+@pytest.mark.parametrize("colour", [GREEN, BLACK])
+def test_whole_leaves_near_the_edge_are_no_borders(colour):
+    scene = Scene().paint(blade(350, 20, 640, 14, 0), colour)
+    scene.paint(blade(350, 250, 640, 14, 0), colour)
+    assert [x.flags for x in leaves_in(scene.image(2))] == [[], []]
+
+
+@pytest.mark.parametrize("colour", [GREEN, BLACK, (120, 80, 40)])
+def test_straight_needles_are_no_rulers(colour):
+    scene = Scene().ruler(40, 420)
+    for place in range(3):
+        scene.paint(box(100, 100.4 + 80 * place, 300 + 30 * place, 6), colour)
+    assert len(leaves_in(scene.image(2))) == 3
+
+
+def test_light_that_fades_across_the_image_is_no_sheet():
+    scene = pair()
+    scene.pixels *= np.linspace(0.55, 1, 700)[:, None]
+    assert_finds(scene.image(2), FIRST, SECOND)
+
+
+def test_a_purple_leaf_beside_a_green_one():
+    assert_finds(Scene().paint(FIRST).paint(SECOND, (90, 30, 100)).image(2), FIRST, SECOND)
+
+
+def test_silhouettes_beside_a_red_marker_and_a_framed_label():
+    scene = pair(colour=BLACK).paint(disc(560, 400, 40), (200, 20, 20))
+    scene.paint(box(50, 380, 260, 90), BLACK).paint(box(53, 383, 254, 84), (240, 240, 238))
+    found = assert_finds(scene.write("Plot 7", 70, 440).image(2), FIRST, SECOND)
+    assert not any(x.flags for x in found)
+
+
+def test_the_corners_of_a_turned_image_are_no_leaves():
+    assert_finds(Scene().paint(SECOND, BLACK).image(2).rotate(15, Image.Resampling.BICUBIC), SECOND)
+
+
 @pytest.mark.parametrize("marker", [box(560, 380, 80, 80), disc(600, 420, 45)])
 @pytest.mark.parametrize("colour", [GREEN, (20, 20, 20), (210, 30, 30)])
 def test_a_reference_gives_the_scale_and_is_no_leaf(marker, colour):

@@ -37,7 +37,7 @@ class Contrast:
 
 
 def tint(colour: np.ndarray) -> str:
-    """``green``, ``warm`` (red to yellow, and brown), ``blue`` (cyan to violet) or ``neutral``."""
+    """``green``, ``warm`` (purple to yellow, brown), ``blue`` (cyan to violet) or ``neutral``."""
     spread = float(np.ptp(colour))
     if spread < max(8.0, 0.12 * float(colour.max())):
         return "neutral"
@@ -45,9 +45,9 @@ def tint(colour: np.ndarray) -> str:
     if 55 <= hue < 170:
         return "green"
     # Black ink is often a little red or brown.
-    if (hue < 55 or hue > 320) and spread > 20:
+    if (hue < 55 or hue > 280) and spread > 20:
         return "warm"
-    # Glaucous and purple leaves are dull; inks and plastics are not.
+    # Glaucous leaves are dull; inks and plastics are not.
     return "blue" if spread > 40 else "neutral"
 
 
@@ -85,6 +85,10 @@ def _find_sheet(overview: np.ndarray, surround: np.ndarray) -> tuple[np.ndarray,
     core = cv2.erode(inside, np.ones((5, 5), np.uint8), borderValue=0) > 0
     margin = (inside > 0) & ~core
     if not core.any() or patch[margin].mean() < 0.75:
+        return None
+    # Light that fades across the image also makes a four-sided patch, but one without an edge.
+    steps = cv2.morphologyEx(overview, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
+    if np.median(np.atleast_3d(steps)[margin].max(axis=1)) < SAME_COLOUR:
         return None
     colour = _commonest(overview[margin])
     carried, carried_areas = _patches(core & (_differences(overview, colour) > 2 * SAME_COLOUR))
@@ -134,7 +138,8 @@ def _border_depth(coverage: np.ndarray) -> int:
     """How many lines from an edge belong to a strip that runs the whole way along it."""
     band = int(BORDER_BAND * len(coverage))
     full = np.flatnonzero(coverage[: band + 1] > 0.85)
-    if not len(full) or full[-1] == band:
+    # A strip that neither touches the edge nor reaches both ends may be a long leaf.
+    if not len(full) or full[-1] == band or (full[0] > 1 and coverage[full].max() < 0.98):
         return 0
     # A strip that is askew or blurred fades over a few more lines.
     tail = coverage[full[-1] : band + 1]

@@ -45,6 +45,8 @@ class Blob:
     cut: bool
     marginal: bool
     """Whether it lies in the band along the edge of the image."""
+    is_wedge: bool
+    """Whether it is a triangle that fills a corner of the image, as turning one leaves behind."""
 
     @property
     def tint(self) -> str:
@@ -169,7 +171,9 @@ def _blob(
     hull_area, sides = cv2.contourArea(hull), cv2.minAreaRect(hull)[1]
     body = mask if holes > 0.05 * enclosed else filled
     thickness = float(cv2.distanceTransform(np.pad(body, 1).view(np.uint8), cv2.DIST_L2, 3).max())
-    colours = _sample(pixels[window], mask).astype(np.float32)
+    # The edge is blended with the background, and is much of a needle.
+    core = mask & ~_grown(~mask, 1)
+    colours = _sample(pixels[window], core if core.any() else mask).astype(np.float32)
     colour = np.median(colours, axis=0)
     size = np.array(contrast.usable.shape[::-1])
     chain = chains[0][:, 0] + corner
@@ -199,6 +203,8 @@ def _blob(
         cut=bool(gap.min() == 0 or fading.any() or beside.any()),
         marginal=bool(np.mean((gap < BORDER_BAND * size).any(axis=1)) > 0.9)
         and thickness < BORDER_BAND * size.min(),
+        is_wedge=bool(gap.max(axis=1).min() == 0)
+        and enclosed > 0.93 * cv2.minEnclosingTriangle(hull)[0],
     )
 
 

@@ -6,6 +6,7 @@ or colour is a leaf, while the same shape beside real leaves may be a ruler or a
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 
 import cv2
 import numpy as np
@@ -51,12 +52,28 @@ def _is_coloured(blob: Blob) -> bool:
     return blob.tint in ("green", "warm")
 
 
-def _is_border(blob: Blob) -> bool:
-    return blob.marginal and (not _is_coloured(blob) or (blob.cut and blob.elongation > 15))
-
-
 def _resembles(blob: Blob, leaves: list[Blob]) -> bool:
     return any(np.abs(blob.colour - leaf.colour).max() < SAME_COLOUR for leaf in leaves)
+
+
+def _is_border(blob: Blob, inner: list[Blob]) -> bool:
+    """Whether it belongs to the edge of the image, given the objects that lie further in."""
+    if _is_coloured(blob):
+        return blob.marginal and blob.cut and blob.elongation > 15
+    if not blob.marginal or blob.cut:
+        return blob.marginal or blob.is_wedge
+    # On a full page, whole silhouettes lie near the edge too.
+    peers = [o for o in inner if o.area < 4 * blob.area and o.thickness < 2 * blob.thickness]
+    return not _resembles(blob, [peer for peer in peers if blob.area < 4 * peer.area])
+
+
+def _is_in_a_box(blob: Blob, boxes: list[Blob], largest: Blob) -> bool:
+    """Whether a label's frame surrounds it. A frame around the largest leaf is no label's."""
+
+    def holds(box: Blob, other: Blob) -> bool:
+        return cv2.pointPolygonTest(box.outline.astype(np.float32), other.outline[0], False) > 0
+
+    return any(holds(box, blob) and not holds(box, largest) for box in boxes)
 
 
 def _is_beside_writing(blob: Blob, strokes: list[Blob]) -> bool:
@@ -79,12 +96,12 @@ def _surest_leaves(blobs: list[Blob]) -> list[Blob]:
     largest = max(blob.area for blob in blobs)
     tests: list[Callable[[Blob], bool]] = [
         lambda blob: blob.area > _DEBRIS_SHARE / 5 * largest,
-        lambda blob: not blob.is_rectangle or (blob.mottling < 0.03 and blob.elongation < 4),
+        lambda blob: not blob.is_rectangle or blob.mottling < 0.03,
         lambda blob: blob.tint == "green" or not _is_stroke(blob),
         lambda blob: not blob.is_rectangle,
+        lambda blob: blob.tint == "green" or not _is_disc(blob),
         _is_coloured,
         lambda blob: blob.tint != "blue",
-        lambda blob: blob.tint == "green" or not _is_disc(blob),
     ]
     for position, test in enumerate(tests):
         # Dust must not win merely because every real object fails a test.
@@ -95,7 +112,7 @@ def _surest_leaves(blobs: list[Blob]) -> list[Blob]:
     return blobs
 
 
-def _rejection(blob: Blob, sure: list[Blob], strokes: list[Blob]) -> str | None:
+def _rejection(blob: Blob, sure: list[Blob], strokes: list[Blob], boxes: list[Blob]) -> str | None:
     """What an object is, if it is not a leaf."""
     largest = max(sure, key=lambda leaf: leaf.area)
     coloured = _is_coloured(largest)
@@ -105,10 +122,10 @@ def _rejection(blob: Blob, sure: list[Blob], strokes: list[Blob]) -> str | None:
     if blob.tint != "green" and blob.contrast < 0.3 * largest.contrast:
         return "stain or shadow"
     if blob.is_rectangle:
-        # Drawn test shapes, and pieces cut from strap-like leaves.
-        all_regular = all(map(_is_regular, sure)) and blob.elongation < 4
+        # Drawn test shapes, needles, and pieces cut from strap-like leaves.
+        is_plain = blob.mottling < (0.1 if blob.tint == "green" or blob.elongation < 4 else 0.03)
         is_strap = blob.tint == "green" and blob.elongation > 3
-        if (all_regular or is_strap) and blob.mottling < 0.1 and _resembles(blob, sure):
+        if (is_strap or all(map(_is_regular, sure))) and is_plain and _resembles(blob, sure):
             return None
         is_printed = blob.mottling > 0.03 and blob.tint != "green" and blob.elongation > 2
         return None if blob is largest and not is_printed else "ruler, label or card"
@@ -119,6 +136,8 @@ def _rejection(blob: Blob, sure: list[Blob], strokes: list[Blob]) -> str | None:
         return "coin or marker"
     is_slight = blob.thickness < 0.5 * largest.thickness and blob.area < 0.3 * largest.area
     if (is_slight or foreign) and (_is_stroke(blob) or _is_beside_writing(blob, strokes)):
+        return "writing"
+    if blob.area < 0.1 * largest.area and _is_in_a_box(blob, boxes, largest):
         return "writing"
     if not coloured:
         return None
@@ -187,8 +206,10 @@ def segment(
     cv2.ipp.setUseIPP(False)
     contrast = contrast_of(pixels, opacity)
     found = find_objects(pixels, contrast)
-    others = [(blob, "scanner border") for blob in found if _is_border(blob)]
-    blobs = [blob for blob in found if not _is_border(blob)]
+    inner = [blob for blob in found if not blob.marginal]
+    borders = [_is_border(blob, inner) for blob in found]
+    others = [(blob, "scanner border") for blob in compress(found, borders)]
+    blobs = [blob for blob, is_border in zip(found, borders, strict=True) if not is_border]
     reference = _pick_reference(blobs) if has_reference and blobs else None
     if reference is not None:
         others.append((reference, "reference for scale"))
@@ -199,8 +220,9 @@ def segment(
         # A small silhouette is still a leaf in a small image, but a lone speck on a page is not.
         is_blank = all(b.area < 3e-4 * contrast.distance.size and b.tint != "green" for b in sure)
         strokes = [blob for blob in blobs if _is_stroke(blob) and blob.tint != "green"]
+        boxes = [blob for blob in blobs if blob.is_rectangle and blob.holes > blob.area]
         for blob in blobs:
-            if reason := DUST if is_blank else _rejection(blob, sure, strokes):
+            if reason := DUST if is_blank else _rejection(blob, sure, strokes, boxes):
                 others.append((blob, reason))
             else:
                 leaves.append(blob)
