@@ -22,13 +22,14 @@ def zipped(content):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("folder/table.csv", content)
+        archive.writestr("folder/README.txt", "Our leaves")
     return buffer.getvalue()
 
 
 def workbook():
     buffer = io.BytesIO()
     with pd.ExcelWriter(buffer) as writer:
-        notes = pd.DataFrame({"field": ["a", "b"], "meaning": ["x", "y"]})
+        notes = pd.DataFrame({"field": ["species", "sla"], "meaning": ["x", "y"]})
         notes.to_excel(writer, sheet_name="notes", index=False)
         FRAME.to_excel(writer, sheet_name="data", index=False, startrow=2, startcol=1)
     return buffer.getvalue()
@@ -51,6 +52,7 @@ FORMS = {
     "total": f"{CLEAN}Total,45.75,1512.125\nSource: our notebook\n".encode(),
     "joined": CLEAN.replace("Carex", "species,lat,sla\nCarex").encode(),
     "ragged": CLEAN.replace("68.25,", "68.25").encode(),
+    "failed formula": CLEAN.replace("68.25,", "68.25,#DIV/0!").encode(),
     "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}").encode(),
     "gzip": gzip.compress(CLEAN.encode()),
     "zip": zipped(CLEAN),

@@ -178,6 +178,9 @@ def test_units_convert_to_worked_values(trait, value, unit, expected):
         ("species,lat,lon,SLA,N\n,deg,deg,cm2/g,%\na b,5,-10,125,2", {}),
         ("species,lat,lon,LMA,LMA_unit,leaf_n\na b,5,-10,8,mg/cm2,20", {}),
         ("species,lat,lon,trait,value,unit\na b,5,-10,LMA,80,g/m2\na b,5,-10,leaf N,2,%", {}),
+        ("species,lat,lon,LMA_gm2,percent_N\na b,5,-10,80,2", {}),
+        ("species,lat,lon,sla,unit,N (g/100g)\na b,5,-10,125,cm2/g,2", {}),
+        ("species,lat,lon,sla,unit,leaf_N_per_dry_mass (mg/g)\na b,5,-10,12.5,1,20", {}),
     ],
 )  # fmt: skip
 def test_field_sheets_read_alike(tmp_path, text, settings):
@@ -204,6 +207,80 @@ def test_field_sheets_read_alike(tmp_path, text, settings):
 def test_doubtful_tables_are_refused(tmp_path, heading, row, message):
     with pytest.raises(InputError, match=message):
         read(write_csv(tmp_path / "t.csv", [row], f"lat,lon,{heading}"))
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells"),
+    [
+        ("Latitude (decimal degrees);Longitude (degrees)", "-0.51;-70.25"),
+        ("lat;lon", "0°30'36\"S;70° 15' W"),
+        ("lat;lon", "-0:30:36;W70,25°"),
+        ("lat;lon", "0 30.6 s;-70.25"),
+        ("Latitude (°S);Longitude (°W)", "0.51;70.25"),
+        ("lat;lon", "deg S;deg W\n0.51;70.25"),
+        ("lat;N/S;lon;lon_dir", "0.51;S;70.25;west"),
+        ("lat_deg;lat_min;lat_sec;lon_deg;lon_min", "-0;30;36;-70;15"),
+        ("lat;lat_min;lon", "-0.51;3;-70.25"),
+    ],
+)
+def test_coordinates_in_minutes_and_hemispheres(tmp_path, headings, cells):
+    *units, row = cells.split("\n")
+    lines = [f"{headings};sla", *(f"{unit};m2/kg" for unit in units), f"{row};9"]
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    place = read(str(tmp_path / "t.csv"))[["lat", "lon"]].values[0]
+    assert place == pytest.approx([-0.51, -70.25])
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells", "message"),
+    [
+        ("lat,lon", ("70°W", "5°N"), "line 2, column 'lat'.*N/S"),
+        ("lat,lon", ("5°75'", 7), "minutes and seconds"),
+        ("lat,lon", ("-5 N", 7), "disagree"),
+        ("lat,Longitude (°W)", (5, -7), "negative number of degrees west"),
+    ],
+)
+def test_doubtful_coordinates_are_refused(tmp_path, headings, cells, message):
+    with pytest.raises(InputError, match=message):
+        read(write_csv(tmp_path / "t.csv", [(*cells, 9)], f"{headings},sla"))
+
+
+def test_columns_of_numbers_that_are_not_read_are_listed(tmp_path):
+    url = write_csv(tmp_path / "t.csv", [(5, 6, 9, 0.9, 2, "x")], "lat,lon,sla,SLA error,TN,plot")
+    table = read_record_table(url, RecordSettings(), Ledger())
+    assert "sla_error" not in table.frame
+    assert table.columns[-1]["column"] == "SLA error, TN"
+
+
+def test_denied_treatments_leave_no_plant_out(tmp_path):
+    notes = ["unfertilized meadow", "field, no warming", "forest fertilization", "open top"]
+    rows = [observation(n + 1, 10 + n, notes=[(327, text)]) for n, text in enumerate(notes)]
+    rows += [observation(5, 14, notes=[(1961, "disease-free")])]
+    rows += [observation(6, 15, notes=[(1961, "not healthy")])]
+    assert read_exports(write_export(tmp_path / "t.txt", *rows))[0]["sla"].tolist() == [10, 11, 14]
+
+
+def test_a_field_workbook_with_notes_epithets_and_pfts_in_words(data, run_step, tmp_path):
+    rows = [
+        ("Alpha", "alba L.", "", "", *PARIS, 9),
+        ("Beta", "alba L.", "grass", "", *PARIS, 9),
+        ("Gamma", "alba", "", "Deciduous broadleaf tree", *SIBERIA, 9),
+        ("Delta", "alba", "", "", *PARIS, 9),
+    ]
+    sheet = pd.DataFrame(rows, columns=["Genus", "Species", "habit", "PFT", "lat", "lon", "sla"])
+    with pd.ExcelWriter(tmp_path / "field.xlsx") as writer:
+        notes = pd.DataFrame({"column": sheet.columns, "meaning": "as named"})
+        notes.to_excel(writer, sheet_name="notes", index=False)
+        sheet.assign(pathway="C4").to_excel(writer, sheet_name="data", index=False)
+    forms = [("Alpha", "alba", "shrub", "evergreen"), ("Delta", "alba Mill.", "shrub", "evergreen")]
+    species = write_csv(tmp_path / "s.csv", forms, "genus,species,growth_form,phenology")
+    folder = run_step("trait_records", table=str(tmp_path / "field.xlsx"), species=species)
+    assert pd.read_csv(folder / "records.csv")["pft"].map(PAPER_SCHEME.find).tolist() == [
+        8,
+        13,
+        8,
+        7,
+    ]
 
 
 def test_coordinates_that_fit_the_land_only_when_swapped_are_refused(data, run_step, tmp_path):

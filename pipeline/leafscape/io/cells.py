@@ -9,6 +9,7 @@ import numpy as np
 
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "null", "none", "nd", "n.d.", "#n/a", "<na>", "-", "--", "."}
+    | {"#div/0!", "#value!", "#num!"}  # a spreadsheet's formula on a gap
     | {"\N{EN DASH}", "\N{EM DASH}"}
 )
 FORMULA = re.compile(r"'*[=+\-@\t\r]")

@@ -6,6 +6,7 @@ import gzip
 import io
 import itertools
 import lzma
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ _SAMPLE_BYTES = 1 << 25
 _SAMPLE_LINES = 60
 _SEPARATORS = "\t;,|"
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_NOTES = re.compile(r"read.?me|licen[cs]e|citation|manifest", re.I)
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 
 
@@ -59,6 +61,7 @@ def _only_table(archive: zipfile.ZipFile, source: str) -> str:
         if name.lower().endswith((".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet"))
         and not name.startswith("__MACOSX")
     ]
+    names = [name for name in names if not _NOTES.match(files.name_of(name))] or names
     if len(names) != 1:
         raise InputError(f"{source}: need one table in the zip, found {len(names)}; unpack it")
     return names[0]

@@ -65,7 +65,7 @@ class Table:
         """As :meth:`find`, but it is an error if there is no such column."""
         if (found := self.find(*aliases)) is not None:
             return found
-        close = difflib.get_close_matches(aliases[0], self.columns, 1)
+        close = difflib.get_close_matches(aliases[0], self.columns, 1, 0.7)
         shown = ", ".join(name[:40] for name in self.columns[:20])
         raise InputError(
             f"{self.source}: no column {' or '.join(map(repr, aliases[:4]))}"
@@ -188,11 +188,15 @@ def _data_sheet(stream: IO[bytes], source: str, expected: set[str], name: str | 
         for title, rows in found.items()
         if sum(layout.filled(row) > 1 for _, row in rows) > 1 or len(found) == 1
     }
-    fitting = [
+    heads = {title: rows[: layout.TITLE_ROWS] for title, rows in tabular.items()}
+    naming = [t for t, head in heads.items() if any(layout.matches(r, expected) for _, r in head)]
+    # A sheet that explains the columns names them too, but not in its own header.
+    headed = [
         title
-        for title, rows in tabular.items()
-        if any(layout.matches(row, expected) for _, row in rows[: layout.TITLE_ROWS])
-    ] or list(tabular)
+        for title in naming
+        if layout.matches(heads[title][layout.header_position(heads[title], set())][1], expected)
+    ]
+    fitting = headed or naming or list(tabular)
     if len(fitting) != 1:
         raise InputError(
             f"{source}: cannot tell which of the sheets {', '.join(fitting or found)} holds the "

@@ -11,7 +11,7 @@ import pandas as pd
 from leafscape.errors import InputError
 from leafscape.io.cells import MISSING
 from leafscape.maps.pfts import PAPER_SCHEME, UNKNOWN, UNKNOWN_LABEL, ZONES, PftScheme
-from leafscape.maps.readers.species_tables import Species, look_up
+from leafscape.maps.readers.species_tables import Species, life_form_named, look_up
 
 _NO_PFT = [UNKNOWN] * (1 + len(ZONES))
 
@@ -44,9 +44,13 @@ def _of_label(label: str, scheme: PftScheme, paper_labels: bool, place: str) -> 
         at_home, by_zone = scheme.translate_paper()
         return [at_home[paper], *by_zone[paper]]
     if own is None:
+        form = life_form_named(label)
+        if form.growth_form and UNKNOWN not in (by_form := scheme.classify(form)):
+            return [UNKNOWN, *by_form]
         raise InputError(
             f"{place}: {label[:60]!r} is not a PFT. Use a number from 1 to {len(scheme)}, "
-            f"'{UNKNOWN_LABEL}' or one of {', '.join(scheme.names)}; or declare your own `pfts`."
+            f"'{UNKNOWN_LABEL}' or one of {', '.join(scheme.names)}; or declare your own `pfts`. "
+            f"If the column holds growth forms, name it growth_form."
         )
     return [own, *scheme.zonal_variants(own)]
 

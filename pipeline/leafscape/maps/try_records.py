@@ -26,10 +26,12 @@ _UNWANTED = {
         "not grown in nature",
         r"chamber|greenhouse|glasshouse|green house|glass house|[mi]\w+cosm|phytotron|hydropon"
         r"|\bpot(s|ted)?\b|garden|arboret|nursery|laborator|controlled|indoor|experiment"
-        r"|fertili[sz]ed|\botc\b|\bface\b|^gh?$|^c$",
+        r"|open.top|shade ?house|warming|(nutrient|nitrogen|\b[np]+) addition|drought treatment"
+        r"|fertili[sz](ed|ation)|\botc\b|\bface\b|^gh?$|^c$",
     ),
     1961: ("unhealthy plant", r"unhealthy|not healthy|\bdead|dying|diseas|\bdamaged|infect|\bsick"),
 }
+_DENIED = r"\b(no|not|non|never|without)\b[ -](?!healthy)\w+|\w+[ -]free\b|\bun(?!healthy)\w+"
 _EXTREME_KINDS = r"min|max|high|low|upper|quantile|quartile|percentile"
 _EXTREME_DATA_IDS, _SECOND_SLA = (7222, 7223), 6598
 
@@ -104,7 +106,7 @@ class Exports:
 
     def matches(self, codes: pd.Series, pattern: str) -> np.ndarray:
         """Which of these coded texts hold the pattern."""
-        found = [code for code in codes.unique() if re.search(pattern, self.texts[code], re.I)]
+        found = [code for code in codes.unique() if _says(self.texts[code], pattern)]
         return codes.isin(found).to_numpy()
 
     def coordinate(self, data_id: int) -> np.ndarray:
@@ -113,6 +115,11 @@ class Exports:
         given = rows.groupby("ObservationID")["StdValue"].agg(["min", "max"])
         agreed = given["min"].where(given["max"] - given["min"] < 0.01)
         return agreed.reindex(self.measurements["ObservationID"]).to_numpy()
+
+
+def _says(text: str, pattern: str) -> bool:
+    """Whether a text holds the pattern, other than to deny it, as ``unfertilized`` does."""
+    return bool(re.search(pattern, re.sub(_DENIED, " ", text, flags=re.I), re.I))
 
 
 def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
@@ -139,7 +146,7 @@ def condition_counts(exports: Exports, filters: TryFilters) -> list[dict[str, An
             "text": exports.texts[code][:80],
             "observations": count,
             "left_out": data_id in _filtered_conditions(filters)
-            and bool(re.search(_UNWANTED[data_id][1], exports.texts[code], re.I)),
+            and _says(exports.texts[code], _UNWANTED[data_id][1]),
         }
         for (data_id, code), count in counts.items()
     ]

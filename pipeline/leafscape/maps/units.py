@@ -15,11 +15,14 @@ _RATIOS = {
     "percent": 1e-2,
     "pct": 1e-2,
     "perc": 1e-2,
+    "g /100g": 1e-2,
+    "g /100 g": 1e-2,
     "ppm": 1e-6,
 }
 _RATIOS |= dict.fromkeys(("‰", "permil", "/mil", "/mille", "1e-3"), 1e-3)
 _GRAMS_PER_MOLE = {"leaf_n": 14.007, "leaf_p": 30.974}
 _QUALIFIERS = re.compile(r"(?<=g)(dw|dm|n|p)\b|\b(dw|dm|n|p|dry|mass|weight|wt|matter|leaf|of)\b")
+_RUN_TOGETHER = re.compile(r"^([kmu]?g)([cm]?m ?-?2|k?g)\b")  # LMA_gm2, N_mgg
 _TERM = re.compile(r"(/)?([kdcmun]??)(mol|g|m)(?![a-z]) ?(-?\d)?")
 
 
@@ -43,6 +46,7 @@ def _parse(text: str, grams_per_mole: float | None) -> _Unit | None:
     tidy = _tidy(text)
     if tidy in _RATIOS or tidy in ("1", "fraction"):
         return _Unit(_RATIOS.get(tidy, 1), 0, 0)
+    tidy = _RUN_TOGETHER.sub(r"\1 \2", tidy)
     terms = _TERM.findall(tidy)
     if not terms or _TERM.sub("", tidy).strip():
         return None

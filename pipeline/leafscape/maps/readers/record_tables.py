@@ -1,5 +1,6 @@
 """Read a table of trait records: the public one, ``records.csv`` or a field spreadsheet."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,34 +9,41 @@ import pandas as pd
 
 from leafscape.errors import InputError
 from leafscape.io import files
-from leafscape.io.cells import key
+from leafscape.io.cells import is_number, key
 from leafscape.io.tables import Table, read_table
 from leafscape.maps import units
 from leafscape.maps.ledger import Ledger
-from leafscape.maps.readers.trait_columns import for_file, read_trait
+from leafscape.maps.readers.coordinates import read_degrees, reversed_column
+from leafscape.maps.readers.trait_columns import TRAIT_VALUE, for_file, read_trait
 from leafscape.maps.record_settings import RecordSettings
 from leafscape.maps.traits import ERROR_COLUMNS, Trait, resolve_traits
 
 PUBLIC_TABLE = "traits/agg_try30_pred6.csv"
 SPECIES = (
     *("species", "AccSpeciesName", "species name", "scientific name", "taxon", "taxon name"),
-    *("latin name", "binomial", "spp", "sp"),
+    *("latin name", "binomial", "scrubbed species binomial", "genus species", "spp", "sp"),
+    *("epithet", "species epithet", "specific epithet", "species code"),
 )
 PFT = ("pft", "PFTs", "pft name", "plant functional type")
-_DEGREES = ("", "site", "dd", "deg", "degrees", "decimal", "decimal degrees", "wgs84")
+_DEGREES = ("", "site", "dd", "deg", "degrees", "decimal", "decimal degrees", "wgs84", "dms")
+_PLACES = ("decimal", "site", "plot", "gps")
 _LAT = [f"{stem} {end}" for end in (*_DEGREES, "n", "deg n") for stem in ("lat", "latitude")]
+_LAT += [f"{start} {stem}" for start in _PLACES for stem in ("latitude", "lat")]
 _LON = [
     f"{stem} {end}"
     for end in (*_DEGREES, "e", "deg e")
     for stem in ("lon", "longitude", "long", "lng")
 ]
+_LON += [f"{start} {stem}" for start in _PLACES for stem in ("longitude", "lon", "long")]
 HEADINGS = {
     "species": SPECIES,
-    "lat": ("lat", "latitude", "decimal latitude", "site lat", "site latitude", *_LAT),
-    "lon": ("lon", "longitude", "decimal longitude", "site lon", "site longitude", *_LON),
+    "lat": ("lat", "latitude", "decimal latitude", *_LAT),
+    "lon": ("lon", "longitude", "decimal longitude", *_LON),
     "pft": PFT,
 }
+LIKELY_HEADINGS = [name for names in HEADINGS.values() for name in names]
 _LARGEST_LOG_SD = 1.5
+_LISTED_COLUMNS = 40
 _RECORD_FILES = ("records.csv", "records.parquet")
 
 
@@ -85,8 +93,8 @@ def read_record_table(
     url: str, settings: RecordSettings, ledger: Ledger, off_globe: str = "error"
 ) -> RecordTable:
     """Read one table, entering in ``ledger`` each row and value that cannot be used."""
-    expected = [name for names in HEADINGS.values() for name in names[:4]]
-    table = read_table(table_file(url), [*expected, *settings.columns.values()], settings.sheet)
+    expected = [*LIKELY_HEADINGS, *settings.columns.values()]
+    table = read_table(table_file(url), expected, settings.sheet)
     if is_try_table(table):
         raise InputError(f"{table.source} is a TRY export; run the job trait_records on it first")
     chosen = for_file(settings.columns, table.source)
@@ -94,23 +102,17 @@ def read_record_table(
         role: table.find(*([chosen[role]] if role in chosen else []), *names)
         for role, names in HEADINGS.items()
     }
-    lat, lon = (found[role] or table.require(*HEADINGS[role][:2]) for role in ("lat", "lon"))
     ledger.count(table.source, len(table))
 
-    frame = pd.DataFrame(
-        {"line": table.lines, "lat": table.numbers(lat), "lon": table.numbers(lon)}
-    )
-    texts = {
-        "species": found["species"],
-        "label": found["pft"],
-        "calibration": table.find("calibration"),
-    }
-    for name, column in texts.items():
+    frame = pd.DataFrame({"line": table.lines})
+    columns = [_entry(name, role) for role in ("species", "pft") if (name := found[role])]
+    for axis in ("lat", "lon"):
+        heading = found[axis] or reversed_column(table, axis) or table.require(*HEADINGS[axis][:2])
+        frame[axis], parts = read_degrees(table, heading, axis)
+        columns += [_entry(name, axis) for name in parts]
+    frame["species"] = pd.array(species_names(table, found["species"]), dtype="str")
+    for name, column in (("label", found["pft"]), ("calibration", table.find("calibration"))):
         frame[name] = pd.array(table.text(column) if column else [""] * len(table), dtype="str")
-    if found["species"] and (genus := table.find("genus")):
-        epithet = ~frame["species"].str.contains(r"[ _]") & frame["species"].str.islower()
-        frame.loc[epithet, "species"] = (table.text(genus) + " " + frame["species"]).str.strip()
-    columns = [{"column": c, "read_as": role, "units": ""} for role, c in found.items() if c]
 
     traits = []
     for trait in settings.wanted_traits():
@@ -119,33 +121,71 @@ def read_record_table(
             traits.append(trait)
             columns += used
             frame[trait.name] = values
-            _read_errors(table, trait, frame)
+            columns += _read_errors(table, trait, frame)
     if not traits:
         raise InputError(
             f"{table.source}: no values of {' or '.join(t.name for t in settings.wanted_traits())}"
             f" among the columns {', '.join(name[:40] for name in table.columns[:30])}. Name a "
             f"column with `columns: {{sla: HEADING}}`, or add your trait to `declared_traits`."
         )
+    columns += _unread_numbers(table, columns)
     kept = _usable_values(frame, traits, table.source, ledger)
     kept &= on_globe(frame, table.source, ledger, off_globe, kept)
     return RecordTable(table.source, frame[kept].reset_index(drop=True), columns, table.take(kept))
 
 
-def _read_errors(table: Table, trait: Trait, frame: pd.DataFrame) -> None:
-    for name in (trait.name + ending for ending in ERROR_COLUMNS):
-        if column := table.find(name):
-            frame[name] = np.nan_to_num(table.numbers(column))
+def species_names(table: Table, column: str | None) -> list[str]:
+    """Each row's species. An epithet, with or without its authority, is joined to its genus."""
+    names = table.text(column).tolist() if column else [""] * len(table)
+    if not (genus := table.find("genus")):
+        return names
+    return list(map(_with_genus, names, table.text(genus)))
+
+
+def _with_genus(name: str, genus: str) -> str:
+    words = name.replace("_", " ").split()
+    if not words or key(words[0]) == key(genus) or (len(words) > 1 and name[0].isupper()):
+        return name
+    return f"{genus} {name}".strip()
+
+
+def _entry(column: str, read_as: str) -> dict[str, str]:
+    return {"column": column, "read_as": read_as, "units": ""}
+
+
+def _unread_numbers(table: Table, read: Sequence[dict[str, str]]) -> list[dict[str, str]]:
+    """An entry for the other columns of numbers, where a trait may hide under an odd heading."""
+    taken = {table.find(*TRAIT_VALUE), *(entry["column"] for entry in read)}
+    sample = table.take(slice(None, None, 1 + len(table) // 200))
+    others = (c for c in table.columns if c not in taken and any(map(is_number, sample.text(c))))
+    shown = ", ".join(name[:40] for name in itertools.islice(others, _LISTED_COLUMNS))
+    return [_entry(shown, "not read as a trait")] if shown else []
+
+
+def column_account(tables: Sequence[RecordTable]) -> pd.DataFrame:
+    """What each column of each source was read as."""
+    return pd.DataFrame([{"source": t.source} | entry for t in tables for entry in t.columns])
+
+
+def _read_errors(table: Table, trait: Trait, frame: pd.DataFrame) -> list[dict[str, str]]:
+    """Read the SDs of predicted records. A field sheet's own ``SLA error`` is not one of them."""
+    used = []
+    for ending, meaning in ERROR_COLUMNS.items():
+        if (name := trait.name + ending) in table.columns:
+            used.append(_entry(name, meaning))
+            frame[name] = np.nan_to_num(table.numbers(name))
             if name.endswith("_error") and (negative := frame["line"][frame[name] < 0]).size:
-                place = f"{table.source}, line {negative.iloc[0]}, column {column!r}"
+                place = f"{table.source}, line {negative.iloc[0]}, column {name!r}"
                 raise InputError(f"{place}: an SD cannot be negative")
             if trait.is_log and frame[name][frame[name] > 0].median() > _LARGEST_LOG_SD:
                 raise InputError(
-                    f"{table.source}, column {column!r}: too large for SDs of the natural log of "
+                    f"{table.source}, column {name!r}: too large for SDs of the natural log of "
                     f"{trait.name}. Divide each by its value, or rename the column to ignore it."
                 )
             if name != f"{trait.name}_error":
                 nameless = (frame[name] != 0) & (frame["calibration"] == "")
                 frame.loc[nameless, "calibration"] = files.name_of(table.source)
+    return used
 
 
 def _usable_values(

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,13 @@ from leafscape.io.cells import key
 from leafscape.io.public import fetch
 from leafscape.io.tables import Table, read_table
 from leafscape.maps.pfts import PAPER_FORMS, LifeForm
-from leafscape.maps.readers.record_tables import PFT, PUBLIC_TABLE, SPECIES
+from leafscape.maps.readers.record_tables import (
+    PFT,
+    PUBLIC_TABLE,
+    SPECIES,
+    RecordTable,
+    species_names,
+)
 
 _HEADINGS = {
     "growth_form": ("growth form", "plant growth form", "life form", "growth habit", "habit"),
@@ -52,13 +58,30 @@ def _meaning(text: str, words: Mapping[str, str]) -> str:
     return named[0] if len(named) == 1 else ""
 
 
-def species_in(table: Table, with_labels: bool) -> dict[str, Species]:
-    """The life forms in a table, by the species' key. Entries that disagree give none."""
+def life_form_named(text: str) -> LifeForm:
+    """The life form that a phrase such as ``evergreen broadleaf tree`` spells out."""
+    return LifeForm(*(_meaning(text.replace("_", " "), words) for words in _WORDS.values()))
+
+
+def _binomial(name: str) -> str:
+    """The key of a name without its authority or subspecies."""
+    return key(" ".join(name.replace("_", " ").split()[:2]))
+
+
+def species_in(
+    table: Table, with_labels: bool, species: Iterable[str] | None = None
+) -> dict[str, Species]:
+    """The life forms in a table, by the species' key. Entries that disagree give none.
+
+    ``species`` names each row's, in place of the table's own column.
+    """
     name, label = table.find(*SPECIES), table.find(*PFT) if with_labels else None
     found = {field: column for field, names in _HEADINGS.items() if (column := table.find(*names))}
-    if not name or not (found or label):
+    if species is None and name:
+        species = table.text(name)
+    if species is None or not (found or label):
         return {}
-    frame = pd.DataFrame({"label": table.text(label) if label else ""}, index=table.text(name))
+    frame = pd.DataFrame({"label": table.text(label) if label else ""}, index=list(species))
     for field, words in _WORDS.items():
         codes, texts = pd.factorize(
             table.text(found[field]) if field in found else np.full(len(table), "")
@@ -67,11 +90,13 @@ def species_in(table: Table, with_labels: bool) -> dict[str, Species]:
     if family := table.find("family"):
         grassy = np.array([key(text) in _GRASS_FAMILIES for text in table.text(family)], bool)
         frame.loc[grassy & frame["growth_form"].isin(["herb", ""]), "growth_form"] = "grass"
-    entries = frame.replace("", np.nan).groupby(frame.index.map(key))
+    full, short = frame.index.map(key), frame.index.map(_binomial)
+    frame = pd.concat([frame.set_axis(full), frame.set_axis(short)[~short.isin(full)]])
+    entries = frame.replace("", np.nan).groupby(level=0)
     agreed = entries.first().where(entries.nunique() == 1).fillna("").drop("", errors="ignore")
     return {
-        species: Species(LifeForm(*form), given, table.source)
-        for species, given, *form in agreed.itertuples()
+        known: Species(LifeForm(*form), given, table.source)
+        for known, given, *form in agreed.itertuples()
         if given or any(form)
     }
 
@@ -79,14 +104,23 @@ def species_in(table: Table, with_labels: bool) -> dict[str, Species]:
 def read_species_table(url: str) -> dict[str, Species]:
     """Read a table of species with their growth form, leaf type, phenology and pathway, or PFT."""
     table = read_table(url, [*SPECIES[:2], *(names[0] for names in _HEADINGS.values())])
-    table.require(*SPECIES)
-    if not (species := species_in(table, with_labels=True)):
+    names = species_names(table, table.require(*SPECIES))
+    if not (species := species_in(table, with_labels=True, species=names)):
         raise InputError(
             f"{table.source}: found no life forms. Need the columns growth_form (tree, shrub, "
             f"grass or herb), leaf_type, phenology and pathway, or a column pft; it has "
             f"{', '.join(table.columns[:20])}"
         )
     return species
+
+
+def species_of(records: Sequence[RecordTable]) -> list[dict[str, Species]]:
+    """The life forms that tables of records give beside their traits."""
+    return [
+        species_in(each.table, with_labels=False, species=each.frame["species"])
+        for each in records
+        if each.table is not None
+    ]
 
 
 def read_public_species() -> dict[str, Species]:
@@ -103,7 +137,7 @@ def look_up(name: str, sources: Sequence[Mapping[str, Species]]) -> Species:
 
     A name with an authority or a subspecies falls back on its first two words.
     """
-    binomial = key(" ".join(name.replace("_", " ").split()[:2]))
+    binomial = _binomial(name)
     entries = [
         entry for source in sources if (entry := source.get(key(name)) or source.get(binomial))
     ]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from leafscape.errors import InputError
 from leafscape.io import files
-from leafscape.io.cells import key
+from leafscape.io.cells import is_number, key
 from leafscape.io.tables import Table
 from leafscape.maps import units
 from leafscape.maps.record_settings import RecordSettings
@@ -19,24 +19,25 @@ from leafscape.maps.traits import Trait
 # Headings that say nothing of their unit, which must therefore be given.
 _UNITLESS = {
     "sla": [
-        "specific leaf area",
-        "lma",
-        "leaf mass per area",
-        "leaf mass area",
-        "slw",
-        "specific leaf weight",
+        *("specific leaf area", "leaf area per leaf dry mass", "lma", "leaf mass per area"),
+        *("leaf mass per unit area", "leaf mass area", "slw", "specific leaf weight"),
     ],
-    "leaf_n": ["n", "foliar n", "nitrogen", "leaf nitrogen", "nmass", "lnc", "leaf n per dry mass"],
-    "leaf_p": [
-        "p",
-        "foliar p",
-        "phosphorus",
-        "leaf phosphorus",
-        "pmass",
-        "lpc",
-        "leaf p per dry mass",
-    ],
+    **{
+        f"leaf_{symbol}": [
+            f"l{symbol}c",
+            f"leaf {element} ({symbol}) content per leaf dry mass",
+            *(
+                f"{organ} {name} {basis}"
+                for organ in ("", "leaf", "foliar")
+                for name in (symbol, element)
+                for basis in ("", "mass", "per dry mass", "content per leaf dry mass")
+            ),
+        ]
+        for symbol, element in (("n", "nitrogen"), ("p", "phosphorus"))
+    },
 }
+_BEFORE = r"(%|percent|perc|pct|)[ _.]*(?:(?:mean|avg)[\W_]+)?"
+_AFTER = r"^[\W_]+(mean|avg|content|concentration|conc)(?![^\W_])|(?<=[)\]])\s*(mean|avg)$"
 TRAIT_NAME = ("trait", "trait name", "variable")
 TRAIT_VALUE = ("value", "trait value")
 
@@ -62,13 +63,8 @@ def _after(name: str, heading: str) -> str | None:
     """What follows ``name`` in a heading that starts with it, whatever the case and spacing."""
     pattern = r"[\W_]*".join(map(re.escape, key(name)))
     heading = unicodedata.normalize("NFKC", heading)
-    found = re.fullmatch(rf"(%?)\s*(?:(?:mean|avg)[\W_]+)?{pattern}(?![^\W_])(.*)", heading, re.I)
-    if not found:
-        return None
-    rest = re.sub(
-        r"^[\W_]+(mean|avg|content|concentration|conc)(?![^\W_])", "", found[2], flags=re.I
-    )
-    return (found[1] + rest).strip(" _.,:")
+    found = re.fullmatch(rf"{_BEFORE}{pattern}(?![^\W_])(.*)", heading, re.I)
+    return (found[1] + re.sub(_AFTER, "", found[2], flags=re.I)).strip(" _.,:") if found else None
 
 
 def _match(heading: str, trait: Trait, chosen: str | None) -> tuple[str, bool] | None:
@@ -78,25 +74,32 @@ def _match(heading: str, trait: Trait, chosen: str | None) -> tuple[str, bool] |
         return (bracketed[1] if bracketed and units.is_unit(bracketed[1], trait) else ""), False
     if heading in ("n", "p"):  # a count, and a p-value
         return None
-    own = [trait.name, *trait.columns]
-    for name in [*own, *_UNITLESS.get(trait.name, [])]:
+    own, letters = [trait.name, *trait.columns], key(heading)
+    names = [name for name in (*own, *_UNITLESS.get(trait.name, [])) if key(name) in letters]
+    for name in sorted(names, key=lambda name: -len(key(name))):
         rest = _after(name, heading)
         if rest is not None and (not rest or rest[0] in "([" or units.is_unit(rest, trait)):
             return rest.strip("()[] "), name in own
     return None
 
 
-def _series(table: Table) -> Iterator[_Series]:
+def _series(table: Table, trait: Trait) -> Iterator[_Series]:
     name, value = table.find(*TRAIT_NAME), table.find(*TRAIT_VALUE)
+    unit = table.find("unit", "units")
     if name and value:
-        unit = table.find("unit", "units")
         kinds = pd.DataFrame({"name": table.text(name), "unit": table.text(unit) if unit else ""})
         for (heading, stated), rows in kinds.groupby(["name", "unit"], sort=False).indices.items():
             yield _Series(heading, value, rows, stated)
         return
     by_key = {key(column): column for column in table.columns}
+    # A bare `unit` may be a sampling unit, or that of another trait.
+    written = set(table.text(unit)) if unit else set()
+    shared = unit if any(units.suits(u, trait) and not is_number(u) for u in written) else None
     for column in table.columns:
-        if unit := by_key.get(key(f"{column} unit")) or by_key.get(key(f"{column} units")):
+        unit = by_key.get(key(f"{column} unit")) or by_key.get(key(f"{column} units"))
+        if not unit and shared and (match := _match(column, trait, None)) and not match[0]:
+            unit = shared
+        if unit:
             stated_units = table.text(unit)
             for stated in pd.unique(stated_units):
                 yield _Series(column, column, np.flatnonzero(stated_units == stated), stated)
@@ -113,7 +116,7 @@ def read_trait(
     """
     given = {key(name): unit for name, unit in for_file(settings.units, table.source).items()}
     chosen = for_file(settings.columns, table.source).get(trait.name)
-    everything = list(_series(table))
+    everything = list(_series(table, trait))
     named = [s for s in everything if chosen is not None and key(s.heading) == key(chosen)]
     found = [(s, match) for s in named or everything if (match := _match(s.heading, trait, chosen))]
     # A declared trait's own column, such as lma, is not taken for a built-in trait's as well.

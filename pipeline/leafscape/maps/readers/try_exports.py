@@ -18,6 +18,7 @@ from leafscape.errors import InputError
 from leafscape.io import cells, files
 from leafscape.io.rows import MAX_LINE_CHARACTERS, open_content
 from leafscape.io.tables import Table, iter_tables
+from leafscape.maps.readers.record_tables import LIKELY_HEADINGS
 
 LATITUDE, LONGITUDE = 59, 60
 CONDITIONS = {413: "maturity", 327: "exposition", 1961: "health"}
@@ -87,7 +88,8 @@ def try_parts(url: str, sheet: str | None = None) -> list[Part]:
                 size = raw.seek(0, io.SEEK_END) if _header(raw) else 0
             starts = range(0, size, PART_BYTES)
             return [Part(url, start, start + PART_BYTES) for start in starts] or [Part(url)]
-    with closing(iter_tables(url, 1, _NEEDED, sheet)) as tables:  # type: ignore[type-var]
+    expected = [*_NEEDED, *LIKELY_HEADINGS]
+    with closing(iter_tables(url, 1, expected, sheet)) as tables:  # type: ignore[type-var]
         first = next(tables)
     if not first.find("ObservationID") or not first.find("TraitID", "DataID"):
         return []

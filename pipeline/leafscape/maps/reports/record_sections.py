@@ -32,6 +32,11 @@ def account_table(folder: str) -> Table:
     return Table(account, f"What became of each of the {account['rows'].sum():,} rows read.", 200)
 
 
+def columns_table(folder: str) -> Table:
+    """What each column was read as."""
+    return Table(_by_name(read_result(folder, "columns.csv")), "How the sources were read.", 200)
+
+
 def by_pft(records: pd.DataFrame, traits: Sequence[str]) -> Table:
     """How many records each PFT has of each trait, and their medians."""
     groups = records.groupby("pft", observed=True)[list(traits)]
@@ -105,7 +110,7 @@ def record_sections(folder: str) -> list[Section]:
     ]
     sources: list[Block] = [
         account_table(folder),
-        Table(_by_name(read_result(folder, "columns.csv")), "How the sources were read.", 200),
+        columns_table(folder),
     ]
     if summary["conditions"]:
         conditions = pd.DataFrame(summary["conditions"]).astype({"left_out": bool})

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from leafscape.io.tables import read_result
 from leafscape.maps.numerics.screening import MAX_CORRELATION, MAX_KEPT
 from leafscape.maps.reports.covariate_sections import ZONE_RULES
-from leafscape.maps.reports.record_sections import account_table, by_pft
+from leafscape.maps.reports.record_sections import account_table, by_pft, columns_table
 from leafscape.maps.sites import read_sites
 from leafscape.report.blocks import Block, Facts, Picture, Section, Table, Text
 from leafscape.report.figures import figure, literal
@@ -61,6 +61,7 @@ def site_sections(folder: str) -> list[Section]:
         Facts({label: count for label, count in facts.items() if count}),
         Text(_joining(sites.dataset.attrs.get("join"))),
         account_table(folder),
+        columns_table(folder),
         by_pft(
             records.assign(pft=sites.scheme.labels(records["pft"].to_numpy())), list(sites.traits)
         ),

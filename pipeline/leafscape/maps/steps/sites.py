@@ -23,10 +23,11 @@ from leafscape.maps.readers import public_grids
 from leafscape.maps.readers.record_tables import (
     PUBLIC_TABLE,
     RecordTable,
+    column_account,
     found_traits,
     read_record_table,
 )
-from leafscape.maps.readers.species_tables import read_public_species, species_in
+from leafscape.maps.readers.species_tables import read_public_species, species_of
 from leafscape.maps.record_settings import RecordSettings
 from leafscape.maps.screening_table import screening_tables
 from leafscape.maps.sites import Sites, sites_dataset
@@ -161,12 +162,11 @@ def _candidates(
 ) -> Candidates:
     """Labels stand as given; life forms are looked up only for a table that has none."""
     unlabelled = [table for table in tables if _lacks_labels(table)]
-    own = [species_in(t.table, with_labels=False) for t in unlabelled if t.table is not None]
     return candidates_of(
         records,
         PftScheme.model_validate(described["scheme"]),
         [table.source for table in tables if table.has_paper_labels],
-        [*own, read_public_species()] if unlabelled else [],
+        [*species_of(unlabelled), read_public_species()] if unlabelled else [],
     )
 
 
@@ -257,6 +257,7 @@ def run(settings: SitesSettings, ctx: Context) -> None:
     ctx.write_store("sites.zarr", "sites", dataset)
     for name, table in screening_tables(Sites(dataset)).items():
         ctx.write_table(name, table)
+    ctx.write_table("columns.csv", column_account(tables))
     ledger.write(ctx)
     ctx.log(f"{len(records):,} records in {records['cell'].nunique():,} cells")
 
@@ -277,6 +278,7 @@ STEP = StepKind(
     outputs={
         "sites.zarr": "each record's traits, place, cell, PFT, species and covariates",
         "accounting.csv": "the rows of each source, by what became of them",
+        "columns.csv": "the columns that were read, and their units",
         "screening.csv": "each covariate's correlation with each trait, and whether screening "
         "keeps it",
         "correlations.csv": "correlations between the covariates, over the records",

@@ -21,6 +21,7 @@ from leafscape.maps.readers import public_grids, species_tables
 from leafscape.maps.readers.record_tables import (
     PUBLIC_TABLE,
     RecordTable,
+    column_account,
     found_traits,
     read_record_table,
     table_file,
@@ -127,11 +128,8 @@ def _species_sources(
     settings: TraitRecordsSettings, tables: Sequence[RecordTable]
 ) -> list[Mapping[str, Species]]:
     """Where life forms are looked up, in order of precedence."""
-    own = [
-        species_tables.species_in(t.table, with_labels=False) for t in tables if t.table is not None
-    ]
     given = map(species_tables.read_species_table, settings.species)
-    return [*given, *own, species_tables.read_public_species()]
+    return [*given, *species_tables.species_of(tables), species_tables.read_public_species()]
 
 
 def _zones(records: pd.DataFrame, land: Raster) -> tuple[np.ndarray, int]:
@@ -198,8 +196,7 @@ def run(settings: TraitRecordsSettings, ctx: Context) -> None:
 
     ctx.write_table("records.csv", _record_table(records, traits, scheme))
     ctx.write_table("species.csv", _species_table(records, known))
-    columns = [{"source": table.source} | column for table in tables for column in table.columns]
-    ctx.write_table("columns.csv", pd.DataFrame(columns))
+    ctx.write_table("columns.csv", column_account(tables))
     summary = {
         "traits": [trait.model_dump(mode="json") for trait in traits],
         "at_sea": at_sea,
