@@ -67,6 +67,8 @@ def test_wide_tables_and_coded_jcamp_survive_damage(tmp_path):
 
     table = wide(leaves(4)[:, ::4].round(3), GRID[::4], id=list("abcd"), n=[1.5, 2, 3, 4])
     assert_survives_damage(survey, saved(table, tmp_path / "leaves.csv"), count=100)
+    turned = table.set_index("id").T.rename_axis("wavelength").reset_index()
+    assert_survives_damage(survey, saved(turned, tmp_path / "turned.csv"), count=100)
     (coded := tmp_path / "coded.jdx").write_bytes(jcamp_bytes("400A0JU%Tk\n2000A1B5V", 11))
     assert_survives_damage(read_scans, coded, count=150)
 
@@ -130,6 +132,18 @@ def test_thousands_and_exponents_in_headings(last):
     assert find_bands(["0,900", "1,000", "1,300"]).wavelengths.tolist() == [900, 1000, 1300]
 
 
+@pytest.mark.parametrize("form", ["Band_{0} {1}nm", "b{0}_{1}", "Scan1_{1}", "log(1/R) {1}"])
+def test_a_number_before_the_wavelength_is_no_part_of_it(form):
+    headings = [form.format(number, int(nm)) for number, nm in enumerate(GRID, 1)]
+    assert find_bands(headings).wavelengths.tolist() == GRID.tolist()
+
+
+def test_row_names_from_r_and_underscores_for_decimal_points():
+    assert len(find_bands(["X.1", *(f"X{nm:g}" for nm in GRID)]).columns) == len(GRID)
+    headings = [f"x{nm / 1000:.3f}".replace(".", "_") for nm in GRID]
+    assert find_bands(headings).wavelengths.tolist() == GRID.tolist()
+
+
 def test_other_units_orders_and_repeats():
     assert find_bands(["0.9", "1", "1.1"]).wavelengths.tolist() == [900, 1000, 1100]
     assert find_bands(["4000 cm-1", "5000 cm-1", "8000 cm-1"]).wavelengths[-1] == 2500
@@ -144,7 +158,6 @@ def test_other_units_orders_and_repeats():
     [
         (["V1", "V2", "V3"], "band numbers"),
         (["4000", "5000", "6000"], "wavelength_unit"),
-        (["Wavelength", "oak", "ash"], "transpose"),
         ([f"{letter}{nm:g}" for letter in "RT" for nm in GRID], "wavelength_prefix"),
         ([f"{nm:g}{again}" for again in ("", ".1") for nm in GRID], "two sets"),
     ],

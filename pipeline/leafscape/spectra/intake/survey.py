@@ -169,16 +169,16 @@ def _survey_table(entry: files.FileEntry, settings: LibrarySettings, scratch: st
             survey.unread_rows = max(wide_table.count_rows(entry.url) - rows, 1)
             break
     bands, lines = parts[0].bands, np.concatenate([part.lines for part in parts])
-    values = _settle_table(entry, np.concatenate(signs), lines, bands.claim, settings, survey)
+    values = _settle_table(entry, np.concatenate(signs), lines, parts[0], settings, survey)
     survey.units = parts[0].units
     survey.left_out += [
-        (entry.name, f"column {name}", "its wavelength is repeated, or in a detector overlap")
+        (entry.name, f"band {name}", "its wavelength is repeated, or in a detector overlap")
         for name in bands.skipped
     ]
     for part, url, sign, why in zip(parts, urls, signs, reasons, strict=True):
         why[quantity.is_white(sign, values)] = quantity.WHITE
         survey.left_out += [
-            (entry.name, f"line {part.lines[row]}", why[row]) for row in np.flatnonzero(why)
+            (entry.name, f"{part.place} {part.lines[row]}", why[row]) for row in np.flatnonzero(why)
         ]
         if len(kept := np.flatnonzero(why == "")):
             columns = part.columns.iloc[kept].reset_index(drop=True)
@@ -204,7 +204,7 @@ def _settle_table(
     entry: files.FileEntry,
     signs: np.ndarray,
     lines: np.ndarray,
-    claim: str | None,
+    first: wide_table.Part,
     settings: LibrarySettings,
     survey: Survey,
 ) -> str:
@@ -213,11 +213,11 @@ def _settle_table(
     with wide_table.naming(entry.url):
         if not filled.any():
             raise InputError("it has wavelength headings, but no sample's spectrum under them")
-        values, ground = quantity.settle(signs, settings.values, claim)
+        values, ground = quantity.settle(signs, settings.values, first.bands.claim)
         if len(odd := lines[quantity.on_other_scale(signs, values)]):
             raise InputError(
                 f"it mixes percent and fractions: it is {values} but for {len(odd)} rows, the "
-                f"first on line {odd[0]}. Put all rows on one scale"
+                f"first on {first.place} {odd[0]}. Put all rows on one scale"
             )
     held = {"percent": "reflectance in percent", "reflectance": "reflectance, as a fraction"}
     survey.notes.append(f"{entry.name} is read as {held.get(values, 'absorbance')}: {ground}.")
@@ -225,6 +225,6 @@ def _settle_table(
         other = "reflectance" if values == "absorbance" else "absorbance"
         survey.warnings.append(
             f"{len(odd):,} of the {len(lines):,} spectra in {entry.name} have the shape of "
-            f"{other}, the first on line {odd[0]}. They are kept as they are."
+            f"{other}, the first on {first.place} {odd[0]}. They are kept as they are."
         )
     return values

@@ -15,6 +15,7 @@ SAMPLE_COLUMNS = (
     *("leaf_id", "specimen_id", "specimen", "id", "uid", "spectrum_id", "spectra_id"),
 )
 _CODE_HEADING = re.compile("id$|code|plot|site|tree|plant|group|block|batch|sample|file")
+_MISSING_CODES = (-999.0, -9999.0, -32768.0)
 _PADDED_OR_LONG = re.compile(r"0\d+|\d{16,}")
 
 
@@ -34,7 +35,12 @@ def _typed(table: Table, column: str) -> np.ndarray:
         merges and _CODE_HEADING.search(cells.key(column))
     ):
         return texts
-    return values
+    return without_missing_codes(values)
+
+
+def without_missing_codes(values: np.ndarray) -> np.ndarray:
+    """The values, with NaN for codes such as -9999."""
+    return np.where(np.isin(values, _MISSING_CODES), np.nan, values)
 
 
 def is_numeric(column: pd.Series) -> bool:

@@ -16,7 +16,10 @@ _HEADING = re.compile(r"(\D*)(\d{1,6}(?:[.,_]\d+)?)((?:\.\d+)?)(\D*|\W*(?:1/cm|c
 _EXPONENT = re.compile(r"\d(\.\d+)?[eE][+-]?\d\d?")
 _THOUSANDS = re.compile(r"(?<![\d.,])([1-9])[.,'\s](\d{3})(?!\d)")
 _HUNDREDS = re.compile(r"(?<![\d.,'])(?<!\d\s)[2-9]\d\d(?!\d)")
+_LABELLED = re.compile(r"(\D*)(\d+)([^\d.,']\D*)(\d+(?:[.,]\d+)?)(\D*)")
+_MOST_STRAYS, _LARGEST_STRAY = 5, 100
 _CLAIMS = {
+    "logr": "absorbance",
     "refl": "reflectance",
     "absorpt": "absorptance",
     "abs": "absorbance",
@@ -51,7 +54,7 @@ def find_bands(columns: list[str], prefix: str | None = None, unit: str | None =
         after = cells.key(match[4])
         families[cells.key(match[1]) + ("" if after in _UNITS else after)].append(match)
     word = _choose_family(families, columns, prefix)
-    matches = _without_years(families[word])
+    matches = _without_strays(_without_years(families[word]))
     numbers = np.array([_number(match) for match in matches])
     repeated = _repeats(matches, numbers)
     if 3 * repeated.sum() > len(matches):
@@ -66,24 +69,52 @@ def find_bands(columns: list[str], prefix: str | None = None, unit: str | None =
     wavelengths = _nanometres(numbers[~repeated], unit or next(iter(stated), None), names)
     bands, seams = ascending_bands(wavelengths)
     kept = [names[band] for band in bands]
-    claim = next((name for start, name in _CLAIMS.items() if start in word), None)
     skipped = sorted({column_of[match[0]] for match in matches} - set(kept))
-    return Bands(kept, wavelengths[bands], skipped, seams, claim)
+    return Bands(kept, wavelengths[bands], skipped, seams, claim_of(word))
+
+
+def claim_of(heading: str) -> str | None:
+    """What a heading says that the values are, if anything."""
+    return next((name for part, name in _CLAIMS.items() if part in cells.key(heading)), None)
+
+
+def stated_unit(heading: str) -> str | None:
+    """The unit at the end of a heading such as Wavelength (nm)."""
+    return next((unit for end, unit in _UNITS.items() if cells.key(heading).endswith(end)), None)
 
 
 def _respelled(columns: list[str]) -> dict[str, str]:
     """The columns by their headings, with 1,300 and 1.3e+03 written as 1300."""
     # Only beside headings such as 950 is 1.300 sure not to be in micrometres.
     in_thousands = sum(bool(_HUNDREDS.search(name)) for name in columns) >= FEWEST_BANDS
+    unlabelled = _without_labels(columns)
     column_of: dict[str, str] = {}
     for name in columns:
-        plain = (
-            _THOUSANDS.sub(r"\1\2", name) if in_thousands or not re.search("[.,]", name) else name
-        )
+        plain = unlabelled.get(name, name)
+        if in_thousands or not re.search("[.,]", name):
+            plain = _THOUSANDS.sub(r"\1\2", plain)
         if _EXPONENT.fullmatch(bare := name.removeprefix("# ")):
             plain = f"{float(bare):.10g}"
         column_of[name if plain in column_of else plain] = name
     return column_of
+
+
+def _without_labels(columns: list[str]) -> dict[str, str]:
+    """Headings whose first number is no part of the wavelength: B7 (460 nm), log(1/R) 460."""
+    forms: dict[tuple[str, ...], list[re.Match[str]]] = defaultdict(list)
+    for match in filter(None, map(_LABELLED.fullmatch, columns)):
+        forms[match.group(1, 3, 5)].append(match)
+    plain = {}
+    for (before, between, after), matches in forms.items():
+        labels = {int(match[2]) for match in matches}
+        wholes = [re.split("[.,]", match[4])[0] for match in matches]
+        if len(matches) < FEWEST_BANDS or not min(labels) < _SHORTEST_NM <= min(map(int, wholes)):
+            continue
+        # 1_300 and 1 300 may be one number, unless the 1 counts bands or also stands before 2500.
+        counts, lengths = len(labels) == len(matches), set(map(len, wholes))
+        if between not in ("_", " ") or counts or len(lengths) > 1:
+            plain |= {match[0]: f"{before}{between}{match[4]}{after}" for match in matches}
+    return plain
 
 
 def _choose_family(
@@ -100,11 +131,8 @@ def _choose_family(
     words = [word for word, found in families.items() if len(found) >= FEWEST_BANDS]
     words.sort(key=lambda word: len(families[word]) + 10 * in_nanometres(word), reverse=True)
     if not words:
-        upright = any(re.match("wavel|wvl|nm$|lambda", cells.key(name)) for name in columns)
         raise InputError(
-            "its wavelengths run down a column; transpose it, so that a row is a spectrum"
-            if upright
-            else f"no wavelength columns, such as 350, X350, Wave_350 or 350 nm, among "
+            f"no wavelength columns, such as 350, X350, Wave_350 or 350 nm, among "
             f"{', '.join(name[:30] for name in columns[:12])}{', ...' * (len(columns) > 12)}"
         )
     if len(words) > 1 and in_nanometres(words[1]) >= max(10, len(families[words[0]]) // 10):
@@ -121,6 +149,13 @@ def _without_years(matches: list[re.Match[str]]) -> list[re.Match[str]]:
     others = [match for match in matches if not re.fullmatch(r"(19|20)\d\d", match[2])]
     is_short_range = len(others) >= FEWEST_BANDS and max(map(_number, others)) < 1200
     return others if is_short_range else matches
+
+
+def _without_strays(matches: list[re.Match[str]]) -> list[re.Match[str]]:
+    """Drop a few small numbers among wavelengths: R heads its row names X.1 or ...1."""
+    others = [match for match in matches if _number(match) > _LARGEST_STRAY]
+    are_few = len(matches) - len(others) <= _MOST_STRAYS < len(others)
+    return others if are_few else matches
 
 
 def _number(match: re.Match[str]) -> float:
