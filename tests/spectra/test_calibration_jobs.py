@@ -273,3 +273,12 @@ def test_lopex_shows_the_gap_between_random_rows_and_whole_samples(run_job, data
     assert "Random folds flatter the model" in page(job)
     predictions = read(job, "predictions.csv")
     assert predictions.loc[predictions["sample"].str.startswith("lopex_66"), "outlier"].all()
+
+
+def test_unnamed_replicates_in_any_order_stay_in_one_fold(run_job, save):
+    table = leaves(samples=40, sites=4, replicates=3).sample(frac=1, random_state=0)
+    unnamed = table[["leaf_n", *bands_of(table)]].round({"leaf_n": 1})
+    job = run_job("calibration", table=save(unnamed), trait="leaf_n", **QUICK)
+    folds = read(job, "predictions.csv")["fold"].groupby(table["sample_id"].to_numpy())
+    assert (folds.nunique() == 1).all()
+    assert "120 names count as" in page(job)

@@ -4,6 +4,7 @@ from leaf_files import GRID, leaves
 
 from leafscape.errors import InputError
 from leafscape.spectra.numerics import detectors, quantity, replicates
+from leafscape.spectra.numerics.replicates import unnamed_scans
 from leafscape.spectra.numerics.simulation import simulate_library
 from leafscape.spectra.readers.wide_table import iter_parts
 
@@ -124,3 +125,14 @@ def test_simulated_sites_keep_their_place_in_every_part_and_seeds_matter():
         np.testing.assert_array_equal(part[column], whole[2][column][15:30])
     assert not np.allclose(whole[1], simulate_library(2, 40, sites=4)[1])
     assert not set(whole[2]["site"]) & set(simulate_library(1, 40, first_site=100)[2]["site"])
+
+
+def test_scans_are_linked_by_clumps_or_by_copied_values_and_never_by_chance():
+    rng = np.random.default_rng(0)
+    samples, one_group = np.repeat(np.arange(40), 3), np.zeros(120)
+    spectra, values = rng.normal(size=(2, 120, 60))
+    clumped, loose = spectra[samples] + 0.05 * values, spectra[samples] + 0.6 * values
+    np.testing.assert_array_equal(unnamed_scans(clumped, values[:, 0], one_group), samples)
+    np.testing.assert_array_equal(unnamed_scans(loose, values[samples, 0], one_group), samples)
+    assert unnamed_scans(clumped, values[:, 0], np.arange(120) % 3).max() == 119
+    assert unnamed_scans(spectra, spectra[:, 0].round(1), one_group).max() == 119

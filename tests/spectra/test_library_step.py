@@ -170,6 +170,49 @@ def test_replicates_with_names_of_their_own_are_linked_by_their_analysis(run_ste
     assert library.replicates(["n"]).tolist() == [0, 0, 1, 1, 2, 2]
 
 
+def test_equal_values_link_nothing_across_groups_or_in_a_sorted_table(run_step, tmp_path):
+    table = wide(leaves(6), site=[1, 1, 1, 2, 2, 2], n=[2, 3, 1, 1, 4, 4], c=[1, 1, 2, 2, 3, 3])
+    library = open_library(run_step("spectral_library", source=saved(table, tmp_path / "a.csv")))
+    assert library.replicates(["n"], ["site"]).tolist() == [0, 1, 2, 3, 4, 4]
+    assert library.replicates(["c"]).tolist() == list(range(6))
+
+
+def test_replicates_of_a_treatment_are_samples_and_a_missing_code_is_no_value(run_step, tmp_path):
+    table = wide(leaves(6), treatment=list("aaabbb"), rep=[1, 2, 3] * 2, n=[-9999, 1, 2, 3, 4, 5])
+    library = open_library(run_step("spectral_library", source=saved(table, tmp_path / "a.csv")))
+    assert library.replicates().tolist() == list(range(6))
+    np.testing.assert_array_equal(library.numbers("n"), [np.nan, 1, 2, 3, 4, 5])
+
+
+@pytest.mark.parametrize(("heading", "scale"), [("Wavelength", 1), ("wl (\N{MICRO SIGN}m)", 1000)])
+def test_a_transposed_table_is_read_with_its_rows_of_traits(run_step, tmp_path, heading, scale):
+    spectra = leaves(3)[:, 5:]
+    table = wide(spectra, GRID[5:] / scale, n=[1, 1, 2.5], site=list("AAB"))
+    turned = table.set_axis(["1001", "1001", "1002"]).T.rename_axis(heading).reset_index()
+    library = open_library(run_step("spectral_library", source=saved(turned, tmp_path / "a.csv")))
+    assert library.labels().tolist() == ["1001#1", "1001#2", "1002"]
+    assert library.wavelengths.tolist() == GRID[5:].tolist()
+    assert library.numbers("n").tolist() == [1, 1, 2.5]
+    np.testing.assert_allclose(library.read(), spectra)
+
+
+def test_files_of_one_spectrum_are_named_after_the_file(run_step, tmp_path):
+    for name, leaf in zip(["ash", "oak"], leaves(2), strict=True):
+        saved(pd.DataFrame({"nm": GRID, "Reflectance": leaf}), tmp_path / f"{name}.csv")
+    library = open_library(run_step("spectral_library", source=tmp_path))
+    assert library.labels().tolist() == ["ash", "oak"]
+
+
+def test_long_tables_and_unheaded_wavelengths_are_refused_with_the_remedy(tmp_path):
+    table = wide(leaves(2), id=["ash", "oak"])
+    long = saved(table.melt("id", var_name="wavelength"), tmp_path / "long.csv")
+    with pytest.raises(InputError, match="give each spectrum one row"):
+        leafscape.check("spectral_library", source=long)
+    unheaded = saved(table.set_index("id").T.reset_index(), tmp_path / "turned.csv")
+    with pytest.raises(InputError, match="head that column"):
+        leafscape.check("spectral_library", source=unheaded)
+
+
 @pytest.mark.parametrize(
     ("traits", "cause"),
     [("id,n\nx,1\n", "matches a spectrum"), ("id,site\na,A\na,B\n", "line 3.*'B' here and 'A'")],

@@ -207,3 +207,10 @@ def test_replicates_join_groups_but_reused_names_do_not():
     assert replicated.level is None
     np.testing.assert_array_equal(replicated.groups, names)
     assert group_rows(names, days, values).groups.max() == 2
+
+
+def test_a_group_that_holds_nearly_every_sample_is_not_held_out():
+    sites = np.array(["a"] * 19 + ["b"], dtype=object)
+    grouping = group_rows(np.arange(20), {"site": sites}, np.arange(20.0))
+    assert grouping.level is None
+    assert "Nearly all samples" in grouping.notes[0]

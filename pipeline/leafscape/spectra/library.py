@@ -1,6 +1,7 @@
 """Reading spectra.zarr: the one way in which other steps reach a spectral library."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -121,15 +122,15 @@ class Library(LibraryFacts):
         columns = dict(zip(self.columns, map(self._whole, self.variables), strict=True))
         return pd.DataFrame(columns, index=range(self.rows))
 
-    def replicates(self, traits: list[str] | None = None) -> np.ndarray:
+    def replicates(self, traits: Sequence[str] = (), groups: Sequence[str] = ()) -> np.ndarray:
         """A code for each row; rows with one code must stay in one fold.
 
         Rows share a code if they have one sample name or one spectrum. With ``traits``, so do
-        rows that repeat the same laboratory values and descriptors more exactly than chance would.
+        rows that repeat the same laboratory values and descriptors more exactly than chance would,
+        within the columns ``groups``.
         """
         declared = self._whole("replicate_set")
-        # Where the library names its replicates, equal values of two samples are a coincidence.
-        if not traits or 2 * (np.bincount(declared)[declared] > 1).sum() > self.rows:
+        if not traits or self.names_its_replicates():
             return declared
         descriptors = [
             pd.factorize(self.values(column))[0]
@@ -137,7 +138,21 @@ class Library(LibraryFacts):
             if column not in self.numeric and not is_scan_counter(column)
         ]
         measured = np.column_stack([self.numbers(trait) for trait in traits])
-        return replicate_sets.link(declared, replicate_sets.shared_analyses(measured, descriptors))
+        shared = replicate_sets.shared_analyses(measured, descriptors)
+        return replicate_sets.link(declared, self.crossed(groups) * 2 * self.rows + shared)
+
+    def names_its_replicates(self) -> bool:
+        """Whether most rows share a name, so that likeness between two samples is a coincidence."""
+        declared = self._whole("replicate_set")
+        return bool(2 * (np.bincount(declared)[declared] > 1).sum() > self.rows)
+
+    def crossed(self, columns: Sequence[str]) -> np.ndarray:
+        """A code for each row, equal where these columns are; labels of single scans aside."""
+        codes = np.zeros(self.rows, dtype=np.int64)
+        for column in columns:
+            if not replicate_sets.labels_scans(own := pd.factorize(self.text(column))[0]):
+                codes = pd.factorize(codes * self.rows + own)[0]
+        return codes
 
     def _array(self, name: str) -> zarr.Array:
         return zarr.open_array(files.join(self.url, name), mode="r", zarr_format=3)

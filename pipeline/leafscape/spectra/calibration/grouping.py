@@ -8,6 +8,7 @@ import pandas as pd
 from leafscape.spectra.numerics.nesting import codes, join_groups
 
 _FEWEST_GROUPS_OF_A_COARSER_LEVEL = 3
+_FEWEST_TO_FIT = 3  # samples
 _BLANK = "(blank)"
 
 
@@ -54,6 +55,8 @@ def group_rows(
             )
         if joined.max() == 0:
             notes.append(f"There is only one group of {name}, so it cannot be held out.")
+        elif _leaves_too_few(joined, samples):
+            notes.append(f"Nearly all samples are in one group of {name}, so it is not held out.")
         else:
             levels[name] = joined
     level = _headline(levels)
@@ -79,6 +82,12 @@ def _name_groups(
         if blank := int((groups == 0).sum()):
             notes.append(f"{blank} spectra have no {column}, and are held out as one group.")
     return codes(groups), names[np.unique(groups)].astype(str)
+
+
+def _leaves_too_few(groups: np.ndarray, samples: np.ndarray) -> bool:
+    """Whether holding out the largest group would leave nothing to fit a model to."""
+    sizes = np.bincount(groups[np.unique(samples, return_index=True)[1]])
+    return bool(sizes.sum() - sizes.max() < _FEWEST_TO_FIT)
 
 
 def _crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -10,12 +10,13 @@ from leafscape.engine.context import Context
 from leafscape.engine.step import Input, Planned, Settings
 from leafscape.errors import InputError
 from leafscape.spectra.calibration.grouping import group_rows
-from leafscape.spectra.calibration.interface import WIDEST_GAP, Problem
+from leafscape.spectra.calibration.interface import WIDEST_GAP, Problem, read_on_grid
 from leafscape.spectra.calibration.survey import Survey, survey_library
 from leafscape.spectra.calibration.traits import compounds_of, trait_name, trait_values
 from leafscape.spectra.library import Library, LibraryFacts, describe_library, open_library
 from leafscape.spectra.numerics.nesting import nested_folds
 from leafscape.spectra.numerics.pretreatments import bands_between
+from leafscape.spectra.numerics.replicates import link, unnamed_scans
 from leafscape.stats.seeds import generator
 
 SPLIT = "nested_grouped"
@@ -85,7 +86,7 @@ def load_problems(
         for trait, rows in known.items()
     }
     measured = [column for trait in values for column in compounds_of(library, trait)]
-    replicates = library.replicates(measured)
+    replicates = library.replicates(measured, settings.group)
     texts = {library.require(column): library.text(column) for column in settings.group}
     held = _rows_to_hold(ctx.seed, known, streamed, replicates, len(wavelengths))
     survey = survey_library(ctx, library, wavelengths, _union(known), _union(held))
@@ -99,13 +100,18 @@ def load_problems(
             _skip(ctx, library, trait, obstacle, last_chance=not problems and trait == [*known][-1])
             continue
         observed = values[trait][rows]
-        grouping = group_rows(
-            replicates[rows],
-            {name: text[rows] for name, text in texts.items()},
-            next(iter(values.values()))[rows] if together else observed,
-        )
-        rng = generator(ctx.seed, "calibration folds")
+        leading = next(iter(values.values()))[rows] if together else observed
         positions = np.flatnonzero(np.isin(rows, held[trait]))
+        spectra = survey.spectra[np.ix_(survey.held.searchsorted(rows[positions]), bands)]
+        samples, is_held = replicates[rows], len(positions) == len(rows)
+        if (is_held or not streamed[trait]) and not library.names_its_replicates():
+            scans = spectra if is_held else read_on_grid(library, rows, wavelengths[bands])
+            groups = library.crossed(settings.group)[rows]
+            linked = link(samples, unnamed_scans(scans, leading, groups))
+            samples = linked if linked.max() + 1 >= FEWEST_SAMPLES else samples
+        grouping = group_rows(samples, {name: text[rows] for name, text in texts.items()}, leading)
+        notes = _replicate_notes(library.replicates()[rows], samples) + grouping.notes
+        rng = generator(ctx.seed, "calibration folds")
         problems.append(
             Problem(
                 trait=trait,
@@ -118,12 +124,10 @@ def load_problems(
                 split=SPLIT,
                 group_names=grouping.names,
                 levels=_headline_first(grouping.levels, grouping.level),
-                notes=grouping.notes + _band_notes(survey, bands),
+                notes=notes + _band_notes(survey, bands),
                 streamed=streamed[trait],
                 held=positions,
-                held_spectra=survey.spectra[
-                    np.ix_(survey.held.searchsorted(rows[positions]), bands)
-                ],
+                held_spectra=spectra,
             )
         )
     return problems
@@ -197,6 +201,16 @@ def _skip(ctx: Context, library: Library, trait: str, obstacle: str, last_chance
 
 def _headline_first(levels: dict[str, np.ndarray], level: str | None) -> dict[str, np.ndarray]:
     return dict(sorted(levels.items(), key=lambda item: item[0] != level))
+
+
+def _replicate_notes(declared: np.ndarray, samples: np.ndarray) -> list[str]:
+    named, found = len(np.unique(declared)), len(np.unique(samples))
+    if found == named:
+        return []
+    return [
+        f"Some rows with different names repeat a laboratory value or a spectrum as replicates "
+        f"do, so {named:,} names count as {found:,} samples. `sample_column` names replicates."
+    ]
 
 
 def _band_notes(survey: Survey, bands: np.ndarray) -> list[str]:

@@ -26,8 +26,9 @@ def sample_columns(frame: pd.DataFrame, source: str) -> list[str]:
         return [*_scopes(frame, named), named]
     if counter := header.find(*SCAN_COUNTERS):
         for name in labels:
-            repeats = name != counter and frame[name].duplicated().any()
-            if repeats and not frame.duplicated([name, counter]).any():
+            # Twenty replicates of three treatments are sixty plants, not scans of three samples.
+            enough = frame[counter].nunique() <= frame[name].nunique() < len(frame)
+            if name != counter and enough and not frame.duplicated([name, counter]).any():
                 return [name]
     texts = [name for name in labels if not is_numeric(frame[name])]
     return [name for name in texts if len(frame) > 1 and frame[name].is_unique][:1]

@@ -8,6 +8,11 @@ MICRO = 1e6
 # Equal laboratory values count as a copy only if there are this many possible values for each row.
 VALUES_PER_ROW = 20
 MOST_SCANS = 50
+_NEIGHBOURS = 20
+_COMPARED_BANDS = 100
+_FEWEST_VALUES = 10  # a trait with fewer is a score, which similar leaves share
+_FEWEST_COPIED = 0.1  # share of rows
+_TWIN_DISTANCE = 0.3  # of the distance to the next nearest spectrum
 
 
 def link(*codings: np.ndarray) -> np.ndarray:
@@ -17,8 +22,11 @@ def link(*codings: np.ndarray) -> np.ndarray:
     for codes in codings:
         _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
         firsts.append(first[inverse])
-    edges = np.tile(rows, len(codings)), np.concatenate(firsts)
-    graph = sparse.coo_array((np.ones(len(edges[0])), edges), shape=(len(rows), len(rows)))
+    return _connected(np.tile(rows, len(codings)), np.concatenate(firsts), len(rows))
+
+
+def _connected(starts: np.ndarray, ends: np.ndarray, rows: int) -> np.ndarray:
+    graph = sparse.coo_array((np.ones(len(starts)), (starts, ends)), shape=(rows, rows))
     return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
@@ -26,23 +34,68 @@ def shared_analyses(measured: np.ndarray, descriptors: list[np.ndarray]) -> np.n
     """Give one code to rows that seem to carry copies of one laboratory analysis.
 
     They agree in every ``measured`` column and in every descriptor (integer codes) that is not
-    a label of single scans. Coarse values agree by chance, so then only adjacent rows count.
+    a label of single scans. Coarse values agree by chance, so then only adjacent rows count,
+    unless the table is sorted by those values.
     """
     rows = len(measured)
     known = np.isfinite(measured).any(axis=1)
-    repeating = [codes for codes in descriptors if codes.max() < 0.75 * rows]
+    repeating = [codes for codes in descriptors if not labels_scans(codes)]
     keys = np.column_stack([np.where(np.isfinite(measured), measured, np.inf), *repeating])
     codes = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
     possible = np.prod([_possible_values(column) for column in measured.T])
     if possible < VALUES_PER_ROW * known.sum():
+        steps = np.diff(measured[known, 0])
+        if (steps >= 0).all() or (steps <= 0).all():
+            return np.arange(rows)
         codes = np.cumsum(np.diff(codes, prepend=codes[0]) != 0)
     copied = known & (np.bincount(codes)[codes] <= MOST_SCANS)
     return np.where(copied, codes, rows + np.arange(rows))
 
 
+def labels_scans(codes: np.ndarray) -> bool:
+    """Whether nearly every row has a code of its own."""
+    return bool(codes.max() >= 0.75 * len(codes))
+
+
 def _possible_values(column: np.ndarray) -> float:
     distinct = np.unique(column[np.isfinite(column)])
     return float(np.ptp(distinct) / np.diff(distinct).min()) if len(distinct) > 1 else 1.0
+
+
+def unnamed_scans(spectra: np.ndarray, observed: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Give one code to rows of one group whose spectra show them to be scans of one sample.
+
+    Either of two signs counts, if the library as a whole has it: neighbouring spectra have equal
+    laboratory values, or spectra lie in tight clumps.
+    """
+    from sklearn.neighbors import NearestNeighbors
+
+    rows = len(spectra)
+    shapes = spectra[:, :: -(-spectra.shape[1] // _COMPARED_BANDS)]
+    shapes = shapes - shapes.mean(axis=1, keepdims=True)
+    shapes /= np.maximum(np.linalg.norm(shapes, axis=1, keepdims=True), np.finfo(float).tiny)
+    search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, rows // 2), algorithm="brute")
+    distances, neighbours = search.fit(shapes).kneighbors()
+    linked = _copies_among(neighbours, observed) | _twins_among(distances)
+    starts, ranks = np.nonzero(linked & (groups[neighbours] == groups[:, None]))
+    return _connected(starts, neighbours[starts, ranks], rows)
+
+
+def _copies_among(neighbours: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    distinct, order = np.unique(observed, return_inverse=True)
+    apart = np.abs(order[neighbours] - order[:, None])
+    # By chance, the nearest spectrum has the same value half as often as the next higher or lower.
+    equal, adjacent = (apart[:, 0] == 0).mean(), (apart[:, 0] == 1).mean()
+    is_shown = len(distinct) >= _FEWEST_VALUES and equal > max(_FEWEST_COPIED, 2 * adjacent)
+    return (apart == 0) & is_shown & (np.bincount(order)[order] <= MOST_SCANS)[:, None]
+
+
+def _twins_among(distances: np.ndarray) -> np.ndarray:
+    """Mark the neighbours that come before a wide gap in distance, if most rows have such a gap."""
+    gaps = distances[:, :-1] < _TWIN_DISTANCE * distances[:, 1:]
+    twins = np.arange(distances.shape[1]) <= gaps.argmax(axis=1)[:, None]
+    has_gap = gaps.any(axis=1, keepdims=True)
+    return twins & has_gap & (has_gap.mean() > 0.5)
 
 
 def group_moments(values: np.ndarray, codes: np.ndarray, groups: int) -> np.ndarray:
