@@ -111,6 +111,34 @@ def test_gaps_scales_and_projections_of_geotiffs(tmp_path):
         )
 
 
+def test_values_outside_the_valid_range_and_usual_codes_are_gaps(tmp_path):
+    field = gridded()
+    known = field < 8
+    packed = {"dtype": "int16", "scale_factor": 0.01, "_FillValue": -30000}
+    grids = xr.Dataset(
+        {
+            "coded": field.where(known, -999.9),
+            "ranged": field.where(known, 255).assign_attrs(valid_max=100.0),
+            "packed": field.where(known, 250).assign_attrs(valid_range=np.int16([-2000, 2000])),
+        }
+    )
+    grids.to_netcdf(tmp_path / "grids.nc", encoding={"packed": packed})
+    for name in grids:
+        with open_raster(str(tmp_path / "grids.nc"), name) as raster:
+            np.testing.assert_allclose(raster.read()[0], field.where(known), atol=0.01)
+
+
+@pytest.mark.parametrize("attrs", [{}, {"units": "km"}])
+def test_row_numbers_and_kilometres_do_not_pass_for_degrees(tmp_path, attrs):
+    axes = {name: (name, np.arange(40) * (1.5 if attrs else 1), attrs) for name in "yx"}
+    xr.Dataset({"height": (("y", "x"), np.ones((40, 40)))}, axes).to_netcdf(tmp_path / "grid.nc")
+    with (
+        pytest.raises(InputError, match="no latitude in degrees"),
+        open_raster(str(tmp_path / "grid.nc")),
+    ):
+        pass
+
+
 def test_unclear_files_are_refused(tmp_path):
     xr.merge([gridded(30), gridded(30, "depth")]).to_netcdf(tmp_path / "two.nc")
     with pytest.raises(InputError, match=r"which `variable`.*height, depth"):

@@ -289,6 +289,14 @@ def test_coordinates_that_fit_the_land_only_when_swapped_are_refused(data, run_s
         run_step("trait_records", table=write_csv(tmp_path / "t.csv", rows, "species,lat,lon,sla"))
 
 
+def test_the_report_names_sites_at_sea(data, run_job, tmp_path):
+    rows = [("Fagus sylvatica", *at, 9) for at in (PARIS, AMAZON, (-40.25, -120))]
+    folder = run_job(
+        "trait_records", table=write_csv(tmp_path / "t.csv", rows, "species,lat,lon,sla")
+    )
+    assert "-40.25" in (folder / "report.html").read_text()
+
+
 def test_sources_merge_and_pfts_follow_life_form_and_zone(data, run_step, tmp_path):
     forms = [
         ("Alpha tree", "Tree", "broadleaved", "deciduous", ""),

@@ -1,6 +1,7 @@
 """Open netCDF, GeoTIFF, ASCII grids and Zarr as latitude-longitude rasters."""
 
 import os
+import re
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,9 @@ _LATITUDES = ("lat", "latitude", "latixy", "lsmlat", "nav_lat", "xlat", "y")
 _LONGITUDES = ("lon", "longitude", "long", "longxy", "lsmlon", "nav_lon", "xlong", "x")
 _GDAL_DRIVERS = {b"II": "GTiff", b"MM": "GTiff", b"ncols": "AAIGrid", b"NCOLS": "AAIGrid"}
 # Files often use these for gaps without saying so.
-_UNDECLARED_GAPS = (-999, -9999, -99999, -32768)
+_UNDECLARED_GAPS = np.array([-999, -999.9, -9999, -9999.9, -99999, -32767, -32768, 65535], "f4")
+_NOT_DEGREES = re.compile(r"k?m|(kilo)?met(er|re)s?|rad(ians?)?", re.I)
+_RANGE_ATTRS = ("valid_range", "valid_min", "valid_max")
 _HUGE = 1e19
 # The netCDF library is not safe for two threads at once, even on different files.
 NETCDF_LOCK = threading.RLock()
@@ -109,7 +112,7 @@ def dataset_raster(
     def fetch(rows: slice, columns: slice) -> np.ndarray:
         with _reading(source):
             parts = [array.variable.isel({down: rows, across: columns}).load() for array in arrays]
-            blocks = [part.transpose(..., down, across).values for part in parts]
+            blocks = [_valid(part.transpose(..., down, across)) for part in parts]
             return _with_gaps(np.concatenate([b.reshape(-1, *b.shape[-2:]) for b in blocks]))
 
     raster = Raster.on(source, lat.values, lon.values, fetch, layers)
@@ -154,18 +157,49 @@ def _check_size(source: str, layers: int, *sides: int) -> None:
 
 
 def _with_gaps(values: np.ndarray) -> np.ndarray:
-    gaps = np.isin(values, _UNDECLARED_GAPS) | ~(np.abs(values) < _HUGE)
-    return np.where(gaps, np.float32("nan"), values).astype(np.float32, copy=False)
+    values = np.where(np.abs(values) < _HUGE, values, np.nan).astype(np.float32, copy=False)
+    values[np.isin(values, _UNDECLARED_GAPS)] = np.nan
+    return values
+
+
+def _valid(variable: xr.Variable) -> np.ndarray:
+    """Values with NaN outside their declared range, which xarray does not apply."""
+    attrs, packing = variable.attrs, variable.encoding
+    ends = np.asarray(
+        attrs.get("valid_range", (attrs.get("valid_min", -np.inf), attrs.get("valid_max", np.inf)))
+    )
+    if ends.shape != (2,) or ends.dtype.kind not in "fiu" or not np.isfinite(ends).any():
+        return variable.values
+    # The range of packed integers is given in integers, though some files unpack it.
+    declared = (attrs[name] for name in _RANGE_ATTRS if name in attrs)
+    if all(np.asarray(end).dtype.kind in "iu" for end in declared):
+        ends = np.sort(ends * packing.get("scale_factor", 1) + packing.get("add_offset", 0))
+    low, high = ends + np.abs(ends) * [-1e-6, 1e-6]
+    return np.where((variable.values < low) | (variable.values > high), np.nan, variable.values)
+
+
+def _in_degrees(variable: xr.Variable) -> bool:
+    """False for projected coordinates, and for the numbers of rows or columns."""
+    if units := str(variable.attrs.get("units", "")):
+        return not _NOT_DEGREES.fullmatch(units)
+    counting = variable.ndim == 1 and variable.dtype.kind in "iu" and 2 < variable.size <= MAX_SIDE
+    return not (counting and variable.values[0] in (0, 1) and (np.diff(variable.values) == 1).all())
 
 
 def _coordinates(dataset: xr.Dataset, source: str) -> tuple[xr.Variable, xr.Variable]:
     """One-dimensional latitudes and longitudes, also where a file repeats them for every cell."""
+    variables = {str(name).lower(): v for name, v in dataset.variables.items()}
+    with _reading(source):
+        # Longitudes may well run 0, 1, 2, so only the latitudes can show it.
+        for down, across in (("lat", "lon"), ("latitude", "longitude"), ("y", "x")):
+            if down in variables and not _in_degrees(variables[down]):
+                del variables[down]
+                variables.pop(across, None)
     found = []
     for word, unit, names in (
         ("latitude", "north", _LATITUDES),
         ("longitude", "east", _LONGITUDES),
     ):
-        variables = {str(name).lower(): v for name, v in dataset.variables.items()}
         described = [
             v
             for v in variables.values()
@@ -174,7 +208,9 @@ def _coordinates(dataset: xr.Dataset, source: str) -> tuple[xr.Variable, xr.Vari
         named = [variables[name] for name in names[:-1] if name in variables]
         candidates = named or described or [variables[n] for n in names[-1:] if n in variables]
         if not candidates or candidates[0].dtype.kind not in "fiu":
-            raise InputError(f"{source}: found no {word} among {_some(list(dataset.variables))}")
+            raise InputError(
+                f"{source}: found no {word} in degrees among {_some(list(dataset.variables))}"
+            )
         _check_size(source, 1, 1, *candidates[0].shape)
         with _reading(source):
             axis = candidates[0].compute()

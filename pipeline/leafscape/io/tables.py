@@ -200,7 +200,7 @@ def _data_sheet(stream: IO[bytes], source: str, expected: set[str], name: str | 
     if len(fitting) != 1:
         raise InputError(
             f"{source}: cannot tell which of the sheets {', '.join(fitting or found)} holds the "
-            f"data; save that sheet as a file of its own"
+            f"data; save that sheet as a file of its own, or set `sheet` if the step has it"
         )
     return found[fitting[0]]
 

@@ -82,6 +82,6 @@ def pft_shares(
     if not shares.any():
         raise InputError(
             f"{source}: none of its PFTs matches one of the maps ({', '.join(mapped)}). Pair them "
-            f"in the job file, as in pft_map: {{{modelled[-1]}: [{mapped[0]}]}}"
+            f"with pft_map: {{ITS_PFT: [PFT_OF_THE_MAPS]}}. It has {', '.join(modelled[:20])}."
         )
     return shares

@@ -97,6 +97,8 @@ def read_record_table(
     table = read_table(table_file(url), expected, settings.sheet)
     if is_try_table(table):
         raise InputError(f"{table.source} is a TRY export; run the job trait_records on it first")
+    if not len(table):
+        raise InputError(f"{table.source}: the table has a header but no rows")
     chosen = for_file(settings.columns, table.source)
     found = {
         role: table.find(*([chosen[role]] if role in chosen else []), *names)

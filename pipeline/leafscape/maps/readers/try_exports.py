@@ -245,7 +245,7 @@ def _parse_slowly(block: bytes, headings: list[str]) -> tuple[pd.DataFrame, int]
             frame[name] = np.array(column, object)
             continue
         try:
-            written = np.array([cell.decode("latin-1") for cell in column], object)
+            written = np.array(_decoded(column), object)
             frame[name] = cells.as_numbers(written, set)
         except cells.CellError as error:
             raise cells.CellError(numbers[error.position], f"column {name}: {error}") from None

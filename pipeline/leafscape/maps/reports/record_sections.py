@@ -99,9 +99,10 @@ def record_sections(folder: str) -> list[Section]:
         )
     if summary["at_sea"]:
         where = f"{summary['at_sea']:,} rows lie far from any land in the climate grid"
-        blocks.append(
-            Note(f"{where}. Check their coordinates: maps will leave them out.", "warning")
-        )
+        blocks += [
+            Note(f"{where}. Check their signs and digits: maps may leave them out.", "warning"),
+            Table(_by_name(pd.DataFrame(summary["sites_at_sea"])), "The first row of such sites."),
+        ]
     measured = [trait for trait in traits if records[trait.name].notna().any()]
     blocks += [
         Picture(_site_map(records, open_store(folder, "land")["land"].values > 0), "Sites."),

@@ -35,7 +35,7 @@ from leafscape.report.blocks import Section
 
 _AT_SEA_KM, _ANY_DISTANCE_KM = 100, 20_100
 _TRY_CREDIT = "Trait records: the TRY database (Kattge et al. 2020, doi:10.1111/gcb.14904)"
-_CREDITED_DATASETS = 30
+_CREDITED_DATASETS, _LISTED_SITES = 30, 50
 
 
 class TraitRecordsSettings(TryFilters, RecordSettings):
@@ -132,12 +132,12 @@ def _species_sources(
     return [*given, *species_tables.species_of(tables), species_tables.read_public_species()]
 
 
-def _zones(records: pd.DataFrame, land: Raster) -> tuple[np.ndarray, int]:
-    """Each row's zone, that of the nearest land (-1 if it has no place), and the rows at sea."""
+def _zones(records: pd.DataFrame, land: Raster) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's zone, that of the nearest land (-1 with no place), and whether it is at sea."""
     site, places = pd.factorize(records["lat"].to_numpy() + 1j * records["lon"].to_numpy())
     row, column, distance = land.nearest(places.real, places.imag, _ANY_DISTANCE_KM)
     zone = np.append(land.at(row, column)[:, 0], -1).astype(np.int8)
-    return zone[site], int(np.append(distance > _AT_SEA_KM, False)[site].sum())
+    return zone[site], np.append(distance > _AT_SEA_KM, False)[site]
 
 
 def _species_table(records: pd.DataFrame, known: Mapping[str, Species]) -> pd.DataFrame:
@@ -183,6 +183,7 @@ def run(settings: TraitRecordsSettings, ctx: Context) -> None:
     paper_sources = [table.source for table in tables if table.has_paper_labels]
     candidates = candidates_of(records, scheme, paper_sources, sources)
     zone, at_sea = _zones(records, land)
+    adrift = records.loc[at_sea, ["source", "line", "lat", "lon"]].drop_duplicates(["lat", "lon"])
     as_labelled = (records["label"] != "").to_numpy() & (candidates.labelled != UNKNOWN)
     records["pft"] = np.where(as_labelled, candidates.labelled, candidates.in_zone(zone))
     known = {name: look_up(name, sources) for name in records["species"].unique()}
@@ -199,7 +200,8 @@ def run(settings: TraitRecordsSettings, ctx: Context) -> None:
     ctx.write_table("columns.csv", column_account(tables))
     summary = {
         "traits": [trait.model_dump(mode="json") for trait in traits],
-        "at_sea": at_sea,
+        "at_sea": int(at_sea.sum()),
+        "sites_at_sea": adrift.head(_LISTED_SITES).to_dict("records"),
         "conditions": conditions,
         "try_datasets": sorted({name for table in tables for name in table.datasets}),
     }
