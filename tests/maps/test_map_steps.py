@@ -33,7 +33,7 @@ def world(run_step):
 def join(run_step, world):
     def sites_of(records, **settings):
         return run_step(
-            "sites", records=records, covariates=world, cell_size=6, **TRAITS | settings
+            "sites", records=records, covariates=world, **{"cell_size": 6} | TRAITS | settings
         )
 
     return sites_of
@@ -217,6 +217,45 @@ def test_a_holdout_file_names_the_cells_for_each_trait(run_step, sites, records,
     assert set(places["lat"]) <= set(held_out["lat"])
     assert len(held_out) < len(records) / 5
     assert list(pd.read_csv(folder / "left_out.csv")["item"]) == ["scores of linear_free for shape"]
+
+
+def test_regional_records_get_smaller_blocks_and_a_warning(
+    run_step, join, world, records, tmp_path
+):
+    steps = np.arange(36)
+    region = records[:36].assign(
+        lat=records["lat"][0] + steps % 6 / 2 - 1, lon=records["lon"][0] + steps // 6 / 2 - 1
+    )
+    region.to_parquet(tmp_path / "region.parquet")
+    sites = join(tmp_path / "region.parquet", cell_size=0.5, traits=["sla"], max_distance_km=300)
+    folder = run_step("map_validation", sites=sites, models="linear_free")
+    held_out = pd.read_parquet(folder / "held_out.parquet")
+    assert (len(held_out), held_out["fold"].nunique()) == (36, 5)
+    assert "rest on under 50 records" in (folder.parent / "report.html").read_text()
+    fit = run_step("trait_fit", sites=sites, model="categorical_free")
+    maps = run_step("trait_maps", fit=fit, covariates=world)
+    assert "km from any record" in (maps.parent / "report.html").read_text()
+
+
+def test_a_few_known_pfts_do_not_stand_for_all_records(run_step, join, world, records, tmp_path):
+    few = records.assign(pft=records["pft"].astype(str).where(records.index % 50 == 0, "unknown"))
+    few.assign(shape=few["shape"].where(few["pft"] == "unknown")).to_parquet(tmp_path / "f.parquet")
+    sites = join(tmp_path / "f.parquet")
+    folder = run_step("map_validation", sites=sites, models="linear_free,linear_broad", folds=2)
+    counts = pd.read_parquet(folder / "held_out.parquet").groupby(["target", "model"]).size()
+    assert counts["sla", "linear_free"] == len(records)
+    assert "needs PFTs" in (folder / "left_out.csv").read_text()
+    assert "scored on different records" in (folder.parent / "report.html").read_text()
+    fit = run_step("trait_fit", sites=sites, model="categorical_broad")
+    maps = run_step("trait_maps", fit=fit, covariates=world)
+    assert "records have no PFT" in (maps.parent / "report.html").read_text()
+
+
+def test_a_holdout_file_takes_the_coordinates_that_records_do(tmp_path):
+    (tmp_path / "cells.csv").write_text("cell,decimalLatitude,Longitude (W)\n7,45°30'S,70.25\n")
+    found = read_holdout(str(tmp_path / "cells.csv"), [BUILT_IN_TRAITS["sla"]])
+    assert not found.by_number
+    assert found.cells["sla"].tolist() == [[-45.5, -70.25]]
 
 
 def test_one_cell_is_fitted_and_its_validation_skipped(run_step, join, records, tmp_path):

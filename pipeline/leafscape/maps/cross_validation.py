@@ -43,18 +43,18 @@ def listed_folds(
     return np.where(np.isin(data.cell, data.cell[named]), 0, NEVER_HELD_OUT)
 
 
-def scorable(data: TrainingData, trait: str) -> np.ndarray:
-    """Mark the records that can stand for the truth, the same for every model.
+def scorable(data: TrainingData, trait: str, needs_pft: bool) -> np.ndarray:
+    """Mark the records that can stand for the truth: the laboratory's, if the trait has any.
 
-    Those are the laboratory's and those of known PFT, wherever the trait has any such.
+    So that models compare, all are scored on the records of known PFT, unless most have none.
     """
     column = data.traits.index(trait)
     rows = np.isfinite(data.values[:, column])
-    exact = data.stated_variance()[:, column] == 0
-    for preferred in (data.pft >= 0, exact):
-        if (rows & preferred).any():
-            rows &= preferred
-    return rows
+    known = rows & (data.pft >= 0)
+    if needs_pft or 2 * known.sum() >= rows.sum():
+        rows = known
+    exact = rows & (data.stated_variance()[:, column] == 0)
+    return exact if exact.any() else rows
 
 
 def plan_trials(
@@ -72,7 +72,7 @@ def plan_trials(
         groups.setdefault(folds[trait].tobytes() if model.joint else trait, []).append(trait)
     trials = []
     for traits in groups.values():
-        truth = {trait: scorable(data, trait) & usable for trait in traits}
+        truth = {trait: scorable(data, trait, model.needs_pft) for trait in traits}
         for fold in range(folds[traits[0]].max() + 1):
             hidden = folds[traits[0]] == fold
             counts = zip(data.traits, measured[~hidden].sum(axis=0), strict=True)
@@ -95,7 +95,7 @@ def run_trial(
     fitted = model.fit(training, options, runner or LocalRunner())
     results = []
     for trait in trial.scored:
-        test = data.take(hidden & scorable(data, trait)).using(trial.predictors)
+        test = data.take(hidden & scorable(data, trait, model.needs_pft)).using(trial.predictors)
         table = held_out_table(fitted, training, test.select(trial.learned), trait)
         results.append((table, pseudo_r2(fitted, training, trait)))
     return results

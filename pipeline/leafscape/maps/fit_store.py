@@ -57,7 +57,7 @@ class StoredFit:
         return getattr(self.fits[0], "correlations", dict)()
 
 
-def write_fit(ctx: "Context", fit: StoredFit, species: list[str]) -> None:
+def write_fit(ctx: "Context", fit: StoredFit, species: list[str], without_pft: int) -> None:
     """Write the models apart from their training data, so that predicting loads only the first."""
     contents = {
         "models": (replace(fit, data=None), "the fitted models"),
@@ -77,6 +77,7 @@ def write_fit(ctx: "Context", fit: StoredFit, species: list[str]) -> None:
         "predictors": fit.predictors,
         "scheme": fit.scheme.model_dump(),
         "records": len(fit.data or ()),
+        "records_without_pft": without_pft,
     }
     coords = {"species": np.array(species, dtype=object)}
     ctx.write_store("fit.zarr", "fit", xr.Dataset(variables, coords, facts))

@@ -5,6 +5,7 @@ import numpy as np
 from leafscape.stats.folds import deal_groups
 
 NEVER_HELD_OUT = -1
+BLOCK_DEGREES = 10.0
 _ZONE_EDGES = (23.5, 50.0)  # tropical, temperate and high latitudes, north and south together
 
 
@@ -23,7 +24,11 @@ def random_cells(
 
 
 def block_folds(
-    lat: np.ndarray, lon: np.ndarray, rng: np.random.Generator, degrees: float = 10, folds: int = 5
+    lat: np.ndarray,
+    lon: np.ndarray,
+    rng: np.random.Generator,
+    degrees: float = BLOCK_DEGREES,
+    folds: int = 5,
 ) -> np.ndarray:
     """Shift a grid of blocks at random, and deal its blocks to folds of about equal size."""
     north, east = rng.uniform(0, degrees, 2)

@@ -9,12 +9,13 @@ import numpy as np
 from leafscape.errors import InputError
 from leafscape.io.cells import key
 from leafscape.io.tables import read_table
+from leafscape.maps.readers.coordinates import read_degrees, reversed_column
+from leafscape.maps.readers.record_tables import HEADINGS
 from leafscape.maps.traits import BUILT_IN_TRAITS, Trait
 
 # The cells that Butler et al. (2017) held out, numbered as in their table's `dists` column.
 PAPER_HOLDOUT = str(Path(__file__).with_name("paper_holdout.csv"))
 _CELL = ("dists", "cell", "cells", "cell id")
-_LAT, _LON = ("lat", "latitude", "lat site"), ("lon", "longitude", "long", "lon site")
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,17 @@ def read_holdout(url: str, traits: Sequence[Trait]) -> Holdout:
 
     A row with no trait is held out for every trait.
     """
-    table = read_table(url, expect=["trait", *_CELL, *_LAT, *_LON])
-    number = table.find(*_CELL)
-    if not number and not table.find(*_LAT):
+    table = read_table(url, expect=["trait", *_CELL, *HEADINGS["lat"], *HEADINGS["lon"]])
+    axes = {a: table.find(*HEADINGS[a]) or reversed_column(table, a) for a in ("lat", "lon")}
+    place = [read_degrees(table, column, axis)[0] for axis, column in axes.items() if column]
+    # Beside coordinates, a `cell` column may be anyone's numbering.
+    number = table.find("dists") if len(place) == 2 else table.find(*_CELL)
+    if not number and len(place) < 2:
         raise InputError(
             f"{table.source}: need a column `dists` of cell numbers, or `lat` and `lon`; "
             f"it has {', '.join(table.columns)}"
         )
-    values = table.matrix([number] if number else [table.require(*_LAT), table.require(*_LON)])
+    values = table.matrix([number]) if number else np.column_stack(place)
     sound = values[:, 0] == np.round(values[:, 0]) if number else np.abs(values[:, 0]) <= 90
     sound &= (np.abs(values) <= (2**53 if number else 360)).all(axis=1)
     if not sound.all():

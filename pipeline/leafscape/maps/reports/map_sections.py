@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.spatial import KDTree
 
 from leafscape.maps.map_layout import flat_layers, mapped_traits
 from leafscape.maps.numerics.ragged_mixtures import match_moments, ratio
@@ -16,8 +17,10 @@ from leafscape.maps.reports.map_viewer import viewer
 from leafscape.maps.traits import Trait
 from leafscape.report.blocks import Block, Note, Picture, Section, Text
 from leafscape.report.figures import PALETTE, figure, literal
+from leafscape.stats.sphere import chord_to_km, unit_vectors
 
 _BAND_DEGREES = 2.0
+_FAR_KM = 2000
 _MOST_MAPS = 12  # in one section
 _MIXTURE = (
     "A cell's distribution is the mixture of its PFTs, weighted by their cover, so its SD includes "
@@ -39,7 +42,7 @@ def map_sections(folder: str) -> list[Section]:
     maps, sites = read_preview(folder)
     maps = maps.assign({name: maps[name].load() for name in flat_layers(maps)})
     traits, layers = mapped_traits(maps), shown_layers(maps)
-    explore: list[Block] = [viewer(maps, layers, sites)]
+    explore: list[Block] = [*_far_from_records(maps, sites), viewer(maps, layers, sites)]
     if (resolution := maps.attrs.get("resolution", 180)) * maps.sizes["lat"] < 179.9:
         explore.append(
             Note(
@@ -74,6 +77,24 @@ def map_sections(folder: str) -> list[Section]:
         for title, (text, some) in further.items()
         if some
     ]
+
+
+def _far_from_records(maps: xr.Dataset, sites: pd.DataFrame) -> list[Note]:
+    """Warn if the records are regional, since the maps look just as complete then."""
+    shares = []
+    for trait, own in sites.groupby("trait", sort=False):
+        row, column = np.nonzero(np.isfinite(maps[f"{trait}_mean"].values))
+        lat, lon = maps["lat"].values[row], maps["lon"].values[column]
+        tree = KDTree(unit_vectors(own["lat"].to_numpy(float), own["lon"].to_numpy(float)))
+        far = chord_to_km(tree.query(unit_vectors(lat, lon))[0]) > _FAR_KM
+        area = np.cos(np.radians(lat))
+        if area @ far > area.sum() / 2:
+            shares.append(f"{area @ far / area.sum():.0%} for {trait}")
+    text = (
+        f"Most of the mapped area lies over {_FAR_KM:,} km from any record: {', '.join(shares)}. "
+        "There the maps extrapolate, and the scores do not speak for them."
+    )
+    return [Note(text, "warning")] if shares else []
 
 
 def _draw(

@@ -26,14 +26,17 @@ _COLOURS = dict(
     zip(("pooled", "spatial", "linear", "categorical", "random"), PALETTE, strict=False)
 )
 _DASHES = {"free": ":", "broad": "--"}
-_FEWEST_IN_BAND = 20
+_FEWEST_IN_BAND, _FEWEST_TO_TRUST = 20, 50
 
 
 def _describe(split: dict[str, Any]) -> str:
     near = " Many lie near training records, so the scores flatter most of a global map."
+    if split["split"] == "blocks":
+        return (
+            f"Blocks of {split['block_degrees']:g} degrees were dealt to {split['folds']} folds, "
+            "and each fold was predicted by a fit to the others."
+        )
     return {
-        "blocks": f"Blocks of {split['block_degrees']:g} degrees were dealt to {split['folds']} "
-        "folds, and each fold was predicted by a fit to the others.",
         "paper": "The cells are those that Butler et al. (2017) held out." + near,
         "random": "In each of three latitude zones, 15% of the cells were held out." + near,
         "listed": "The cells are those of the job's holdout file.",
@@ -45,21 +48,42 @@ def score_sections(folder: str) -> list[Section]:
     split = read_json(files.join(folder, "split.json"))
     scores = read_result(folder, "scores.csv")
     if scores.empty:
-        return [Section(_TITLE, [Note("There are too few cells to hold any out.", "warning")])]
+        text = "Nothing is scored: the records lie in too few cells, or lack the PFTs needed."
+        return [Section(_TITLE, [Note(text, "warning")])]
     explanation = (
         " RMSE, CRPS and bias are in the trait's units. Coverage is the share of records inside "
         "the 95% interval. Pseudo-R² is the paper's measure of fit to the training records."
     )
     blocks: list[Block] = [Text(_describe(split) + explanation)]
     wide = scores.pivot_table("value", ["target", "model"], "metric", sort=False)
-    wide = wide.reindex(columns=list(_HEADINGS)).rename(columns=_HEADINGS).round(3)
+    wide = wide.reindex(columns=list(_HEADINGS)).rename(columns=_HEADINGS)
+    bands = read_result(folder, "error_by_distance.csv")
+    wide.insert(0, "records", bands.groupby(["target", "model"])["records"].sum())
+    blocks += _cautions(wide["records"])
     if scores["model"].nunique() <= 3:
         blocks.append(Table(wide.reset_index().rename(columns={"target": "trait"})))
     else:
         for trait, rows in wide.groupby("target", sort=False):
-            caption = f"{split['traits'][trait]}: {rows['CRPS'].idxmin()[1]} has the lowest CRPS."
+            best = rows["CRPS"][rows["records"] == rows["records"].max()].idxmin()[1]
+            caption = f"{split['traits'][trait]}: {best} has the lowest CRPS."
             blocks.append(Table(rows.droplevel("target").reset_index(), caption))
     return [Section(_TITLE, [*blocks, _calibration(folder, split), *_distance(folder, split)])]
+
+
+def _cautions(records: pd.Series) -> list[Note]:
+    """Warn of scores that rest on few records, or on other records for each model."""
+    by_trait, texts = records.groupby("target", sort=False), []
+    if few := [trait for trait, counts in by_trait if counts.min() < _FEWEST_TO_TRUST]:
+        texts.append(
+            f"Scores of {', '.join(map(str, few))} rest on under {_FEWEST_TO_TRUST} records, so "
+            "they are rough."
+        )
+    if unlike := [trait for trait, counts in by_trait if counts.nunique() > 1]:
+        texts.append(
+            f"For {', '.join(map(str, unlike))}, the models are scored on different records, as "
+            "some need PFTs that the records lack. Compare only rows with as many records."
+        )
+    return [Note(text, "warning") for text in texts]
 
 
 def _panels(table: pd.DataFrame, x: str, y: str) -> tuple[Figure, Iterator[tuple[str, Axes]]]:

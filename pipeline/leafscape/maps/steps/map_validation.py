@@ -12,11 +12,18 @@ from leafscape.engine.step import Estimate, Input, Planned, StepKind
 from leafscape.errors import InputError
 from leafscape.io.packing import digest
 from leafscape.maps import evaluation
-from leafscape.maps.cross_validation import Trial, listed_folds, plan_trials, pool_folds, run_trial
+from leafscape.maps.cross_validation import (
+    Trial,
+    listed_folds,
+    plan_trials,
+    pool_folds,
+    run_trial,
+    scorable,
+)
 from leafscape.maps.models.catalogue import MODEL_NAMES, get_model
 from leafscape.maps.models.interface import TrainingData
 from leafscape.maps.models.runner import ScopedRunner
-from leafscape.maps.numerics.splits import block_folds, random_cells
+from leafscape.maps.numerics.splits import BLOCK_DEGREES, block_folds, random_cells
 from leafscape.maps.readers.holdout import PAPER_HOLDOUT, Holdout, read_holdout
 from leafscape.maps.sites import Sites, read_sites
 from leafscape.maps.training import (
@@ -33,6 +40,7 @@ from leafscape.stats.scores import score_rows
 from leafscape.stats.seeds import generator
 
 _MOST_RECORDS_IN_ONE_TASK = 30_000  # above this, each fit is sharded over the cluster instead
+_SMALLEST_HALVED = 1  # degrees; a block half as wide is about one cell
 _SCORES = ["target", "model", "split", "metric", "value"]
 
 
@@ -54,7 +62,13 @@ class ValidationSettings(FittingSettings):
         "`dists` (the records' cell numbers), or `lat` and `lon`, and optionally `trait`.",
     )
     folds: int = Field(5, ge=2, le=100, description="Folds of `blocks`.")
-    block_degrees: float = Field(10, ge=0.01, le=180, description="Side of a block.")
+    block_degrees: float | None = Field(
+        None,
+        ge=0.01,
+        le=180,
+        description="Side of a block. Default: 10, halved until a regional data set has a block "
+        "for every fold.",
+    )
 
     @model_validator(mode="after")
     def _one_way_to_split(self) -> Self:
@@ -94,28 +108,62 @@ def check(settings: ValidationSettings, planned: Planned) -> Estimate:
     )
 
 
+def _blocks(
+    settings: ValidationSettings, data: TrainingData, seed: int
+) -> tuple[np.ndarray, float]:
+    """Give each record's fold, and the side of the blocks."""
+    assert data.cell_position is not None
+    lat, lon = data.cell_position.T
+    degrees = settings.block_degrees or BLOCK_DEGREES
+    while True:
+        dealt = block_folds(lat, lon, generator(seed, "blocks"), degrees, settings.folds)
+        if (
+            dealt.max() + 1 == settings.folds
+            or settings.block_degrees
+            or degrees < _SMALLEST_HALVED
+        ):
+            return dealt, degrees
+        degrees /= 2
+
+
 def _folds(
     settings: ValidationSettings, sites: Sites, data: TrainingData, seed: int
-) -> dict[str, np.ndarray]:
+) -> tuple[dict[str, np.ndarray], float | None]:
+    """Give each trait's folds, and the side of the blocks if there are any."""
     if holdout := settings.listed_cells(list(sites.traits.values())):
         numbers = sites.dataset["paper_cell"].values
         folds = {t: listed_folds(holdout, t, data, numbers) for t in data.traits}
         if all(each.max() < 0 for each in folds.values()):
             raise InputError(f"{holdout.source}: no record lies in any of the cells to hold out")
-        return folds
-    assert data.cell_position is not None
-    lat, lon = data.cell_position.T
+        return folds, None
     if settings.chosen_split == "random":
-        return dict.fromkeys(data.traits, random_cells(lat, data.cell, generator(seed, "random")))
-    dealt = block_folds(lat, lon, generator(seed, "blocks"), settings.block_degrees, settings.folds)
-    return dict.fromkeys(data.traits, dealt)
+        assert data.cell_position is not None
+        chosen = random_cells(data.cell_position[:, 0], data.cell, generator(seed, "random"))
+        return dict.fromkeys(data.traits, chosen), None
+    dealt, degrees = _blocks(settings, data, seed)
+    return dict.fromkeys(data.traits, dealt), degrees
+
+
+def _unscored(name: str, trait: str, data: TrainingData, folds: np.ndarray, scored: int) -> str:
+    """Say why a model has no score for some or all of a trait's held-out records; else nothing."""
+    usable = scorable(data, trait, get_model(name).needs_pft)
+    if not usable.any():
+        return "the model needs PFTs, and no record of the trait has one"
+    if not (held_out := int((usable & (folds >= 0)).sum())):
+        return "no usable record of the trait is held out"
+    if scored < held_out:
+        return (
+            f"{held_out - scored:,} of {held_out:,} held-out records are not scored: without "
+            f"their fold, under {FEWEST_RECORDS} are left to learn from"
+        )
+    return ""
 
 
 def run(settings: ValidationSettings, ctx: Context) -> None:
     """Fit every model to every fold, and pool the scores over the folds."""
     sites, names = read_sites(settings.sites), list(dict.fromkeys(settings.models))
     data = training_data(sites, [get_model(name) for name in names])
-    folds = _folds(settings, sites, data, ctx.seed)
+    folds, block_degrees = _folds(settings, sites, data, ctx.seed)
     trials = [
         Trial(name, learned, scored, fold, predictors)
         for name in reversed(names)  # the slowest come last in the list, and should start first
@@ -138,16 +186,18 @@ def run(settings: ValidationSettings, ctx: Context) -> None:
 
     pooled = pool_folds(trials, results)
     wanted = [(trait, name) for trait in data.traits for name in names]
+    counts = {key: len(table) for key, (table, _) in pooled.items()}
     skipped = [
-        f"scores of {name} for {trait}" for trait, name in wanted if (trait, name) not in pooled
+        ("validation", f"scores of {name} for {trait}", reason)
+        for trait, name in wanted
+        if (reason := _unscored(name, trait, data, folds[trait], counts.get((trait, name), 0)))
     ]
-    reason = f"the split leaves no usable record to score, or under {FEWEST_RECORDS} to learn from"
-    ctx.leave_out(pd.DataFrame({"source": "validation", "item": skipped, "reason": reason}))
+    ctx.leave_out(pd.DataFrame(skipped, columns=["source", "item", "reason"]))
     _write_results(ctx, settings, {key: pooled[key] for key in wanted if key in pooled})
     described = {
         "split": "listed" if settings.holdout else settings.chosen_split,
         "folds": int(max(each.max() for each in folds.values())) + 1,
-        "block_degrees": settings.block_degrees,
+        "block_degrees": block_degrees,
         "traits": {name: trait.label for name, trait in sites.traits.items()},
     }
     ctx.write_json("split.json", described)

@@ -77,6 +77,8 @@ def _usable(
     listed = [
         (f"{name} at {lat:g}, {lon:g}", f"{name_of_model} needs a PFT") for name, lat, lon in places
     ]
+    if listed:
+        ctx.log(f"{len(listed):,} of {len(data):,} records have no PFT, and are left out")
     for trait, count in counts.items():
         if trait not in traits:
             listed.append(
@@ -110,7 +112,7 @@ def run(settings: FitSettings, ctx: Context) -> None:
         columns=[[predictors.index(name) for name in names] for names in used],
         data=data.take(rows).using(predictors).select(traits),
     )
-    write_fit(ctx, stored, sites.species_names)
+    write_fit(ctx, stored, sites.species_names, without_pft=int((~rows).sum()))
     posterior = pd.concat(fitted.posterior() for fitted in fits)
     convergence = pd.concat(fitted.diagnostics() for fitted in fits)
     ctx.write_table("posterior.csv", posterior.reindex(columns=_POSTERIOR))

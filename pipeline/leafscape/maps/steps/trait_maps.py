@@ -17,9 +17,10 @@ from leafscape.maps.grid import Grid
 from leafscape.maps.pfts import PftScheme
 from leafscape.maps.preview import PREVIEW_OUTPUTS, write_preview
 from leafscape.maps.tiles import LEVELS, create_map_store, map_variables, write_tile
-from leafscape.report.blocks import Facts, Section
+from leafscape.report.blocks import Block, Facts, Note, Section
 
 _VEGETATED_SHARE = 0.25  # of the globe's cells
+_MANY_UNUSED = 0.25  # of the records
 
 
 class MapSettings(Settings):
@@ -75,7 +76,9 @@ def run(settings: MapSettings, ctx: Context) -> None:
         "levels": levels,
     }
     cells = sum(ctx.map(write_tile, grid.tiles(), label="mapping", unit="tiles", shared=shared))
-    store.finish(vegetated_cells=cells)
+    about = open_store(settings.fit, "fit", check=False).attrs
+    counts = {name: about.get(name, 0) for name in ("records", "records_without_pft")}
+    store.finish(vegetated_cells=cells, **counts)
     ctx.log(f"{cells:,} vegetated cells")
 
     data = fit.data
@@ -97,8 +100,16 @@ def report(folder: str) -> list[Section]:
         "Resolution": f"{attrs['resolution']:g} degrees",
         "Vegetated cells": attrs["vegetated_cells"],
     }
+    lead: list[Block] = [Facts(facts)]
+    unused, used = (attrs.get(name, 0) for name in ("records_without_pft", "records"))
+    if unused > _MANY_UNUSED * (unused + used):
+        text = (
+            f"{unused:,} of {unused + used:,} records have no PFT, so these maps do "
+            "not use them. Give each a pft or a life form, or choose the model spatial_free."
+        )
+        lead.append(Note(text, "warning"))
     first, *rest = map_sections(folder)
-    return [Section(first.title, [Facts(facts), *first.blocks]), *rest]
+    return [Section(first.title, [*lead, *first.blocks]), *rest]
 
 
 STEP = StepKind(
