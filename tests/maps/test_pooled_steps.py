@@ -174,6 +174,12 @@ def test_records_drawn_from_the_map_are_covered_by_it(run_job, mapped, maps, tmp
     assert "line 2002" in (folder / "validation/left_out.csv").read_text()
 
 
+def test_the_fits_own_records_are_not_passed_off_as_independent(run_job, mapped):
+    folder = run_job("independent_validation", maps=str(mapped), records=str(mapped / "world"))
+    assert scores_of(folder)["sla", "new_cells", "count"] == 0
+    assert "no independent test" in (folder / "report.html").read_text()
+
+
 def test_any_map_is_scored_against_a_raster_on_another_grid(run_job, mapped, maps, tmp_path):
     fine = xr.DataArray(
         (maps["sla_mean"].values + 1).repeat(2, axis=0).repeat(2, axis=1)[::-1] * 10,

@@ -19,6 +19,14 @@ _READING = (
     "to evidence that was measured or weighted another way. Coverage and CRPS take each record "
     "for one plant among all of its cell's, so the means of plots will be covered too often."
 )
+_SOME_FITTED = (
+    "Some of these records lie in cells that the map was fitted to, and may be the same "
+    "measurements. The rows for cells new to the fit leave them out."
+)
+_ALL_FITTED = (
+    "Every one of these records lies in a cell that the map was fitted to. They may be the same "
+    "measurements, so these scores are no independent test."
+)
 _MOST_PICTURES = 12
 
 
@@ -29,14 +37,9 @@ def independent_sections(folder: str) -> list[Section]:
     table = scores.pivot_table("value", ["target", "split"], "metric", sort=False)
     table = table[[metric for metric in _METRICS if metric in table]].astype({"count": int})
     blocks: list[Block] = []
-    if "new_cells" in set(scores["split"]):
-        blocks.append(
-            Note(
-                "Some of these records lie in cells that the map was fitted to, and may be the "
-                "same measurements. The rows for cells new to the fit leave them out.",
-                "warning",
-            )
-        )
+    new = scores.query("split == 'new_cells' and metric == 'count'")["value"]
+    if len(new):
+        blocks.append(Note(_SOME_FITTED if new.any() else _ALL_FITTED, "warning"))
     shown = table.rename(index=_SPLITS, level="split").reset_index()
     shown = shown.rename(columns={"target": "trait", "split": "compared with"})
     blocks += [Table(shown, "Errors are in each trait's own units."), Text(_READING)]

@@ -148,7 +148,8 @@ def draw_scattered(
     size = float(np.clip(40_000 / values.size, 0.3, 12))
     x, y = project(lat, lon)
     dots = ax.scatter(x, y, size, values, cmap=colour_map(palette), vmin=low, vmax=high, lw=0)
-    dots.set_zorder(2)
+    # An outline keeps pale dots from vanishing in the sea, where they are few enough to have one.
+    dots.set(zorder=2, edgecolor="0.4", linewidth=0.25 if size > 8 else 0)
     _colour_bar(ax, dots, values, units)
 
 

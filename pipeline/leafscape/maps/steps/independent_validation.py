@@ -127,7 +127,9 @@ def _score_records(
     splits = {"records": paired, "cells": cells}
     if "fitted_cell" in paired and paired["fitted_cell"].any():
         splits["new_cells"] = paired[~paired["fitted_cell"]].groupby("cell").agg(rules)
-    scores = {split: _scores(rows) for split, rows in splits.items() if len(rows)}
+    if paired.empty:
+        return {}, cells, off
+    scores = {split: _scores(rows) if len(rows) else {"count": 0} for split, rows in splits.items()}
     return scores, cells, off
 
 
