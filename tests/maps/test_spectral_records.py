@@ -109,6 +109,17 @@ def test_mass_per_area_becomes_specific_leaf_area_within_one_library(make):
     assert predicted["sla"].median() == pytest.approx(1000 / truth[80:].median(), rel=0.1)
 
 
+def test_names_beside_species_codes_and_hemispheres_are_read(make):
+    table = plants(0, 6).rename(columns={"species": "scientific_name"})
+    table = table.assign(scientific_name="Acer rubrum L.", Longitude=table["Longitude"].abs())
+    table.loc[0, "scientific_name"] = ""
+    table.insert(1, "species", "ACRU")
+    table.insert(1, "lon_hemisphere", "W")
+    _, measured, _ = make(table)
+    assert set(measured["species"]) == {"ACRU", "Acer rubrum L."}
+    assert set(measured["lon"]) == {-100.2}
+
+
 def test_a_calibration_with_no_skill_adds_nothing_and_says_so(make):
     survey = plants(1, 5, first=20).drop(columns="N (%)")
     table = plants(0, 12).assign(**{"N (%)": plants(9, 12)["N (%)"]})

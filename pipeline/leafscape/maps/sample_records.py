@@ -16,7 +16,8 @@ from leafscape.maps.models.catalogue import get_model
 from leafscape.maps.pft_assignment import candidates_of
 from leafscape.maps.pfts import UNKNOWN, LifeForm, PftScheme
 from leafscape.maps.readers import species_tables
-from leafscape.maps.readers.record_tables import HEADINGS, on_globe
+from leafscape.maps.readers.coordinates import read_degrees, reversed_column
+from leafscape.maps.readers.record_tables import HEADINGS, on_globe, species_names
 from leafscape.maps.readers.trait_columns import for_file
 from leafscape.maps.record_settings import RecordSettings
 from leafscape.maps.training import ModelName
@@ -42,10 +43,11 @@ def header(source: str, columns: Sequence[str]) -> Table:
 def place_columns(table: Table, settings: SampleSettings) -> dict[str, str | None]:
     """The headings of species, lat, lon and pft; None for each that the table lacks."""
     chosen = for_file(settings.columns, table.source)
-    return {
+    found = {
         role: table.find(*([chosen[role]] if role in chosen else []), *HEADINGS[role])
         for role in PLACE
     }
+    return found | {axis: found[axis] or reversed_column(table, axis) for axis in ("lat", "lon")}
 
 
 def require_places(table: Table, settings: SampleSettings) -> None:
@@ -64,16 +66,35 @@ def require_places(table: Table, settings: SampleSettings) -> None:
         )
 
 
+def _species(table: Table, column: str | None, settings: SampleSettings) -> np.ndarray:
+    """Each row's species. Libraries often have codes under `species`, and names beside them."""
+    names = np.array(species_names(table, column), dtype=object)
+    if "species" in for_file(settings.columns, table.source) or _are_binomials(names):
+        return names
+    codes = set(map(key, names))
+    if any(codes & species_tables.read_species_table(url).keys() for url in settings.species):
+        return names
+    for other in filter(None, map(table.find, HEADINGS["species"])):
+        if _are_binomials(spelled := table.text(other)):
+            return np.where(spelled == "", names, spelled)
+    return names
+
+
+def _are_binomials(names: np.ndarray) -> bool:
+    given = pd.Series(names[names != ""], dtype=str).drop_duplicates()
+    return bool(given.str.match(r"[A-Za-z]{3,}[ _][A-Za-z]{2}").mean() > 0.5)
+
+
 def read_places(table: Table, settings: SampleSettings) -> pd.DataFrame:
     """Each row's species, lat, lon (NaN if unknown) and pft as written, and any life form."""
     places = pd.DataFrame({"line": table.lines})
-    for role, column in place_columns(table, settings).items():
-        if role in ("lat", "lon"):
-            places[role] = table.numbers(column) if column else np.nan
-        else:
-            places[role] = table.text(column) if column else ""
+    found = place_columns(table, settings)
+    places["species"] = _species(table, found["species"], settings)
+    for axis in ("lat", "lon"):
+        places[axis] = read_degrees(table, column, axis)[0] if (column := found[axis]) else np.nan
+    places["pft"] = table.text(found["pft"]) if found["pft"] else ""
     on_globe(places, table.source, Ledger(), "error", np.ones(len(table), bool))
-    if known := species_tables.species_in(table, with_labels=False):
+    if known := species_tables.species_in(table, with_labels=False, species=places["species"]):
         codes, names = pd.factorize(places["species"])
         forms = [known.get(key(name), species_tables.Species()).form for name in names]
         places[list(LifeForm._fields)] = np.array(forms, dtype=object)[codes]
