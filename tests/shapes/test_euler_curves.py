@@ -125,6 +125,15 @@ def test_fourier_coefficients_redraw_the_outline():
     np.testing.assert_allclose(*radii, atol=0.06)
 
 
+def test_fourier_amplitudes_need_no_choice_of_end_or_side():
+    harmonics = described(leaf(2))["elliptic_fourier"]
+    other_end = harmonics * (-1.0) ** np.arange(20)[:, None]
+    amplitudes = fourier.log_amplitudes(
+        np.stack([harmonics, other_end, harmonics * [1, -1, -1, 1]])
+    )
+    np.testing.assert_allclose(amplitudes[1:], amplitudes[[0, 0]])
+
+
 def test_margin_descriptors_see_teeth_at_their_own_scale():
     angle = np.linspace(0, 2 * np.pi, 2000, endpoint=False)
     smooth = np.column_stack([2 * np.cos(angle), np.sin(angle)])

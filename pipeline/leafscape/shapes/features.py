@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from leafscape.shapes.numerics.fourier import log_amplitudes
 from leafscape.shapes.shape_store import TRADITIONAL
 
 SETS = {
@@ -12,7 +13,7 @@ SETS = {
     "elliptic_fourier": ("fourier",),
     "persistent_homology": ("scores",),
     "combined": ("scores", "traditional"),
-    "all": ("scores", "traditional", "fourier", "margin"),
+    "all": ("scores", "traditional", "amplitudes", "margin"),
 }
 LEADING_SCORES = 10
 """How many components ``leaves.csv`` has."""
@@ -29,16 +30,18 @@ class Features:
     scores: np.ndarray
     traditional: np.ndarray
     fourier: np.ndarray
+    amplitudes: np.ndarray
     margin: np.ndarray
 
     @classmethod
     def read(cls, shapes: xr.Dataset, scores: np.ndarray, rows: np.ndarray) -> "Features":
         """The descriptors of these rows of a shapes store, given the scores of all its rows."""
         traditional = np.column_stack([shapes[name].to_numpy()[rows] for name in TRADITIONAL])
+        harmonics = shapes["elliptic_fourier"].to_numpy()[rows]
         # Normalising fixes the first harmonic's a, b and c.
-        fourier = shapes["elliptic_fourier"].to_numpy()[rows].reshape(len(rows), -1)[:, 3:]
+        fourier, amplitudes = harmonics.reshape(len(rows), -1)[:, 3:], log_amplitudes(harmonics)
         margin = shapes["margin"].to_numpy()[rows]
-        return cls(scores[rows], traditional.astype(np.float32), fourier, margin)
+        return cls(scores[rows], traditional.astype(np.float32), fourier, amplitudes, margin)
 
     def with_scores(self, scores: np.ndarray) -> "Features":
         """The same leaves in another morphospace."""

@@ -3,6 +3,9 @@
 import numpy as np
 import scipy.fft
 
+# A floor under the logarithm: a pixel or so, on a leaf a thousand pixels long.
+_LEAST_AMPLITUDE = 0.002
+
 
 def coefficients(outlines: np.ndarray, harmonics: int) -> np.ndarray:
     """Normalised a, b, c and d (leaf, harmonic, 4) of evenly spaced, anticlockwise x + iy.
@@ -27,6 +30,17 @@ def coefficients(outlines: np.ndarray, harmonics: int) -> np.ndarray:
     forward, backward = (np.where(mirrored, part.conj(), part) for part in (forward, backward))
     cosine, sine = forward + backward, 1j * (forward - backward)
     return np.stack([cosine.real, sine.real, cosine.imag, sine.imag], axis=-1)
+
+
+def log_amplitudes(harmonics: np.ndarray) -> np.ndarray:
+    """The log radii (leaf, 2 x harmonic) of the two opposed circles that make up each ellipse.
+
+    Unlike the coefficients, they need no choice of end or side, which for a nearly symmetric leaf
+    falls by chance and splits its class in two.
+    """
+    a, b, c, d = np.moveaxis(harmonics, -1, 0)
+    radii = np.hstack([np.hypot(a + d, c - b), np.hypot(a - d, c + b)]) / 2
+    return np.log(radii + _LEAST_AMPLITUDE)
 
 
 def outline_of(harmonics: np.ndarray, count: int) -> np.ndarray:
