@@ -282,3 +282,16 @@ def test_unnamed_replicates_in_any_order_stay_in_one_fold(run_job, save):
     folds = read(job, "predictions.csv")["fold"].groupby(table["sample_id"].to_numpy())
     assert (folds.nunique() == 1).all()
     assert "120 names count as" in page(job)
+
+
+def test_coarser_spectra_are_predicted_without_bias(run_job, save, predict):
+    table = leaves(np.arange(1100, 2401, 3.0), samples=60)
+    bands = bands_of(table)
+    table[bands] += 0.01 * np.sin(np.arange(len(bands)))  # detail that every spectrum has
+    model = run_job("calibration", table=save(table[:40]), trait="leaf_n", **QUICK)
+    dropped = [band for number, band in enumerate(bands[:-1]) if number % 3]
+    fine, coarse = (
+        read(predict(new, model), "predictions.csv", "prediction")["predicted"]
+        for new in (table[40:], table[40:].drop(columns=dropped))
+    )
+    assert abs((coarse - fine).mean()) < 0.2 * score(model, "rmse")

@@ -127,9 +127,10 @@ def _apply(
         values = np.full((len(models), chunk.stop - chunk.start, 4), np.nan)
         grid = None
         for model, rows, result in zip(models, known, values, strict=True):
-            if grid is None or not np.array_equal(grid, model.wavelengths):
+            is_interpolated = not np.isin(model.wavelengths, library.wavelengths).all()
+            if grid is None or is_interpolated or not np.array_equal(grid, model.wavelengths):
                 grid = model.wavelengths
-                spectra = read_on_grid(library, chunk, grid, model.quantity)
+                spectra = read_on_grid(library, chunk, grid, model.quantity, model.typical)
             whole = np.isfinite(spectra.sum(axis=1))
             result[:, 1:3], result[:, 3] = model.screen.distances(spectra), 0
             wanted = whole.copy()

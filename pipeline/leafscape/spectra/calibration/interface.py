@@ -7,7 +7,7 @@ import numpy as np
 
 from leafscape.spectra.library import Library
 from leafscape.spectra.numerics.nesting import Folds, codes
-from leafscape.spectra.numerics.pretreatments import convert, fill_gaps, resample
+from leafscape.spectra.numerics.pretreatments import convert, fill_gaps, lost_detail, resample
 
 WIDEST_GAP = 20.0  # nm: anything wider could hide an absorption feature
 _CHUNKS_PER_TASK = 8
@@ -37,6 +37,10 @@ class Problem:
         if len(self.held) == len(self.rows):
             return self.held_spectra[positions]
         return read_on_grid(self.library, self.rows[positions], self.wavelengths)
+
+    def typical(self) -> np.ndarray:
+        """The mean spectrum; if streamed, that of the samples at hand."""
+        return (self.held_spectra if len(self.held) else self.read()).mean(axis=0)
 
     def in_memory(self) -> "Problem":
         """This problem or, if it is streamed, the same on the random samples that are at hand."""
@@ -94,10 +98,18 @@ class Calibrated:
 
 
 def read_on_grid(
-    library: Library, rows: np.ndarray | slice, wavelengths: np.ndarray, quantity: str | None = None
+    library: Library,
+    rows: np.ndarray | slice,
+    wavelengths: np.ndarray,
+    quantity: str | None = None,
+    typical: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Read spectra at these wavelengths, closing narrow gaps. Wider gaps stay NaN."""
-    own, spectra = library.wavelengths, library.read(rows)
+    """Read spectra at these wavelengths, closing narrow gaps. Wider gaps stay NaN.
+
+    Interpolation flattens every spectrum's peaks alike, which biases a model. The detail that it
+    would take from the spectrum ``typical`` is therefore put back.
+    """
+    own, spectra, quantity = library.wavelengths, library.read(rows), quantity or library.quantity
     if not spectra.min(initial=1) > 0:
         if library.quantity == "reflectance":
             # Laboratories and instruments write zero where they have no reading.
@@ -105,7 +117,10 @@ def read_on_grid(
         spectra = fill_gaps(spectra, own, WIDEST_GAP)
     if not np.array_equal(own, wavelengths):
         spectra = resample(spectra, own, wavelengths)
-    return convert(spectra, wavelengths, library.quantity, quantity or library.quantity)
+        if typical is not None:
+            typical = convert(typical[None], wavelengths, quantity, library.quantity)[0]
+            spectra += lost_detail(typical, wavelengths, own) if np.isfinite(typical).all() else 0
+    return convert(spectra, wavelengths, library.quantity, quantity)
 
 
 def batches(library: Library, rows: np.ndarray | None = None) -> list[list[slice]]:

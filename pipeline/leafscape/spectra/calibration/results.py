@@ -97,6 +97,7 @@ def _fit_models(
                 result.out_of_fold, result.out_of_fold - problem.observed, problem.folds.group
             ),
             scores=metrics_of(problem.observed, result.out_of_fold),
+            typical=problem.typical()[used],
         )
         for problem, result, used, (screen, _) in zip(
             problems, results, bands, screens, strict=True

@@ -120,8 +120,9 @@ def external_curves(
     rows = []
     for problem, fit in zip(problems, fits, strict=True):
         predictor = fit.calibrated.predictor
-        grid = crop(np.empty((0, 0)), problem.wavelengths, *predictor.span)[1]
+        [typical], grid = crop(problem.typical()[None], problem.wavelengths, *predictor.span)
         model = {"grid": grid, "state": predictor.state, "model": fit.model, "column": fit.column}
+        model["typical"] = typical
         for number, frame in validated[validated["trait"] == problem.trait].groupby(level=0):
             library, at = validation[number].library, frame.index.get_level_values(1).to_numpy()
             shared = {"library": library, "rows": at, "quantity": problem.library.quantity, **model}
@@ -140,13 +141,14 @@ def _predict_all(
     rows: np.ndarray,
     quantity: str,
     grid: np.ndarray,
+    typical: np.ndarray,
     state: dict[str, Any],
     model: PLS,
     column: int,
 ) -> np.ndarray:
     parts = []
     for chunk in chunks:
-        spectra = read_on_grid(library, rows[positions_in(rows, chunk)], grid, quantity)
+        spectra = read_on_grid(library, rows[positions_in(rows, chunk)], grid, quantity, typical)
         treated = pretreat(state["recipe"], spectra, grid, quantity, state["reference"])
         parts.append(model.predict(treated.spectra)[:, :, column])
     return np.concatenate(parts)

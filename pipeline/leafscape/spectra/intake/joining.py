@@ -74,7 +74,7 @@ def join_table(
         raise InputError(
             f"{table.source}: no value of {' and '.join(theirs)}, such as "
             f"{joint_text(rows[:1], theirs)[0]!r}, matches a spectrum, such as {names[0]!r}; name "
-            f"the shared columns with `join_on`"
+            f"the shared columns with `join_on`, or the shared part of names with `sample_pattern`"
         )
     if len(distinct) < len(keys):
         rows = rows[[name for name in rows if name in theirs or not is_scan_counter(name)]]

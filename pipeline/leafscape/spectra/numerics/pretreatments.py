@@ -53,6 +53,16 @@ def resample(spectra: np.ndarray, wavelengths: np.ndarray, targets: np.ndarray) 
     return values
 
 
+def lost_detail(typical: np.ndarray, targets: np.ndarray, wavelengths: np.ndarray) -> np.ndarray:
+    """What a spectrum on ``targets`` loses if it is read at ``wavelengths`` and resampled."""
+    from scipy.interpolate import CubicSpline
+
+    read = CubicSpline(targets, typical)(wavelengths)
+    read[~covered(targets, wavelengths)] = np.nan
+    lost = np.nan_to_num(typical - resample(read[None], wavelengths, targets)[0])
+    return np.where(np.isin(targets, wavelengths), 0.0, lost)
+
+
 def fill_gaps(spectra: np.ndarray, wavelengths: np.ndarray, widest: float = np.inf) -> np.ndarray:
     """Interpolate across missing values, where the gap is no wider than ``widest`` nm."""
     missing = ~np.isfinite(spectra)

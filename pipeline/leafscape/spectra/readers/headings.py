@@ -104,7 +104,7 @@ def _without_labels(columns: list[str]) -> dict[str, str]:
     forms: dict[tuple[str, ...], list[re.Match[str]]] = defaultdict(list)
     for match in filter(None, map(_LABELLED.fullmatch, columns)):
         forms[match.group(1, 3, 5)].append(match)
-    plain = {}
+    plain: dict[str, str] = {}
     for (before, between, after), matches in forms.items():
         labels = {int(match[2]) for match in matches}
         wholes = [re.split("[.,]", match[4])[0] for match in matches]

@@ -61,14 +61,15 @@ def run(settings: PredictionSettings, ctx: Context) -> None:
     ctx.write_table("predictions.csv", pd.concat(frames, ignore_index=True))
     if scores:
         ctx.write_table("scores.csv", pd.DataFrame(scores))
-    ctx.write_json(MODELS, [_describe(model) for model in models])
+    ctx.write_json(MODELS, [_describe(model, library.wavelengths) for model in models])
 
 
-def _describe(model: TraitModel) -> dict:
+def _describe(model: TraitModel, wavelengths: np.ndarray) -> dict:
     return {
         "trait": model.trait,
         "model": model.model,
         "wavelengths": model.wavelengths[[0, -1]],
+        "interpolated": not np.isin(model.wavelengths, wavelengths).all(),
         "half_width": model.half_width,
         "scores": model.scores,
     }
