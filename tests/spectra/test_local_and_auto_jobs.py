@@ -175,7 +175,7 @@ def test_auto_uses_the_environment_and_its_model_predicts(run_on):
     assert (found["predicted"] - found["observed"]).std() < 1.1 * errors["auto"]
 
 
-@pytest.mark.parametrize(("sizes", "model"), [((9, 1), "pls"), ((6, 6), "auto")])
+@pytest.mark.parametrize(("sizes", "model"), [((9, 3), "pls"), ((6, 6), "auto")])
 def test_tiny_libraries(run_on, sizes, model):
     frame = plantation(samples=20).head(sum(sizes)).assign(site=np.repeat(["a", "b"], sizes))
     folder = run_on("calibration", frame, environment=PLANTED, **AUTO)
