@@ -77,6 +77,14 @@ def test_a_normal_trait_gives_the_same_answer_in_any_units():
     np.testing.assert_allclose(large.traits["y"].mean_variance, 1e6 * small.mean_variance)
 
 
+@pytest.mark.parametrize("name", ["pooled", "spatial_narrow"])
+def test_a_narrow_trait_gets_a_narrow_distribution(name):
+    data = simulate(0, sites=12)[0]
+    data = replace(data, values=6 + data.values / 20)
+    found = fit(name, data).predict(at([0, 30], 0)).traits["y"]
+    assert np.sqrt(found.mean_variance + found.within_variance).max() < 2 * data.values.std()
+
+
 def test_categorical_mean_is_the_mean_over_species():
     data = simulate(4)[0]
     by_species = pd.Series(np.exp(data.values[:, 0])).groupby([data.pft, data.species]).mean()

@@ -26,6 +26,7 @@ from leafscape.stats.sphere import unit_vectors
 MOST_TRAITS, MOST_BIASES = 12, 1000
 _BLOCK_DEGREES = 10
 _USUAL_LOG_VARIANCE = 0.25
+_MOST_TIMES_OWN = 10  # a trait as narrow as leaf carbon is not given the spread of the usual ones
 
 
 @dataclass(frozen=True)
@@ -114,8 +115,10 @@ def _standardisation(data: TrainingData) -> tuple[np.ndarray, np.ndarray]:
     if not count.all():
         raise InputError(f"There is no record of {data.traits[int(count.argmin())]} to fit.")
     centre, variance = np.nanmean(data.values, axis=0), np.nanvar(data.values, axis=0)
-    signed = np.where(variance > 1e-20 * centre**2, variance, np.maximum(np.abs(centre), 1) ** 2)
-    usual = np.where(data.log_scale, _USUAL_LOG_VARIANCE, signed)
+    varies = variance > 1e-20 * centre**2
+    signed = np.where(varies, variance, np.maximum(np.abs(centre), 1) ** 2)
+    logged = np.minimum(_USUAL_LOG_VARIANCE, np.where(varies, _MOST_TIMES_OWN * variance, np.inf))
+    usual = np.where(data.log_scale, logged, signed)
     return centre, np.sqrt(variance + (usual - variance) / count)
 
 
