@@ -14,6 +14,7 @@ from leafscape.maps.grid import Grid
 from leafscape.maps.map_layout import component_names
 from leafscape.maps.models.interface import Points, Prediction, TraitPrediction
 from leafscape.maps.numerics.mixture import mixture_moments, mixture_quantiles, weighted_sum
+from leafscape.maps.pfts import PftScheme
 from leafscape.maps.traits import Trait
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 LEVELS = (0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975)
 BATCH = 4096  # pixels predicted at once
+VEGETATED_SHARE = 0.25  # of the globe's cells
 _WGS84 = {
     "grid_mapping_name": "latitude_longitude",
     "semi_major_axis": 6378137.0,
@@ -137,16 +139,23 @@ def map_variables(fit: StoredFit, tile: int) -> dict[str, Variable]:
     return variables
 
 
+def pft_coords(scheme: PftScheme) -> dict[str, xr.Variable]:
+    """Number and name the PFTs."""
+    numbers = np.arange(1, len(scheme) + 1, dtype=np.int32)
+    return {
+        "pft": xr.Variable("pft", numbers, {"long_name": "PFT number"}),
+        "pft_name": xr.Variable("pft", scheme.names, {"long_name": "PFT"}),
+    }
+
+
 def create_map_store(
     ctx: "Context", fit: StoredFit, grid: Grid, variables: dict[str, Variable], levels: list[float]
 ) -> StoreWriter:
     """Lay out ``maps.zarr`` with these variables, and fill in the fit's correlations."""
     fitted = [trait.name for trait in fit.traits]
     mapped = [trait.name for trait in fit.mapped_traits()]
-    numbers = np.arange(1, len(fit.scheme) + 1, dtype=np.int32)
     coords = grid.coords() | {
-        "pft": xr.Variable("pft", numbers, {"long_name": "PFT number"}),
-        "pft_name": xr.Variable("pft", fit.scheme.names, {"long_name": "PFT"}),
+        **pft_coords(fit.scheme),
         "quantile": xr.Variable("quantile", levels, {"long_name": "quantile", "units": "1"}),
         "crs": xr.Variable((), np.int32(0), _WGS84),
     }
@@ -164,6 +173,14 @@ def create_map_store(
     for name, (_, matrix) in correlations.items():
         store.write(name, matrix)
     return store
+
+
+def cell_depths(
+    variables: dict[str, Variable], pfts: int, levels: int
+) -> dict[str, tuple[int, ...]]:
+    """Give the shape of each variable's values in one cell."""
+    sizes = {"pft": pfts, "quantile": levels}
+    return {name: tuple(sizes[dim] for dim in each.dims[:-2]) for name, each in variables.items()}
 
 
 def write_cells(

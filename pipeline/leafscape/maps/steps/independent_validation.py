@@ -129,8 +129,7 @@ def _score_records(
         splits["new_cells"] = paired[~paired["fitted_cell"]].groupby("cell").agg(rules)
     if paired.empty:
         return {}, cells, off
-    scores = {split: _scores(rows) if len(rows) else {"count": 0} for split, rows in splits.items()}
-    return scores, cells, off
+    return {split: _scores(rows) for split, rows in splits.items()}, cells, off
 
 
 def _score_raster(
@@ -143,6 +142,8 @@ def _score_raster(
 
 
 def _scores(rows: pd.DataFrame) -> dict[str, float]:
+    if rows.empty:
+        return {"count": 0}
     weights = rows["weight"].to_numpy() if "weight" in rows else np.ones(len(rows))
     scores = agreement(rows["observed"].to_numpy(), rows["mapped"].to_numpy(), weights)
     if "crps" in rows:

@@ -19,11 +19,10 @@ from leafscape.maps.pooled_inputs import (
     require_pooled,
     used_predictors,
 )
-from leafscape.maps.tiles import tile_points, write_cells
+from leafscape.maps.tiles import VEGETATED_SHARE, pft_coords, tile_points, write_cells
 from leafscape.report.blocks import Section
 
 _MOST_MEMBERS_IN_TASK, _TASK_BYTES = 20, 300e6
-_VEGETATED_SHARE = 0.25
 
 
 class EnsembleSettings(StoredFitSettings):
@@ -52,7 +51,7 @@ def check(settings: EnsembleSettings, planned: Planned) -> Estimate:
     return Estimate(
         tasks=tiles * -(-settings.members // together),
         task_memory=1.3 * together * each + 400 * facts["records"] + 2e8,
-        disk=settings.members * each * tiles * _VEGETATED_SHARE * 0.6,
+        disk=settings.members * each * tiles * VEGETATED_SHARE * 0.6,
         lower="by_pft",
     )
 
@@ -80,12 +79,10 @@ def _create_store(
             about = f"standard deviation of {scale} among a PFT's plants in a cell"
             variables[sd_name] = Variable(("pft",), "float32", (-1,), inner, about)
             diversity[sd_name] = np.sqrt(outputs[trait.name].within)
-    numbers = np.arange(1, len(fit.scheme) + 1, dtype=np.int32)
     members = np.arange(settings.members, dtype=np.int32)
     coords = grid.coords() | {
         "member": xr.Variable("member", members, {"standard_name": "realization", "units": "1"}),
-        "pft": xr.Variable("pft", numbers, {"long_name": "PFT number"}),
-        "pft_name": xr.Variable("pft", fit.scheme.names, {"long_name": "PFT"}),
+        **pft_coords(fit.scheme),
     }
     attrs = {"resolution": grid.resolution, "traits": [t.name for t in fit.mapped_traits()]}
     store = ctx.create_store("ensemble.zarr", "ensemble", coords, variables, attrs)

@@ -25,6 +25,7 @@ from leafscape.maps.scenarios import Scenario, keep_cells
 from leafscape.maps.tiles import (
     BATCH,
     LEVELS,
+    cell_depths,
     create_map_store,
     map_variables,
     pixel_layers,
@@ -121,8 +122,7 @@ def run(settings: ScenarioSettings, ctx: Context) -> None:
         settings = settings.model_copy(update={"cover": settle_cover(settings.cover, fit.scheme)})
     variables = _variables(fit, grid.tile)
     store = create_map_store(ctx, fit, grid, variables, list(LEVELS))
-    sizes = {"pft": len(fit.scheme), "quantile": len(LEVELS)}
-    depths = {name: tuple(sizes[d] for d in v.dims[:-2]) for name, v in variables.items()}
+    depths = cell_depths(variables, len(fit.scheme), len(LEVELS))
     shared = {"fit": fit, "settings": settings, "store": store, "depths": depths}
     tiles = ctx.map(_write_tile, grid.tiles(), label="mapping", unit="tiles", shared=shared)
     total = {name: sum(tile[name] for tile in tiles) for name in tiles[0]}

@@ -16,10 +16,16 @@ from leafscape.maps.fit_store import describe_fit, read_fit
 from leafscape.maps.grid import Grid
 from leafscape.maps.pfts import PftScheme
 from leafscape.maps.preview import PREVIEW_OUTPUTS, write_preview
-from leafscape.maps.tiles import LEVELS, create_map_store, map_variables, write_tile
+from leafscape.maps.tiles import (
+    LEVELS,
+    VEGETATED_SHARE,
+    cell_depths,
+    create_map_store,
+    map_variables,
+    write_tile,
+)
 from leafscape.report.blocks import Block, Facts, Note, Section
 
-_VEGETATED_SHARE = 0.25  # of the globe's cells
 _MANY_UNUSED = 0.25  # of the records
 
 
@@ -55,7 +61,7 @@ def check(settings: MapSettings, planned: Planned) -> Estimate:
     return Estimate(
         tasks=len(grid.tiles()),
         task_memory=grid.tile**2 * (4 * layers + 30 * len(pfts)) + 400 * fit["records"] + 1e8,
-        disk=2 * grid.rows**2 * _VEGETATED_SHARE * layers * 2.5,
+        disk=2 * grid.rows**2 * VEGETATED_SHARE * layers * 2.5,
         facts=fit | {"resolution": grid.resolution},
         lower="traits",
     )
@@ -67,12 +73,11 @@ def run(settings: MapSettings, ctx: Context) -> None:
     grid = open_covariates(settings.covariates, check=True).grid
     variables = map_variables(fit, grid.tile)
     store = create_map_store(ctx, fit, grid, variables, levels)
-    sizes = {"pft": len(fit.scheme), "quantile": len(levels)}
     shared = {
         "fit": replace(fit, data=None),
         "covariates": settings.covariates,
         "store": store,
-        "depths": {name: tuple(sizes[d] for d in v.dims[:-2]) for name, v in variables.items()},
+        "depths": cell_depths(variables, len(fit.scheme), len(levels)),
         "levels": levels,
     }
     cells = sum(ctx.map(write_tile, grid.tiles(), label="mapping", unit="tiles", shared=shared))
