@@ -174,6 +174,19 @@ def test_labels_find_their_files_however_they_are_named(tmp_path):
     assert rows_for(tmp_path, by_leaf, *(("a.jpg", n, "") for n in (1, 2, 3))) == [1, 0, -1]
 
 
+def test_numbers_that_a_spreadsheet_respelt_still_name_their_leaves(tmp_path):
+    assert rows_for(tmp_path, "file,kind\n7,x\n8.0,y\n", "007.jpg", "8.jpg", "80.jpg") == [0, 1, -1]
+    by_leaf = "file,leaf,kind\na.jpg,02,x\na.jpg,1.0,y\n"
+    assert rows_for(tmp_path, by_leaf, ("a.jpg", 1, ""), ("a.jpg", 2, "")) == [1, 0]
+
+
+def test_no_leaf_takes_the_label_of_another(tmp_path):
+    table = "file,leaf,kind\na.jpg,2,x\nb.jpg,1,y\nb.jpg,2,z\n"
+    assert rows_for(tmp_path, table, ("a.jpg", 1, ""), ("a.jpg", 2, "")) == [-1, 0]
+    namesakes = [("a.csv", 1, "b"), ("b.csv", 1, "a")]
+    assert rows_for(tmp_path, "file,kind\na.csv,x\nb.csv,y\n", *namesakes) == [0, 1]
+
+
 @pytest.mark.parametrize(
     ("table", "files", "message"),
     [

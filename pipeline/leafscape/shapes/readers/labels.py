@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -15,11 +16,17 @@ FOLDER = "folder"
 _KEY_NAMES = ("file", "filename", "image", "path")
 _LABEL_NAMES = ("label", "class", "species")
 _SUFFIX = re.compile(r"\s*\.(jpe?g?|png|tiff?|bmp|webp|gif|txt|csv|tsv|xy|dat|tps|chc|nef|mom)$")
+_WHOLE_NUMBER = re.compile(r"^0*(\d+)(?:[.,]0)?$")
 
 
 def _plain(name: str) -> str:
     text = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").strip()
     return text.replace(".zip/", "/").removeprefix("./")
+
+
+def _as_number(text: str) -> str:
+    """A whole number in one spelling, since spreadsheets turn 007 into 7 or 7.0."""
+    return _WHOLE_NUMBER.sub(r"\1", text)
 
 
 def _tails(path: str) -> Iterator[str]:
@@ -44,11 +51,16 @@ class Labels:
         for entry in self._entries:
             for tail in _tails(_SUFFIX.sub("", entry)):
                 self._loose.setdefault(tail, set()).add(entry)
+        numbered = [entry for entry in self._entries if _WHOLE_NUMBER.match(entry)]
+        self._numbered = {_as_number(entry): entry for entry in numbered}
+        if len(self._numbered) < len(numbered):  # the table tells 01 from 1, so zeros matter
+            self._numbered = {}
+        self._has_row_a_leaf = any(len(rows) > 1 for rows in self._entries.values())
         self._texts = [
             self.table.text(column) for column in self.table.columns if column != self.key
         ]
         self._parts = {
-            part: self.table.text(column)
+            part: [_as_number(text) for text in self.table.text(column)]
             for part in ("leaf", "name")
             if (column := self.table.find(part)) and column != self.key
         }
@@ -78,11 +90,14 @@ class Labels:
                 )
             if entries:
                 return next(iter(entries))
-        return None
+        return self._numbered.get(_as_number(stem.rpartition("/")[2]))
 
-    def _row_for(self, entry: str, number: int, name: str) -> int:
+    def _row_for(self, entry: str, number: int, name: str, is_shared: bool) -> int:
         rows = self._entries[entry]
-        for part, value in (("leaf", str(number)), ("name", name)):
+        if is_shared and self._has_row_a_leaf and len(rows) == 1 and "leaf" in self._parts:
+            stated = self._parts["leaf"][rows[0]]
+            return -1 if stated.isdigit() and stated != str(number) else rows[0]
+        for part, value in (("leaf", str(number)), ("name", _as_number(name))):
             if len(rows) > 1 and value and part in self._parts:
                 rows = [row for row in rows if self._parts[part][row] == value]
         if len(rows) > 1 and any(len(set(texts[rows])) > 1 for texts in self._texts):
@@ -105,13 +120,17 @@ class Labels:
                     f"paths within the library"
                 )
         rows = np.full(len(leaves), -1)
+        shared = leaves["file"].duplicated(keep=False).to_numpy()
         for leaf, (path, number, name) in enumerate(leaves[["file", "leaf", "name"]].to_numpy()):
             entry = by_file[path]
             if name and not (entry and name.isdigit()):
                 # SHAPE appends the object's number to the image's name.
-                entry = self.entry_for(name) or self.entry_for(re.sub(r"_\d+$", "", name)) or entry
+                named = self.entry_for(name) or self.entry_for(re.sub(r"_\d+$", "", name))
+                # The row of another file is not that of an outline that happens to share its name.
+                entry = entry if not named or (entry and named in owners) else named
             if entry:
-                rows[leaf] = self._row_for(entry, number, name)
+                is_shared = shared[leaf] and entry == by_file[path]
+                rows[leaf] = self._row_for(entry, number, name, is_shared)
         if (rows < 0).all():
             example = " ".join(leaves[["file", "name"]].iloc[0]).strip()
             raise InputError(
@@ -138,12 +157,10 @@ def folder_columns(paths: pd.Series) -> pd.DataFrame:
     shared = 0
     while shared < max(map(len, folders)) - 1 and len({(*f[: shared + 1],) for f in folders}) == 1:
         shared += 1
-    levels = pd.DataFrame([parts[shared:] for parts in folders], dtype=object).fillna("")
+    levels = list(zip_longest(*(parts[shared:] for parts in folders), fillvalue=""))
     columns = {FOLDER: ["/".join(parts[shared:]) for parts in folders]}
-    if levels.shape[1] > 1:
-        columns |= {
-            f"{FOLDER}_{level + 1}": list(levels.iloc[:, level]) for level in range(levels.shape[1])
-        }
+    if len(levels) > 1:
+        columns |= {f"{FOLDER}_{depth}": list(level) for depth, level in enumerate(levels, 1)}
     return pd.DataFrame(columns)
 
 
