@@ -14,6 +14,7 @@ import leafscape
 from leafscape.engine import runner
 from leafscape.errors import InputError, RunError
 from leafscape.shapes import importing, library, morphospace
+from leafscape.shapes.numerics.geometry import resample
 from leafscape.shapes.steps import leaf_descriptors
 
 FAMILIES, EACH = 3, 24
@@ -130,6 +131,19 @@ def test_new_leaves_are_placed_and_classified_by_a_stored_model(labelled, run_jo
     assert leaves["predicted"][1:-1].str[5].tolist() == list("001122")
     assert leaves["pc1"][0] == pytest.approx(table(model, "leaves.csv")["pc1"][0], abs=1e-3)
     assert leaves["outlier"].iloc[[0, -1]].tolist() == [False, True]
+
+
+def test_a_margin_unlike_the_models_makes_an_outlier(labelled, run_job, tmp_path, no_report):
+    _, model = labelled
+    outline = resample(100 * leaf(0, 0), 2000)
+    (tmp_path / "fringed.txt").write_text(
+        as_text(outline * (1 + 0.006 * np.sin(np.arange(2000) * np.pi / 4))[:, None])
+    )
+    for descriptors, expected in (("all", True), ("combined", False)):
+        output = run_job(
+            "leaf_projection", model=model, leaves=tmp_path / "fringed.txt", descriptors=descriptors
+        )
+        assert table(output, "leaves.csv")["outlier"].tolist() == [expected]
 
 
 def test_mistakes_in_labels_are_found_before_any_work(labelled):

@@ -11,9 +11,19 @@ CELLS = (12, 7)
 """The plane of the first two components is cut into this grid, with one outline in each cell."""
 
 
+def plane_of(scores: np.ndarray) -> np.ndarray:
+    """The first two scores, with zeros for any that the morphospace lacks."""
+    return np.pad(scores[:, :2], ((0, 0), (0, 2 - min(2, scores.shape[1]))))
+
+
+def spread_of(count: int) -> np.ndarray:
+    """As many evenly spread rows as a picture can show."""
+    return np.linspace(0, count - 1, min(count, _MOST_POINTS)).astype(int)
+
+
 def gallery_of(shapes: xr.Dataset, scores: np.ndarray, names: np.ndarray) -> xr.Dataset:
     """A spread of the leaves, and the outline of the one nearest the middle of each cell."""
-    plane = np.pad(scores[:, :2], ((0, 0), (0, 2 - min(2, scores.shape[1]))))
+    plane = plane_of(scores)
     place = (
         (plane - plane.min(axis=0))
         / np.maximum(np.ptp(plane, axis=0), 1e-9)
@@ -23,7 +33,7 @@ def gallery_of(shapes: xr.Dataset, scores: np.ndarray, names: np.ndarray) -> xr.
     _, nearest = np.unique(place.round()[by_distance], axis=0, return_index=True)
     drawn = np.sort(by_distance[nearest])
     sketches = np.concatenate([*shape_store.row_blocks(shapes, "sketch", drawn)])
-    points = np.linspace(0, len(plane) - 1, min(len(plane), _MOST_POINTS)).astype(int)
+    points = spread_of(len(plane))
     return xr.Dataset(
         {
             "position": (("leaf", "axis"), plane[points]),

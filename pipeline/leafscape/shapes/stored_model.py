@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from leafscape.io import stores
+from leafscape.shapes import gallery
 from leafscape.shapes.numerics.components import Morphospace
 from leafscape.shapes.numerics.discriminant import Classifier
 from leafscape.shapes.shape_store import TRADITIONAL, Description, identity
@@ -13,13 +14,28 @@ KIND = "shape_model"
 _USUAL_SHARE = 0.995
 # So are those with a traditional descriptor past the library's range by this factor.
 _RANGE_FACTOR = 1.1
+# Margin descriptors are logarithms and the like, in which a smaller spread than this is noise.
+_LEAST_MARGIN_SPREAD = 0.05
+
+
+def _margin_distances(margin: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    return np.linalg.norm((margin - mean) / spread, axis=1)
+
+
+def _usual(distances: np.ndarray) -> float:
+    return float(np.quantile(distances, _USUAL_SHARE, method="higher"))
 
 
 def morphospace_dataset(
     space: Morphospace, scores: np.ndarray, distances: np.ndarray, shapes: xr.Dataset, share: float
 ) -> xr.Dataset:
     """A morphospace with the scores of the leaves that it was fitted to."""
+    margin = shapes["margin"].to_numpy()
+    mean, spread = margin.mean(axis=0), np.maximum(margin.std(axis=0), _LEAST_MARGIN_SPREAD)
     variables = {
+        "margin_mean": ("margin_descriptor", mean),
+        "margin_spread": ("margin_descriptor", spread),
+        "backdrop": (("example", "axis"), gallery.plane_of(scores)[gallery.spread_of(len(scores))]),
         "mean": ("value", space.mean, {"long_name": "mean of the curves, ring after ring"}),
         "axes": (("component", "value"), space.axes, {"long_name": "principal axes"}),
         "variance": ("component", space.variance, {"long_name": "variance along each axis"}),
@@ -30,7 +46,8 @@ def morphospace_dataset(
         "library": identity(shapes),
         "total_variance": space.total_variance,
         "variance_asked": share,
-        "usual_distance": float(np.quantile(distances, _USUAL_SHARE, method="higher")),
+        "usual_distance": _usual(distances),
+        "usual_margin_distance": _usual(_margin_distances(margin, mean, spread)),
         "ranges": {name: np.quantile(shapes[name], [0, 1]).tolist() for name in TRADITIONAL},
     }
     return xr.Dataset(variables, {"component": np.arange(1, len(space.axes) + 1)}, attrs)
@@ -59,12 +76,18 @@ def morphospace_of(model: xr.Dataset) -> Morphospace:
     return Morphospace(mean, axes, variance, model.attrs["total_variance"])
 
 
-def is_unusual(model: xr.Dataset, shapes: xr.Dataset, distances: np.ndarray) -> np.ndarray:
+def is_unusual(
+    model: xr.Dataset, shapes: xr.Dataset, distances: np.ndarray, by_margin: bool
+) -> np.ndarray:
     """Which leaves are unlike those that the model was fitted to."""
     unusual = distances > model.attrs["usual_distance"] * (1 + 1e-5)
     for name, (low, high) in model.attrs["ranges"].items():
         values = shapes[name].to_numpy()
         unusual |= (values < low / _RANGE_FACTOR) | (values > high * _RANGE_FACTOR)
+    if by_margin:
+        usual = (model[name].to_numpy() for name in ("margin_mean", "margin_spread"))
+        apart = _margin_distances(shapes["margin"].to_numpy(), *usual)
+        unusual |= apart > model.attrs["usual_margin_distance"] * _RANGE_FACTOR
     return unusual
 
 

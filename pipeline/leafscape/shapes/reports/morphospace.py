@@ -34,6 +34,12 @@ def morphospace_pictures(folder: str) -> list[Picture]:
     size = float(np.clip(4000 / len(names), 2, 10))
 
     drawing, [[ax]] = figure(height=5.6)
+    caption = "Each outline is one of the leaves, at its place."
+    if "backdrop" in leaves:
+        ax.scatter(*leaves["backdrop"].to_numpy().T, 6, _OTHERS, marker="+", linewidths=0.5)
+        caption += " Pale grey points are the model's leaves, and colours are predicted classes."
+    elif colours:
+        caption += " The largest classes are coloured."
     ax.scatter(
         *position.T, size, [colours.get(name, rest) for name in names], alpha=0.45, linewidths=0
     )
@@ -67,10 +73,7 @@ def morphospace_pictures(folder: str) -> list[Picture]:
         panel.set(title=name.replace("_", " ").capitalize(), xlabel="Component 1")
     axes[0].set_ylabel("Component 2")
     return [
-        Picture(
-            drawing,
-            "Each outline is one of the leaves, at its place. The largest classes are coloured.",
-        ),
+        Picture(drawing, caption),
         Picture(meanings, "The same plane, coloured by the traditional descriptors."),
     ]
 
@@ -94,6 +97,8 @@ def component_sections(folder: str) -> list[Section]:
         )
     related.axhline(0, color=_OTHERS, linewidth=0.8, zorder=0)
     related.set(title="Spearman correlation", xlabel="Component", ylim=(-1, 1))
+    for panel in (held, related):
+        panel.locator_params(axis="x", integer=True)
     related.legend(frameon=False, fontsize=8)
     facts = Facts({"Components kept": len(number), "Variance they hold": f"{share[-1]:.1%}"})
     return [Section("Components", [facts, Picture(drawing, "Principal components of the curves.")])]

@@ -14,7 +14,7 @@ from leafscape.errors import InputError
 from leafscape.io import files
 from leafscape.io.stores import open_store
 from leafscape.shapes import gallery, morphospace, shape_store, stored_model
-from leafscape.shapes.features import Features, score_columns
+from leafscape.shapes.features import SETS, Features, score_columns
 from leafscape.shapes.labelling import LabelSettings, joined, label_leaves
 from leafscape.shapes.reports.classes import projection_sections
 from leafscape.shapes.shape_store import Description
@@ -54,7 +54,8 @@ def run(settings: ProjectionSettings, ctx: Context) -> None:
     rows, space = np.arange(shapes.sizes["leaf"]), stored_model.morphospace_of(model)
     scores, distances = morphospace.project(ctx, shapes.encoding["source"], rows, space)
     leaves = shape_store.leaf_table(shapes).assign(**score_columns(scores))
-    leaves["outlier"] = stored_model.is_unusual(model, shapes, distances)
+    by_margin = "margin" in SETS[settings.descriptors]
+    leaves["outlier"] = stored_model.is_unusual(model, shapes, distances, by_margin)
     target = model.attrs.get("label", "")
     table = settings.read_labels()
     if not settings.label and table and target and table.table.find(target):
@@ -83,7 +84,9 @@ def run(settings: ProjectionSettings, ctx: Context) -> None:
         {"score": (("leaf", "component"), scores)}, {"component": model["component"]}
     )
     ctx.write_store("projection.zarr", "projection", placed)
-    ctx.write_store("gallery.zarr", gallery.KIND, gallery.gallery_of(shapes, scores, names))
+    shown = gallery.gallery_of(shapes, scores, names)
+    shown["backdrop"] = (("example", "axis"), model["backdrop"].to_numpy())
+    ctx.write_store("gallery.zarr", gallery.KIND, shown)
     ctx.write_table("leaves.csv", joined(leaves, labelling.columns))
     ctx.write_json("summary.json", summary)
 
@@ -94,7 +97,7 @@ STEP = StepKind(
     check=check,
     run=run,
     report=projection_sections,
-    leads_report=True,
+    prominence=1,
     outputs={
         "leaves.csv": "A row a leaf, with its first ten scores, the `predicted` class and its "
         "`probability`, and `outlier` if it is unlike those the model was fitted to.",
