@@ -16,19 +16,22 @@ from leafscape.shapes.readers.sources import Source, read_source
 
 KIND = "previews"
 COUNT = 24
-_SIDE = 320
+# The side of a picture, in pixels. A few pictures have the sheet to themselves, and are larger.
+_SIDE, _LARGE_SIDE, FEW = 320, 640, 4
 _TRUSTED, _DOUBTED, _SET_ASIDE = (0, 114, 255), (255, 0, 160), (230, 159, 0)
 
 
-def _blank(outline: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
-    scale = 0.9 * _SIDE / np.ptp(outline, axis=0).max()
+def _blank(outline: np.ndarray, side: int) -> tuple[np.ndarray, float, np.ndarray]:
+    scale = 0.9 * side / np.ptp(outline, axis=0).max()
     middle = (outline.min(axis=0) + outline.max(axis=0)) / 2
-    return np.full((_SIDE, _SIDE, 3), 255, np.uint8), scale, _SIDE / 2 - scale * middle
+    return np.full((side, side, 3), 255, np.uint8), scale, side / 2 - scale * middle
 
 
-def _thumbnail(source: Source, page: int, most_pixels: int) -> tuple[np.ndarray, float, np.ndarray]:
+def _thumbnail(
+    source: Source, page: int, most_pixels: int, side: int
+) -> tuple[np.ndarray, float, np.ndarray]:
     """A square picture of a page, and the scale and shift that take the file's pixels to it."""
-    picture = np.full((_SIDE, _SIDE, 3), 255, np.uint8)
+    picture = np.full((side, side, 3), 255, np.uint8)
     try:
         found = next(itertools.islice(read_pages(read_source(source), most_pixels), page - 1, None))
     except InputError:
@@ -36,15 +39,17 @@ def _thumbnail(source: Source, page: int, most_pixels: int) -> tuple[np.ndarray,
     pixels = found.pixels
     if found.opacity is not None:
         pixels = np.where(found.opacity[..., None] < 128, np.uint8(200), pixels)
-    scale = _SIDE / max(pixels.shape[:2])
-    size = [max(1, round(scale * side)) for side in pixels.shape[1::-1]]
-    left, top = (_SIDE - size[0]) // 2, (_SIDE - size[1]) // 2
+    scale = side / max(pixels.shape[:2])
+    size = [max(1, round(scale * length)) for length in pixels.shape[1::-1]]
+    left, top = (side - size[0]) // 2, (side - size[1]) // 2
     small = np.atleast_3d(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
     picture[top : top + size[1], left : left + size[0]] = small
     return picture, scale / found.shrunk, np.array([left, top])
 
 
-def _draw(task: tuple[Source, pd.DataFrame, np.ndarray], url: str, most_pixels: int) -> np.ndarray:
+def _draw(
+    task: tuple[Source, pd.DataFrame, np.ndarray], url: str, most_pixels: int, side: int
+) -> np.ndarray:
     source, leaves, boxes = task
     centred = library.Spans.of(url, leaves).read()
     outlines = [
@@ -53,9 +58,9 @@ def _draw(task: tuple[Source, pd.DataFrame, np.ndarray], url: str, most_pixels: 
     ]
     if source.kind == "image":
         page = int(leaves["name"].iloc[0].removeprefix("page ") or 1) if len(leaves) else 1
-        picture, scale, shift = _thumbnail(source, page, most_pixels)
+        picture, scale, shift = _thumbnail(source, page, most_pixels, side)
     else:
-        picture, scale, shift = _blank(outlines[0])
+        picture, scale, shift = _blank(outlines[0], side)
     for box in boxes:
         low, high = (box.reshape(2, 2) * scale + shift).round().astype(int).tolist()
         cv2.rectangle(picture, low, high, _SET_ASIDE, 1)
@@ -64,6 +69,8 @@ def _draw(task: tuple[Source, pd.DataFrame, np.ndarray], url: str, most_pixels: 
         cv2.polylines(picture, [(16 * placed).astype(np.int32)], True, colour, 2, cv2.LINE_AA, 4)
         if len(outlines) > 1:
             x, y = placed.mean(axis=0).astype(int).tolist()
+            if np.ptp(placed, axis=0).min() < 24:  # the number would hide it
+                y = int(placed[:, 1].max()) + 8
             half = 4 * len(str(number))
             cv2.rectangle(picture, (x - half, y - 6), (x + half, y + 5), (255, 255, 255), -1)
             font = cv2.FONT_HERSHEY_SIMPLEX
@@ -103,7 +110,8 @@ def write_previews(ctx: Context, url: str, sources: list[Source], most_pixels: i
         titles.append(" ".join([name, *rows["name"][:1]]).strip())
         flags = {flag for text in rows["flags"] if text for flag in text.split("; ")}
         remarks.append("; ".join(sorted(flags)) if len(rows) else "no leaf found")
-    shared = {"url": url, "most_pixels": most_pixels}
+    side = _LARGE_SIDE if len(tasks) <= FEW else _SIDE
+    shared = {"url": url, "most_pixels": most_pixels, "side": side}
     pictures = ctx.map(_draw, tasks, label="drawing", unit="previews", shared=shared)
     variables = {
         "picture": (("preview", "row", "column", "channel"), np.stack(pictures)),

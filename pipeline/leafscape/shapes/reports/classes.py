@@ -120,7 +120,14 @@ def _prediction(folder: str, summary: dict, classes: pd.DataFrame) -> Section:
         "Spearman correlation of a class's accuracy with its size, variance rank and diversity."
     )
     blocks += [_confusion(folder, classes), _accuracy_by_class(classes)]
-    blocks.append(Table(_frame(folder, "correlations.csv"), related))
+    if len(classes) > _MOST_NAMES:
+        hardest = classes.nsmallest(6, "accuracy_all").astype({"leaves": int})
+        columns = ["class", "leaves", *(f"accuracy_{model}" for model in _SHOWN)]
+        blocks.append(Table(hardest[columns], "The hardest classes; classes.csv has them all."))
+    # Classes of one size have no correlation with size, and two classes have none at all.
+    correlations = _frame(folder, "correlations.csv").dropna(axis="columns", how="all")
+    if correlations.shape[1] > 1:
+        blocks.append(Table(correlations, related))
     return Section(f"Predicting {summary['label']} from shape", blocks)
 
 

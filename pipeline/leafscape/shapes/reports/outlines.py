@@ -10,13 +10,11 @@ from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table
 from leafscape.report.figures import figure, literal
 from leafscape.shapes import library, previews
 
-_COLUMNS = 4
-
 
 def _contact_sheet(folder: str) -> Picture:
     sheet = open_store(folder, previews.KIND).load()
     count = sheet.sizes["preview"]
-    columns = _COLUMNS if count <= 12 else 6
+    columns = 2 if count <= previews.FEW else 4 if count <= 12 else 6
     drawing, axes = figure(-(-count // columns), columns, height=10 / columns + 0.35)
     for ax in axes.flat:
         ax.set_axis_off()
