@@ -61,6 +61,16 @@ def test_a_mistake_gets_one_message_and_status_2(tmp_path, capsys, arguments, ca
     assert not (tmp_path / "results").exists()
 
 
+def test_the_demo_needs_no_data_and_says_that_it_is_simulated(tmp_path, monkeypatch):
+    monkeypatch.setenv("LEAFSCAPE_DATA", str(tmp_path / "data"))
+    assert main(["demo", "--cluster", "threads"]) == 0
+    page = (tmp_path / "results/demo/report.html").read_text()
+    assert "Simulated data: these results" in page
+    for job in filter(lambda name: name.startswith("demo_"), shipped("jobs")):
+        assert f'<h1 class="chapter">{load_job(job).title}</h1>' in page
+    assert not (tmp_path / "data").exists()
+
+
 @pytest.mark.parametrize("job", shipped("jobs"))
 def test_init_writes_the_built_in_job_and_overwrites_nothing(job):
     assert main(["init", job]) == 0

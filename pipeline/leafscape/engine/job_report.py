@@ -33,7 +33,7 @@ def job_report(plan: Plan) -> tuple[str, dict[str, Any]]:
         chapters = {step.name: plan.job.chapters.get(step.name, "") for step in plan.steps}
         for chapter in dict.fromkeys(chapters.values()):
             steps = [step for step in plan.steps if chapters[step.name] == chapter]
-            for step in sorted(steps, key=lambda step: not step.kind.leads_report):
+            for step in sorted(steps, key=lambda step: -step.kind.prominence):
                 yield from (
                     replace(part, chapter=chapter) for part in step.kind.report(step.folder)
                 )
@@ -72,7 +72,7 @@ def _settings(
     plan: Plan, records: dict[str, dict[str, Any]], provenance: dict[str, Any]
 ) -> Iterator[Block]:
     written = [
-        (f"{step.name}/{name}", step.kind.outputs.get(name, ""))
+        (f"{step.name}/{name}", step.kind.outputs.get(name, "").replace("`", ""))
         for step in plan.steps
         for name in records[step.name]["files"]
         if name not in (PROVENANCE_FILE, LEFT_OUT_FILE)

@@ -94,7 +94,7 @@ class StepKind:
     report: Callable[[str], Sequence[Section]]
     outputs: Mapping[str, str]
     simulates: bool = False
-    leads_report: bool = False
-    """Whether its sections are what readers came for, and so come first."""
+    prominence: int = 0
+    """Above 0 if its sections are what readers came for; the highest come first in the report."""
     public: Callable[[Any], Sequence[str]] = lambda settings: ()
     """The public files that the step fetches itself."""

@@ -2,12 +2,14 @@
 
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import jinja2
 import matplotlib
 import pandas as pd
+from markupsafe import Markup, escape
 
 from leafscape.report.blocks import Section
 from leafscape.report.figures import STYLE
@@ -25,6 +27,11 @@ def _cell(value: Any) -> str:
     return str(value)
 
 
+def _prose(text: str) -> Markup:
+    """Escaped text, with the names that stand in backticks set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 def render(
     title: str, description: str, simulated: bool, sections: Callable[[], Iterable[Section]]
 ) -> str:
@@ -36,6 +43,7 @@ def render(
         lstrip_blocks=True,
     )
     environment.filters["cell"] = _cell
+    environment.filters["prose"] = _prose
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.tests["numeric"] = lambda value: isinstance(value, numbers.Real)
     with matplotlib.rc_context(STYLE):

@@ -153,5 +153,5 @@ STEP = StepKind(
         "case_studies.csv": "Means, SDs and the Kolmogorov-Smirnov statistic by region and trait.",
         "case_studies.json": "The same, with the densities drawn and the regions skipped.",
     },
-    leads_report=True,
+    prominence=1,
 )

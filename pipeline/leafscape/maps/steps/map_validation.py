@@ -251,5 +251,5 @@ STEP = StepKind(
         "error_by_distance.csv": "Scores by distance to the nearest training record.",
         "split.json": "How the records were split.",
     },
-    leads_report=True,
+    prominence=1,
 )

@@ -254,7 +254,7 @@ STEP = StepKind(
     check=check,
     run=run,
     report=report,
-    leads_report=True,
+    prominence=1,
     outputs={
         "records.csv": "laboratory and predicted records; the latter have `TRAIT_error`, "
         "`TRAIT_site_error`, `TRAIT_bias` and `calibration`",

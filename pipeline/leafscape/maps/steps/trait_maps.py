@@ -128,5 +128,5 @@ STEP = StepKind(
         "the uncertainty of the mean.",
         **PREVIEW_OUTPUTS,
     },
-    leads_report=True,
+    prominence=2,
 )

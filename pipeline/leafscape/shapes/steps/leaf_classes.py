@@ -209,7 +209,7 @@ STEP = StepKind(
     check=check,
     run=run,
     report=class_sections,
-    leads_report=True,
+    prominence=1,
     outputs={
         "leaves.csv": "A row a leaf: size, traditional descriptors, flags, the first ten scores, "
         "the class `predicted` by all descriptors, leaving it out, and the labels' columns.",

@@ -30,7 +30,7 @@ class TraitModel:
     screen: Screen
     widths: np.ndarray  # see ``intervals.fit_widths``
     scores: dict[str, float]
-    typical: np.ndarray | None = None  # the mean spectrum; see ``read_on_grid``
+    typical: np.ndarray  # the mean spectrum; see ``read_on_grid``
 
     @property
     def half_width(self) -> float:

@@ -205,7 +205,7 @@ STEP = StepKind(
     check=check,
     run=run,
     report=calibration_sections,
-    leads_report=True,
+    prominence=1,
     outputs={
         **RESULT_OUTPUTS,
         "curves.csv": "RMSE of PLS by number of factors, for each scheme, recipe and validation "

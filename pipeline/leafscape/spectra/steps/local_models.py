@@ -143,5 +143,5 @@ STEP = StepKind(
     run=run,
     report=local_sections,
     outputs=RESULT_OUTPUTS | TABLES,
-    leads_report=True,
+    prominence=1,
 )

@@ -81,7 +81,7 @@ STEP = StepKind(
     check=check,
     run=run,
     report=prediction_sections,
-    leads_report=True,
+    prominence=1,
     outputs={
         "predictions.csv": "For each trait and sample: the prediction, its 95% interval, the "
         "outlier flag, T2 and Q as multiples of their limits, and `observed` where it is known and "

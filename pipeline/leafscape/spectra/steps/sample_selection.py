@@ -208,5 +208,5 @@ STEP = StepKind(
         "its first two scores, and whether it is selected.",
         SUMMARY: "The pretreatment, components, H and limits that were used.",
     },
-    leads_report=True,
+    prominence=1,
 )
