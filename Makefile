@@ -25,7 +25,7 @@ docs: .venv/.installed
 	$(BIN)/python docs/make_reference.py
 
 bench: .venv/.installed
-	@test -f benchmarks/$(B).py || { echo "usage: make bench B=nngp|pls|ecc|scale"; exit 2; }
+	@test -f benchmarks/$(B).py || { echo "usage: make bench B=NAME, a script in benchmarks/"; exit 2; }
 	$(if $(wildcard benchmarks/requirements/$(B).txt),$(INSTALL) -r benchmarks/requirements/$(B).txt)
 	@$(BIN)/python benchmarks/$(B).py $(ARGS)
 

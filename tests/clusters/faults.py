@@ -6,6 +6,7 @@ python tests/clusters/faults.py FAULTS [SEED]
 import contextlib
 import os
 import random
+import signal
 import socket
 import subprocess
 import sys
@@ -36,6 +37,7 @@ class Rig:
         (plugin / "entry_points.txt").write_text("[fsspec.specs]\nflaky = flaky_store:FlakyStore\n")
         path = os.pathsep.join([str(plugin.parent), str(Path(__file__).parent)])
         self.environment = {**os.environ, "FLAKY_FAULTS": str(self.faults), "PYTHONPATH": path}
+        self.environment["PYTHONFAULTHANDLER"] = "1"
         self.log = (folder / "log").open("w")
         self.client = self.scheduler = None
         self.workers = []
@@ -102,7 +104,10 @@ def disturbed_run(rig, output, url, kinds, rng, changes_between):
     seen, changes, due = activity(output), 0, rng.randint(1, 2 * changes_between)
     deadline = time.monotonic() + PATIENCE_SECONDS
     while (status := rig.client.poll()) != 0:
-        assert time.monotonic() < deadline, "the run hangs"
+        if time.monotonic() > deadline:
+            rig.client.send_signal(signal.SIGABRT)  # it logs where each thread is
+            rig.client.wait()
+            raise AssertionError("the run hangs")
         if status is not None:
             assert status in (1, -9), f"a fault ended in exit status {status}"
             rig.start_client(url)
@@ -135,7 +140,7 @@ def survive(folder, reference, count, seed):
                 different = differences(output, reference, url)
                 assert not different, f"run {runs} differs in {different}"
             except AssertionError as error:
-                raise AssertionError(f"{error}\n{(folder / 'log').read_text()[-6000:]}") from None
+                raise AssertionError(f"{error}\n{(folder / 'log').read_text()[-12000:]}") from None
     return struck, runs
 
 
