@@ -6,6 +6,7 @@ import threading
 import time
 from dataclasses import replace
 
+import dask
 import psutil
 import pytest
 import threadpoolctl
@@ -15,6 +16,7 @@ from distributed import Client, LocalCluster
 from leafscape.engine import claim
 from leafscape.engine.clusters import preflight
 from leafscape.engine.clusters.launch import Cluster
+from leafscape.engine.clusters.workers import WorkerSetup
 from leafscape.engine.runner import run_plan
 from leafscape.engine.step import Estimate
 from leafscape.errors import InputError, RunError
@@ -129,6 +131,19 @@ def test_a_local_cluster_is_on_loopback_with_one_thread_a_worker(job, monkeypatc
     assert {pool["num_threads"] for worker in pools for pool in worker} == {1}
     listening = {each.laddr for each in sockets if each.status == "LISTEN"} - before
     assert {address.ip for address in listening} == {"127.0.0.1"}
+
+
+def test_the_profiler_is_stopped_on_workers_that_came_with_it():
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": True}),
+        LocalCluster(n_workers=1, processes=False, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        profiler = cluster.workers[0].periodic_callbacks["profile"]
+        assert profiler.is_running()
+        client.register_plugin(WorkerSetup(own_cluster=True))
+        assert not profiler.is_running()
 
 
 def test_kernels_are_cached_when_neither_the_package_nor_home_can_be_written(tmp_path):

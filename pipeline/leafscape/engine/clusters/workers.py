@@ -31,6 +31,10 @@ class WorkerSetup(WorkerPlugin):
         late = {"NUMBA_NUM_THREADS"} if "numba" in sys.modules else set()  # numba refuses a change
         os.environ.update({name: "1" for name in ONE_THREAD if name not in late})
         threadpool_limits(1)
+        # Dask's sampling profiler is dear, and can deadlock Python 3.11 (python/cpython#106883).
+        unwanted = self.own_cluster or sys.version_info < (3, 12)
+        if unwanted and (profiler := worker.periodic_callbacks.pop("profile", None)):
+            profiler.stop()
         if self.own_cluster:
             # Results go to the store, not to memory, so a paused worker has nothing to free and
             # would wait for ever. One that outgrows its limit is restarted instead.
