@@ -189,12 +189,10 @@ class Shards:
             )
             for group in groups
         ]
-        results = zip(
-            itertools.chain(*groups),
-            itertools.chain(*dispatcher.client.gather(futures)),
-            strict=True,
-        )
-        return [result for _, result in sorted(results, key=lambda pair: pair[0])]
+        results: dict[int, Any] = {}
+        for group, found in zip(groups, dispatcher.client.gather(futures), strict=True):
+            results.update(zip(group, found, strict=True))
+        return [results[index] for index in range(len(self))]
 
     def _load(self) -> list[Future]:
         """Deal the shards evenly: every round waits for the worker that holds most."""

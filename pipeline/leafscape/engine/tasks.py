@@ -59,7 +59,10 @@ class Shared:
             return unpack(self.inline)
         with _cache_lock:
             if self.digest not in _cache:
-                packed = files.read_bytes(self.url) if files.exists(self.url) else b""
+                try:
+                    packed = files.read_bytes(self.url)
+                except FileNotFoundError:
+                    packed = b""
                 if content_name(packed) != self.digest:
                     raise OSError(f"{self.url} is missing or damaged")
                 _cache[self.digest] = (unpack(packed), len(packed))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
-from leafscape.engine.context import Context
+from leafscape.engine.context import LEFT_OUT_COLUMNS, Context
 from leafscape.engine.step import Estimate, Input, Planned, StepKind
 from leafscape.errors import InputError
 from leafscape.io.packing import digest
@@ -192,7 +192,7 @@ def run(settings: ValidationSettings, ctx: Context) -> None:
         for trait, name in wanted
         if (reason := _unscored(name, trait, data, folds[trait], counts.get((trait, name), 0)))
     ]
-    ctx.leave_out(pd.DataFrame(skipped, columns=["source", "item", "reason"]))
+    ctx.leave_out(pd.DataFrame(skipped, columns=LEFT_OUT_COLUMNS))
     _write_results(ctx, settings, {key: pooled[key] for key in wanted if key in pooled})
     described = {
         "split": "listed" if settings.holdout else settings.chosen_split,

@@ -82,7 +82,7 @@ def run(settings: MapSettings, ctx: Context) -> None:
     }
     cells = sum(ctx.map(write_tile, grid.tiles(), label="mapping", unit="tiles", shared=shared))
     about = open_store(settings.fit, "fit", check=False).attrs
-    counts = {name: about.get(name, 0) for name in ("records", "records_without_pft")}
+    counts = {name: about[name] for name in ("records", "records_without_pft")}
     store.finish(vegetated_cells=cells, **counts)
     ctx.log(f"{cells:,} vegetated cells")
 
@@ -106,7 +106,7 @@ def report(folder: str) -> list[Section]:
         "Vegetated cells": attrs["vegetated_cells"],
     }
     lead: list[Block] = [Facts(facts)]
-    unused, used = (attrs.get(name, 0) for name in ("records_without_pft", "records"))
+    unused, used = attrs["records_without_pft"], attrs["records"]
     if unused > _MANY_UNUSED * (unused + used):
         text = (
             f"{unused:,} of {unused + used:,} records have no PFT, so these maps do "

@@ -48,7 +48,7 @@ def _findings(model: dict[str, Any], predictions: pd.DataFrame) -> list[Block]:
     ]
     if scores["r2"] < calibrated.LEAST_SKILL:
         blocks.append(Note("This model is no better than the mean. Do not use it.", "warning"))
-    if model.get("interpolated"):
+    if model["interpolated"]:
         text = (
             "These spectra were interpolated to the model's wavelengths. The intervals do not "
             "allow for coarser bands or another instrument; check a few samples in the laboratory."
