@@ -12,9 +12,10 @@ import gudhi
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from leafscape.shapes.numerics import geometry, margin
-from leafscape.shapes.numerics.euler import CurveRecipe, density, euler_curves, normalise
-from leafscape.shapes.numerics.simulation import simulate_leaf, species_traits
+from leafscape.shapes.descriptors.kernels import margin
+from leafscape.shapes.descriptors.kernels.euler import CurveRecipe, density, euler_curves, normalise
+from leafscape.shapes.outlines.kernels import geometry
+from leafscape.simulate.kernels.leaves import simulate_leaf, species_traits
 
 LEAVES = 3
 REPEATS = 200

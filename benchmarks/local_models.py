@@ -17,12 +17,12 @@ import pandas as pd
 
 import leafscape
 from leafscape.engine.clusters.launch import Cluster
-from leafscape.spectra.local.environment import read_environment
-from leafscape.spectra.local.fitting import fit_and_predict, kennard_stone_split
-from leafscape.spectra.local.strata import stratify
-from leafscape.spectra.numerics.permutation import mic_association
-from leafscape.spectra.numerics.plantation import WEIGHTS, simulate_plantation
-from leafscape.spectra.steps.local_models import LocalModelsSettings
+from leafscape.simulate.kernels.plantation import WEIGHTS, simulate_plantation
+from leafscape.spectra.lm_wevc.environment import read_environment
+from leafscape.spectra.lm_wevc.fitting import fit_and_predict, kennard_stone_split
+from leafscape.spectra.lm_wevc.kernels.permutation import mic_association
+from leafscape.spectra.lm_wevc.local_models_step import LocalModelsSettings
+from leafscape.spectra.lm_wevc.strata import stratify
 from leafscape.stats.scores import r2, rmse
 
 PAIRS = 500

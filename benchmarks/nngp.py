@@ -20,11 +20,11 @@ os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THR
 import numpy as np
 import pandas as pd
 
+from leafscape.geo.sphere import EARTH_RADIUS_KM, unit_vectors
 from leafscape.io.public import data_folder
 from leafscape.maps.estimator import TraitRegressor
-from leafscape.maps.numerics.nngp import Records, Shard
+from leafscape.maps.models.nngp.kernels.likelihood import Records, Shard
 from leafscape.stats.scores import coverage, rmse
-from leafscape.stats.sphere import EARTH_RADIUS_KM, unit_vectors
 
 NEIGHBOURS = 15
 NUGGET, SILL, SCALE_KM = 0.1, 6.0, 10.0  # where the likelihoods are timed

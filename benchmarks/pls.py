@@ -16,9 +16,9 @@ from ikpls.fast_cross_validation.numpy import PLS as FastCrossValidation
 from sklearn.cross_decomposition import PLSRegression
 from threadpoolctl import threadpool_limits
 
-from leafscape.spectra.numerics.fast_pls import held_out_predictions
-from leafscape.spectra.numerics.nesting import codes, rows_by_fold
-from leafscape.spectra.numerics.simulation import simulate_library
+from leafscape.simulate.kernels.spectra import simulate_library
+from leafscape.spectra.calibration.kernels.nesting import codes, rows_by_fold
+from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
 
 FACTORS = 30
 GROUPS = 59

@@ -19,8 +19,8 @@ from scipy.special import ndtr, ndtri
 
 from leafscape.api import plan_job
 from leafscape.engine.clusters.launch import Cluster
+from leafscape.engine.execution import run_plan
 from leafscape.engine.jobfile import Job, load_job
-from leafscape.engine.runner import run_plan
 
 DEGREES, LABORATORY_SITES, CALIBRATION_SITES, SURVEY_SITES = 3, 60, 20, 500
 WORLD = {

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from leafscape.engine.runner import Runner
+from leafscape.geo.sphere import unit_vectors
 from leafscape.maps.models.catalogue import get_model
 from leafscape.maps.models.interface import FitOptions, Points, TrainingData
-from leafscape.maps.models.runner import LocalRunner
-from leafscape.stats.sphere import unit_vectors
 
 DECAY, FIELD, RESIDUAL = 90.0, 0.15, 0.08
 
@@ -64,7 +64,7 @@ def with_predicted_records(data, share, offset, seed=0):
 
 
 def fit(name, data, runner=None, **options):
-    return get_model(name).fit(data, FitOptions(**options), runner or LocalRunner())
+    return get_model(name).fit(data, FitOptions(**options), runner or Runner())
 
 
 def at(lat, lon, covariates=0.0):

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from leafscape.engine.clusters.launch import Cluster
+from leafscape.engine.execution import run_plan
 from leafscape.engine.jobfile import Job, load_job
 from leafscape.engine.plan import Plan, make_plan
-from leafscape.engine.runner import run_plan
 from leafscape.io import files
 from leafscape.registry import Kinds
 

@@ -11,8 +11,8 @@ from leafscape.api import plan_job
 from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.clusters.preflight import check_memory
 from leafscape.engine.clusters.profiles import load_profile
+from leafscape.engine.execution import check_output, run_plan
 from leafscape.engine.jobfile import load_job, parse_assignments, suggest
-from leafscape.engine.runner import check_output, run_plan
 from leafscape.engine.status import job_status
 from leafscape.errors import InputError
 from leafscape.io import files, public

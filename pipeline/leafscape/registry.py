@@ -1,4 +1,4 @@
-"""Every step kind by name. The module ``DOMAIN/steps/KIND.py`` is imported when first used."""
+"""Step kinds by name. Each feature's ``KIND_step.py`` is imported when first used."""
 
 import importlib
 from collections.abc import Iterator, Mapping
@@ -11,17 +11,22 @@ class Kinds(Mapping[str, StepKind]):
     """The step kinds of all domains."""
 
     def __init__(self) -> None:
-        modules = sorted(Path(__file__).parent.glob("*/steps/[!_]*.py"))
-        self.domains = {path.stem: path.parents[1].name for path in modules}
+        package = Path(__file__).parent
+        self.modules = {
+            path.stem.removesuffix("_step"): ".".join(
+                path.relative_to(package).with_suffix("").parts
+            )
+            for path in sorted(package.rglob("*_step.py"))
+        }
 
     def __getitem__(self, kind: str) -> StepKind:
-        return importlib.import_module(f"leafscape.{self.domains[kind]}.steps.{kind}").STEP
+        return importlib.import_module(f"leafscape.{self.modules[kind]}").STEP
 
     def __contains__(self, kind: object) -> bool:
-        return kind in self.domains
+        return kind in self.modules
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.domains)
+        return iter(self.modules)
 
     def __len__(self) -> int:
-        return len(self.domains)
+        return len(self.modules)

@@ -13,11 +13,11 @@ import threadpoolctl
 import toy
 from distributed import Client, LocalCluster
 
-from leafscape.engine import claim
+from leafscape.engine import lock as claim
 from leafscape.engine.clusters import preflight
 from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.clusters.workers import WorkerSetup
-from leafscape.engine.runner import run_plan
+from leafscape.engine.execution import run_plan
 from leafscape.engine.step import Estimate
 from leafscape.errors import InputError, RunError
 

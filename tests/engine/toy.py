@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from leafscape.engine.clusters.launch import Cluster
+from leafscape.engine.execution import run_plan
 from leafscape.engine.jobfile import load_job
 from leafscape.engine.plan import make_plan
-from leafscape.engine.runner import run_plan
 from leafscape.engine.step import Estimate, Input, Settings, StepKind
 from leafscape.io.stores import Variable, open_store
 from leafscape.io.tables import read_table
@@ -59,9 +59,7 @@ def run_fill(settings, ctx):
         fill_row, range(len(values)), shared={"store": store, "values": values, "seed": ctx.seed}
     )
     store.finish()
-    ctx.leave_out(
-        pd.DataFrame({"source": table.source, "item": table.text("name")[:1], "reason": "x"})
-    )
+    ctx.leave_out(table.source, table.text("name")[:1], "x")
 
 
 class TotalSettings(Settings):

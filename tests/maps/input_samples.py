@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from leafscape.maps.grid import Grid
+from leafscape.geo.grid import Grid
 
 TRY_COLUMNS = [
     *("LastName", "DatasetID", "Dataset", "SpeciesName", "AccSpeciesName", "ObservationID"),

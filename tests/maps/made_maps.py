@@ -4,8 +4,8 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtr
 
+from leafscape.geo.grid import Grid
 from leafscape.io.stores import Variable, create_store
-from leafscape.maps.grid import Grid
 from leafscape.maps.pfts import PAPER_SCHEME
 from leafscape.maps.traits import BUILT_IN_TRAITS
 

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import linalg
 from scipy.spatial.distance import cdist
 
+from leafscape.engine.runner import Runner
+from leafscape.geo.sphere import EARTH_RADIUS_KM, unit_vectors
 from leafscape.maps.models.interface import FitOptions, Points, TrainingData
 from leafscape.maps.models.pooled.fitting import fit_pooled
-from leafscape.maps.models.runner import LocalRunner
-from leafscape.maps.numerics.pooled.covariance import RANGES_KM
-from leafscape.maps.numerics.pooled.kernels import JITTER
-from leafscape.stats.sphere import EARTH_RADIUS_KM, unit_vectors
+from leafscape.maps.models.pooled.kernels.covariance import RANGES_KM
+from leafscape.maps.models.pooled.kernels.loops import JITTER
 
 
 def field_covariance(table, xyz, kinds, other_xyz, other_kinds):
@@ -135,4 +135,4 @@ def as_predicted(data, rows, rng, error, bias, bias_sd):
 
 
 def fit(data, **options):
-    return fit_pooled(data, FitOptions(**options), LocalRunner())
+    return fit_pooled(data, FitOptions(**options), Runner())

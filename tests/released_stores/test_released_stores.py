@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from leafscape.io.stores import FORMAT_VERSION, open_store, store_kind
+from leafscape.io.stores import open_store, store_kind
 from leafscape.registry import Kinds
 
-FORMATS = range(1, FORMAT_VERSION + 1)
+FORMATS = [1]
 
 
 @pytest.fixture(scope="module", params=FORMATS)

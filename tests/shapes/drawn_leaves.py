@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from leafscape.shapes.numerics.geometry import signed_area
-from leafscape.shapes.numerics.simulation import simulate_leaf, species_traits
+from leafscape.shapes.outlines.kernels.geometry import signed_area
+from leafscape.simulate.kernels.leaves import simulate_leaf, species_traits
 
 GREEN = (58, 110, 44)
 

@@ -13,9 +13,10 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 import leafscape
 from leafscape.engine import runner
 from leafscape.errors import InputError, RunError
-from leafscape.shapes import importing, library, morphospace
-from leafscape.shapes.numerics.geometry import resample
-from leafscape.shapes.steps import leaf_descriptors
+from leafscape.shapes.descriptors import leaf_descriptors_step as leaf_descriptors
+from leafscape.shapes.morphospace import fitting as morphospace
+from leafscape.shapes.outlines import importing, library
+from leafscape.shapes.outlines.kernels.geometry import resample
 
 FAMILIES, EACH = 3, 24
 SMALL = {"thresholds": 60, "permutations": 30}

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pandas as pd
 
-from leafscape.spectra.numerics.simulation import simulate_library
+from leafscape.simulate.kernels.spectra import simulate_library
 
 GRID = np.arange(400, 2501, 20.0)
 

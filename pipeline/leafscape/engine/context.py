@@ -14,7 +14,6 @@ from leafscape.io import documents, files, stores
 from leafscape.io.tables import csv_bytes
 
 LEFT_OUT_FILE = "left_out.csv"
-LEFT_OUT_COLUMNS = ["source", "item", "reason"]
 
 
 class Context(Dispatcher):
@@ -34,7 +33,7 @@ class Context(Dispatcher):
         self.previous_settings: dict[str, Any] | None = previous["settings"] if previous else None
         self.failure: str | None = None
         self._staging = step.staging
-        self._left_out: list[pd.DataFrame] = []
+        self.credits = provenance["credits"]
         self._stores: list[str] = []
 
     def path(self, name: str) -> str:
@@ -82,16 +81,6 @@ class Context(Dispatcher):
         filesystem, path = files.locate(self.path(name))
         filesystem.put_file(str(local_path), path)
 
-    def leave_out(self, rows: pd.DataFrame) -> None:
-        """List what the step did not use, by ``source``, ``item`` and ``reason``."""
-        if len(rows):
-            self._left_out.append(rows)
-
-    def credit(self, text: str) -> None:
-        """Credit a source, in this step's results and in everything made from them."""
-        if text not in self.provenance["credits"]:
-            self.provenance["credits"].append(text)
-
     def fail_after_publishing(self, message: str) -> None:
         """Publish the results and the report, but end the job as failed."""
         self.failure = message
@@ -99,12 +88,7 @@ class Context(Dispatcher):
     def close(self) -> None:
         """Write what the step has listed, and refuse to end with a store unfinished."""
         if self._left_out:
-            rows = pd.concat(self._left_out, ignore_index=True)
-            for column in LEFT_OUT_COLUMNS:
-                texts = rows[column].astype(str)
-                rows[column] = texts.map({text: files.redact(text) for text in texts.unique()})
-            others = [column for column in rows if column not in LEFT_OUT_COLUMNS]
-            self.write_table(LEFT_OUT_FILE, rows[LEFT_OUT_COLUMNS + others])
+            self.write_table(LEFT_OUT_FILE, self.left_out())
         for url in self._stores:
             root_url = files.join(url, stores.ROOT_METADATA)
             if (root := documents.read_json(root_url)) is None:

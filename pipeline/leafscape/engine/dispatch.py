@@ -6,15 +6,17 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any
 
 from distributed import Client, Future, as_completed
 
 from leafscape.engine import tasks
 from leafscape.engine.progress import log, progress
-from leafscape.io import files
+from leafscape.engine.runner import Runner
+from leafscape.io import access, files
 from leafscape.io.packing import digest, pack, unpack
-from leafscape.version import __version__
+from leafscape.version import code_digest
 
 _INLINE_BYTES = 100_000
 _MIN_IN_FLIGHT = 256
@@ -22,7 +24,7 @@ _MOST_SHARDS_A_TASK = 8
 _MOST_TOGETHER = 8
 
 
-class Dispatcher:
+class Dispatcher(Runner):
     """Runs functions on the workers, with checkpoints in ``work`` and in ``kept``.
 
     Checkpoints in ``work`` serve one fingerprint of the step. Those in ``kept`` are named by the
@@ -31,7 +33,7 @@ class Dispatcher:
 
     def __init__(self, client: Client, seed: int, work: str, kept: str) -> None:
         self.client = client
-        self.seed = seed
+        super().__init__(seed)
         self.kept_in_use: set[str] = set()
         self._work = work
         self._kept = kept
@@ -43,6 +45,10 @@ class Dispatcher:
     def threads(self) -> int:
         """How many tasks can run at once just now. Results must never depend on it."""
         return max(1, sum(self.client.nthreads().values()))
+
+    def scheduler(self) -> Any:
+        """The workers, for Dask's own collections."""
+        return self.client
 
     def log(self, text: str) -> None:
         """Tell the user something about the step's progress."""
@@ -125,7 +131,8 @@ class Dispatcher:
         """``func(item)`` for a few items, here and side by side, so that their rounds overlap."""
         with ThreadPoolExecutor(_MOST_TOGETHER) as pool:
             try:
-                return list(pool.map(func, items))
+                calls = [pool.submit(copy_context().run, func, item) for item in items]
+                return [call.result() for call in calls]
             except BaseException:
                 self._stopping.set()
                 raise
@@ -137,7 +144,7 @@ class Dispatcher:
         return self.client.submit(*call, key=key, **options)
 
     def _kept_url(self, key: Any) -> str:
-        name = digest([__version__, self.seed, key])[:32]
+        name = digest([code_digest(), self.seed, key])[:32]
         self.kept_in_use.add(name)
         return files.join(self._kept, name)
 
@@ -148,12 +155,12 @@ class Dispatcher:
         packed = pack(value)
         name = tasks.content_name(packed)
         if len(packed) <= _INLINE_BYTES:
-            return tasks.Shared(name, packed, "", __version__)
+            return tasks.Shared(name, packed, "", code_digest(), access.readable())
         url = files.join(self._work, "shared", name)
         if name not in self._written:
             files.write_bytes(url, packed)
             self._written.add(name)
-        return tasks.Shared(name, None, url, __version__)
+        return tasks.Shared(name, None, url, code_digest(), access.readable())
 
 
 class Shards:

@@ -26,6 +26,8 @@ class PlannedStep:
     sources: tuple[Source, ...]
     folder: str
     estimate: Estimate
+    indirect: tuple[str, ...] = ()
+    """The files and folders that its inputs point to."""
 
     @property
     def public_names(self) -> list[str]:
@@ -62,6 +64,15 @@ class Plan:
     output: str
     steps: tuple[PlannedStep, ...]
 
+    def readable(self, step: PlannedStep) -> list[str]:
+        """Every file and folder that is in a step's fingerprint, and the step's own."""
+        places = [step.folder, files.join(self.output, files.STATE_FOLDER), *step.indirect]
+        places += [source.url for source in step.sources]
+        places += [str(public.data_folder() / name) for name in step.public_names]
+        earlier = {source.step for source in step.sources}
+        places += [url for s in self.steps if s.name in earlier for url in self.readable(s)]
+        return list(dict.fromkeys(places))
+
     def resolved_job(self) -> dict[str, Any]:
         """A job file that repeats this run, with nothing left to a default."""
         steps = {s.name: {"kind": s.kind_name, **s.settings_as_given()} for s in self.steps}
@@ -90,13 +101,16 @@ def make_plan(
         raise InputError(f"{job.source}: " + "\n  ".join(dict.fromkeys(problems)))
     public.fetch_all([name for step in steps for name in step.public_names])
     estimates: dict[str, Estimate] = {}
+    checked = []
     for step in steps:
+        planned = Planned(dict(estimates))
         try:
-            estimates[step.folder] = step.kind.check(step.settings, Planned(dict(estimates)))
+            estimates[step.folder] = estimate = step.kind.check(step.settings, planned)
         except InputError as error:
             raise InputError(f"{job.source}: steps.{step.name}: {error}") from error
-    checked = tuple(replace(step, estimate=estimates[step.folder]) for step in steps)
-    return Plan(job, seed, output, checked)
+        indirect = tuple(dict.fromkeys(planned.indirect))
+        checked.append(replace(step, estimate=estimate, indirect=indirect))
+    return Plan(job, seed, output, tuple(checked))
 
 
 def _seed(job: Job) -> int:

@@ -12,7 +12,7 @@ from leafscape.io.checksums import input_checksum
 from leafscape.io.documents import read_json
 from leafscape.io.packing import digest
 from leafscape.io.stores import provenance_of
-from leafscape.version import __version__
+from leafscape.version import __version__, code_digest
 
 PROVENANCE_FILE = "provenance.json"
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "xarray", "zarr")
@@ -27,18 +27,21 @@ class Identity:
 
 
 def identify(plan: Plan) -> dict[str, Identity]:
-    """Fingerprint each step by its settings, seed, inputs, earlier steps and leafscape version."""
+    """Fingerprint each step by its settings, seed, inputs, earlier steps and the code."""
     checksum = functools.cache(input_checksum)
     identities: dict[str, Identity] = {}
     for step in plan.steps:
         checksums = {public.PREFIX + n: public.registry()[n].sha256 for n in step.public_names}
         own = [source for source in step.sources if not source.step and not source.public_names]
         checksums |= {files.redact(source.given): checksum(source.url) for source in own}
+        checksums |= {files.redact(url): checksum(url) for url in step.indirect}
         earlier = [identities[source.step].fingerprint for source in step.sources if source.step]
         # Results may point to their inputs, so an input that has moved counts as changed.
         places = [files.redact(source.url) for source in own]
         made_of = [step.kind_name, step.settings_as_given(), checksums, places, earlier]
-        identities[step.name] = Identity(digest([__version__, plan.seed, made_of])[:24], checksums)
+        identities[step.name] = Identity(
+            digest([code_digest(), plan.seed, made_of])[:24], checksums
+        )
     return identities
 
 

@@ -1,134 +1,229 @@
-"""Running a plan: reuse the steps that are whole and current, do the others, write the report."""
+"""Where a public function's work runs: in this process, on a Dask client, or in a job's step."""
 
-import hashlib
+import functools
+import json
 import logging
-from collections.abc import Collection
-from contextlib import suppress
-from typing import Any
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
+import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from leafscape.engine.claim import Claim
-from leafscape.engine.clusters.launch import Cluster
-from leafscape.engine.clusters.preflight import check_memory, prepare_workers
-from leafscape.engine.context import LEFT_OUT_FILE
-from leafscape.engine.job_report import job_report
-from leafscape.engine.jobfile import suggest
-from leafscape.engine.journal import REPORT_FILE, Journal
-from leafscape.engine.plan import Plan
-from leafscape.engine.provenance import PROVENANCE_FILE, Identity, describe, identify
-from leafscape.engine.results import StepFiles, refuse_to_overwrite, set_aside_if_edited
-from leafscape.engine.stepping import run_step
-from leafscape.errors import InputError, RunError
 from leafscape.io import files
-from leafscape.io.documents import write_json
-from leafscape.version import __version__
 
+LEFT_OUT_COLUMNS = ["source", "item", "reason"]
+Result = TypeVar("Result")
 log = logging.getLogger("leafscape")
 
 
-def check_output(plan: Plan) -> None:
-    """Refuse an output in which the job would overwrite what it did not write."""
-    shown = files.redact(plan.output)
-    if files.exists(plan.output) and not files.is_folder(plan.output):
-        raise InputError(f"--output {shown}: need a folder, found a file")
-    journal = Journal.read(plan.output)
-    before = [(step["name"], step["kind"]) for step in journal.steps]
-    now = [(step.name, step.kind_name) for step in plan.steps]
-    # A job may gain, lose or change steps; one that ends in something else is another job.
-    if before and before[-1] not in now and now[-1] not in before:
-        raise InputError(f"{shown} holds the results of {journal.job!r}; choose another --output")
-    if not journal.reports and files.exists(report := files.join(plan.output, REPORT_FILE)):
-        refuse_to_overwrite(report)
-    for step in plan.steps:
-        names = [*step.kind.outputs, LEFT_OUT_FILE, PROVENANCE_FILE]
-        StepFiles(plan.output, step.name).refuse_foreign_files(names)
+class Shards(Protocol):
+    """Pieces of data that stay where they were loaded."""
+
+    def apply(self, func: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Give ``func(shard, *arguments)`` for every shard, in order."""
 
 
-def run_plan(plan: Plan, cluster: Cluster, redo: Collection[str] = ()) -> str:
-    """Run or resume a plan, and return the report's location."""
-    for name in redo:
-        if name not in plan.job.steps:
-            raise InputError(f"--redo {name}: no such step; {suggest(name, plan.job.steps)}")
-    check_memory(plan, cluster.profile.worker_memory)
-    check_output(plan)
-    # With one thread the client's sums, like the workers', are the same on any number of cores.
-    with Claim(plan.output) as claim, threadpool_limits(1):
-        identities = identify(plan)
-        journal = Journal.read(plan.output)
-        journal.begin(plan, {name: known.fingerprint for name, known in identities.items()})
+class Runner:
+    """Runs tasks one after another in this process, and lists what the work left out.
+
+    Its subclasses run the same calls elsewhere, with the same results.
+    """
+
+    def __init__(self, seed: int = 0) -> None:
+        self.seed = seed
+        self.credits: list[str] = []
+        self._left_out: list[pd.DataFrame] = []
+
+    def map(
+        self,
+        func: Callable[..., Any],
+        items: Iterable[Any],
+        label: str = "working",
+        unit: str = "tasks",
+        shared: Mapping[str, Any] | None = None,
+        keys: Sequence[str] | None = None,
+    ) -> list[Any]:
+        """Give ``func(item, **shared)`` for every item, in order.
+
+        ``func`` is a module's own function. With ``keys``, one content hash for each item, a step
+        reuses results even when its other inputs change.
+        """
+        return [func(item, **(shared or {})) for item in items]
+
+    def shards(
+        self,
+        load: Callable[..., Any],
+        items: Iterable[Any],
+        shared: Mapping[str, Any] | None = None,
+    ) -> Shards:
+        """Keep ``load(item, **shared)`` for many rounds of evaluation."""
+        return _HeldShards(self, self.map(load, items, shared=shared))
+
+    def remember(self, name: str, func: Callable[[], Any], keep: bool = False) -> Any:
+        """Give ``func()``, which a step checkpoints under ``name``.
+
+        With ``keep``, ``name`` is a content hash, and the result outlives changes to other inputs.
+        """
+        return func()
+
+    def together(self, func: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Give ``func(item)`` for a few items, each of which may use the runner."""
+        return [func(item) for item in items]
+
+    def scheduler(self) -> Any:
+        """What to give Dask as ``scheduler``, for its own collections and for dask-ml."""
+        return "synchronous"
+
+    def log(self, text: str) -> None:
+        """Tell the user how the work is going, if anyone is listening."""
+
+    def credit(self, text: str) -> None:
+        """Credit a source, in the result and in everything made from it."""
+        if text not in self.credits:
+            self.credits.append(text)
+
+    def leave_out(self, source: Any, item: Any, reason: Any, **more: Any) -> None:
+        """List what was not used. Each argument is one value, or one for each item."""
+        columns = {"source": source, "item": item, "reason": reason, **more}
+        arrays = np.broadcast_arrays(*(np.array(c, object, ndmin=1) for c in columns.values()))
+        if arrays[0].size:
+            self._left_out.append(pd.DataFrame(dict(zip(columns, arrays, strict=True))))
+
+    def left_out(self) -> pd.DataFrame:
+        """All that was listed, by ``source``, ``item`` and ``reason``."""
+        if not self._left_out:
+            return pd.DataFrame(columns=LEFT_OUT_COLUMNS)
+        rows = pd.concat(self._left_out, ignore_index=True)
+        for column in LEFT_OUT_COLUMNS:
+            texts = rows[column].astype(str)
+            rows[column] = texts.map({text: files.redact(text) for text in texts.unique()})
+        return rows
+
+    def annotated(self, result: Result) -> Result:
+        """A public function's Dataset or DataFrame, with ``left_out`` and ``credits`` as attrs."""
+        rows, attrs = self.left_out(), result.attrs  # type: ignore[attr-defined]
+        attrs["left_out"] = json.dumps(rows[LEFT_OUT_COLUMNS].to_dict("records"))
+        attrs["credits"] = "\n".join(self.credits)
+        if len(rows):
+            commonest = rows["reason"].mode()[0]
+            log.warning("left out %d items (%s); see attrs['left_out']", len(rows), commonest)
+        return result
+
+
+@dataclass
+class _HeldShards:
+    runner: Runner
+    pieces: list[Any]
+
+    def apply(self, func: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return self.runner.map(lambda piece: func(piece, *arguments), self.pieces)
+
+
+class ThreadRunner(Runner):
+    """Runs tasks on this machine's cores. Kernels release the GIL."""
+
+    def map(
+        self,
+        func: Callable[..., Any],
+        items: Iterable[Any],
+        label: str = "working",
+        unit: str = "tasks",
+        shared: Mapping[str, Any] | None = None,
+        keys: Sequence[str] | None = None,
+    ) -> list[Any]:
+        from dask.system import CPU_COUNT
+
+        with threadpool_limits(1), ThreadPoolExecutor(CPU_COUNT) as pool:
+            return list(pool.map(functools.partial(func, **(shared or {})), items))
+
+    def scheduler(self) -> Any:
+        return "threads"
+
+
+class ClientRunner(Runner):
+    """Runs tasks on the caller's own Dask client, with no checkpoints."""
+
+    def __init__(self, client: Any, seed: int = 0) -> None:
+        super().__init__(seed)
+        self.client = client
+
+    def map(
+        self,
+        func: Callable[..., Any],
+        items: Iterable[Any],
+        label: str = "working",
+        unit: str = "tasks",
+        shared: Mapping[str, Any] | None = None,
+        keys: Sequence[str] | None = None,
+    ) -> list[Any]:
+        return self.client.gather(self._submit(func, items, shared))
+
+    def shards(
+        self,
+        load: Callable[..., Any],
+        items: Iterable[Any],
+        shared: Mapping[str, Any] | None = None,
+    ) -> Shards:
+        return _RemoteShards(self.client, self._submit(load, items, shared))
+
+    def scheduler(self) -> Any:
+        return self.client
+
+    def _submit(
+        self, func: Callable[..., Any], items: Iterable[Any], shared: Mapping[str, Any] | None
+    ) -> list[Any]:
+        # As partials, the arguments travel whole: Dask looks for tasks inside lists and tuples.
+        call = self.client.submit(_same, functools.partial(func, **(shared or {})), pure=False)
+        given = [functools.partial(_same, item) for item in items]
+        return self.client.map(_call, given, work=call, pure=False, key=func.__name__.strip("_<>"))
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _call(item: Callable[[], Any], work: Callable[[Any], Any]) -> Any:
+    return work(item())
+
+
+def _apply(shard: Any, call: functools.partial[Any]) -> Any:
+    return call.func(shard, *call.args)
+
+
+@dataclass
+class _RemoteShards:
+    client: Any
+    pieces: list[Any]
+
+    def apply(self, func: Callable[..., Any], *arguments: Any) -> list[Any]:
+        call = functools.partial(func, *arguments)
+        return self.client.gather(self.client.map(_apply, self.pieces, call=call, pure=False))
+
+
+class ScopedRunner(Runner):
+    """Lends a runner to one fit among several, keeping its checkpoints apart from theirs."""
+
+    def __init__(self, runner: Runner, scope: str) -> None:
+        lent = ("map", "shards", "together", "scheduler", "log", "credit", "leave_out", "seed")
+        vars(self).update({name: getattr(runner, name) for name in lent})
+        self._runner, self._scope = runner, scope
+
+    def remember(self, name: str, func: Callable[[], Any], keep: bool = False) -> Any:
+        return self._runner.remember(f"{self._scope}: {name}", func, keep)
+
+
+def current_runner(seed: int = 0) -> Runner:
+    """The runner for a call from Python: the caller's Dask client if there is one."""
+    if distributed := sys.modules.get("distributed"):
+        # Inside a task, as in a parallel search, waiting for further tasks could deadlock.
+        if getattr(distributed.worker.thread_state, "key", None):
+            return Runner(seed)
         try:
-            failures = _run_steps(plan, identities, cluster, set(redo), journal, claim)
-            report = _write_report(plan, journal)
-            if failures:
-                raise RunError(f"{'; '.join(failures)}. See {files.redact(report)}")
-        except BaseException as error:
-            with suppress(OSError, RunError):
-                claim.confirm()
-                journal.end(str(error) or type(error).__name__)
-            raise
-        journal.end(None)
-    return report
-
-
-def _run_steps(
-    plan: Plan,
-    identities: dict[str, Identity],
-    cluster: Cluster,
-    redo: set[str],
-    journal: Journal,
-    claim: Claim,
-) -> list[str]:
-    """Bring every step up to date, and return the failures that they published."""
-    failures = []
-    prepared = None
-    for position, step in enumerate(plan.steps):
-        identity = identities[step.name]
-        places = StepFiles(plan.output, step.name, identity.fingerprint)
-        places.finish_publishing()
-        if step.name in redo or any(source.step in redo for source in step.sources):
-            redo.add(step.name)
-            places.discard_work()
-            places.keep_only([])
-        whole = None if step.name in redo else _whole_result(places)
-        if whole and whole["fingerprint"] == identity.fingerprint:
-            log.info("%s: unchanged, reused", step.name)
-            places.discard_work()
-        else:
-            journal.enter(step.name)
-            prepared = prepared or prepare_workers(cluster.client(), plan, cluster.profile)
-            provenance = describe(plan, step, identity)
-            try:
-                run_step(prepared.steps[position], places, provenance, whole, cluster, claim)
-            except InputError as error:
-                raise InputError(f"{plan.job.source}: steps.{step.name}: {error}") from error
-        if failure := (places.record() or {}).get("failure"):
-            failures.append(f"{step.name}: {failure}")
-    journal.enter(None)
-    return failures
-
-
-def _whole_result(places: StepFiles) -> dict[str, Any] | None:
-    """The record of the step's published result, if this version wrote it and it is undamaged."""
-    record = places.record()
-    if record is None or record["version"] != __version__:
-        return None
-    if damage := places.damage(record):
-        name, state = next(iter(damage.items()))
-        log.warning(
-            "%s: %d files missing or changed (%s is %s)", places.name, len(damage), name, state
-        )
-        return None
-    return record
-
-
-def _write_report(plan: Plan, journal: Journal) -> str:
-    url = files.join(plan.output, REPORT_FILE)
-    page, provenance = job_report(plan)
-    content = files.redact(page).encode(errors="replace")
-    if files.exists(url):
-        set_aside_if_edited(url, journal.reports)
-    journal.own_report(hashlib.sha256(content).hexdigest())
-    files.write_bytes(url, content)
-    write_json(files.join(plan.output, files.STATE_FOLDER, PROVENANCE_FILE), provenance)
-    return url
+            return ClientRunner(distributed.default_client(), seed)
+        except ValueError:
+            pass
+    return ThreadRunner(seed)

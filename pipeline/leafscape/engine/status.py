@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from leafscape.engine.claim import is_claimed
 from leafscape.engine.journal import REPORT_FILE, Journal
+from leafscape.engine.lock import is_claimed
 from leafscape.engine.results import StepFiles
 from leafscape.errors import InputError
 from leafscape.io import files

@@ -74,6 +74,11 @@ class Planned:
 
     estimates: Mapping[str, Estimate] = field(default_factory=dict)
     """By the step's folder."""
+    indirect: list[str] = field(default_factory=list)
+
+    def will_read(self, url: str) -> None:
+        """Declare a file or folder that an input points to, so that it joins the fingerprint."""
+        self.indirect.append(url)
 
     def facts(self, url: str | None) -> Mapping[str, Any] | None:
         """The facts of the step that will write ``url``; None if no step of this job does."""
@@ -85,7 +90,7 @@ class Planned:
 
 @dataclass(frozen=True)
 class StepKind:
-    """A kind of step. The module ``DOMAIN/steps/KIND.py`` declares one as ``STEP``."""
+    """A kind of step. The module ``KIND_step.py`` declares one as ``STEP``."""
 
     summary: str
     settings: type[Settings]

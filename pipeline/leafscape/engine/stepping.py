@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
-import pandas as pd
 from distributed import Client, KilledWorker
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
-from leafscape.engine.claim import Claim
 from leafscape.engine.clusters.launch import Cluster
-from leafscape.engine.context import LEFT_OUT_COLUMNS, Context
+from leafscape.engine.context import Context
+from leafscape.engine.lock import Claim
 from leafscape.engine.plan import PlannedStep
 from leafscape.engine.provenance import PROVENANCE_FILE
 from leafscape.engine.results import StepFiles
@@ -23,7 +22,7 @@ from leafscape.io import files
 from leafscape.io.checksums import file_checksums
 from leafscape.io.layout import listing_skipped_rows
 from leafscape.io.stores import LostChunksError
-from leafscape.version import __version__
+from leafscape.version import code_digest
 
 log = logging.getLogger("leafscape")
 _FILES_PER_CHECKSUM_TASK = 200
@@ -64,7 +63,7 @@ def run_step(
     claim.confirm()
     settings = step.settings.model_dump(mode="json")
     places.publish(
-        {"version": __version__, "settings": settings, "failure": context.failure}, checksums
+        {"code": code_digest(), "settings": settings, "failure": context.failure}, checksums
     )
     places.keep_only(context.kept_in_use)
     log.info("%s: done in %.1f s", step.name, time.monotonic() - started)
@@ -74,8 +73,7 @@ def _stage(step: PlannedStep, context: Context, places: StepFiles) -> dict[str, 
     """Have the step write its files, and return their checksums, which the workers compute."""
     with context.client.as_current(), listing_skipped_rows() as skipped:
         step.kind.run(step.settings, context)
-    rows = [(*place, reason) for place, reason in skipped.items()]
-    context.leave_out(pd.DataFrame(rows, columns=LEFT_OUT_COLUMNS))
+    context.leave_out([s for s, _ in skipped], [line for _, line in skipped], [*skipped.values()])
     context.close()
     names = [name for name in places.staged() if name != PROVENANCE_FILE]
     written = sorted({name.split("/")[0] for name in names})

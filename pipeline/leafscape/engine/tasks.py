@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from leafscape.errors import RunError
-from leafscape.io import files
+from leafscape.io import access, files
 from leafscape.io.packing import pack, unpack
-from leafscape.version import __version__
+from leafscape.version import code_digest
 
 _CACHE_BYTES = 200_000_000
 _CHECKSUM_BYTES = 32
@@ -51,7 +51,8 @@ class Shared:
     digest: str
     inline: bytes | None
     url: str
-    version: str
+    code: str
+    readable: tuple[str, ...] | None
 
     def value(self) -> Any:
         """The value itself, which tasks must not change."""
@@ -74,9 +75,10 @@ class Shared:
 
 def _call(func: Callable[..., Any], task: Shared, shared: Mapping[str, Shared]) -> Any:
     # Workers that join later, from a queue or a newer image, have missed the first check.
-    if task.version != __version__:
-        raise RunError(f"a worker has leafscape {__version__}, and the client {task.version}")
-    return func(task.value(), **{name: item.value() for name, item in shared.items()})
+    if task.code != code_digest():
+        raise RunError("a worker has another leafscape than the client; install the same on both")
+    with access.reading_only(task.readable):
+        return func(task.value(), **{name: item.value() for name, item in shared.items()})
 
 
 def run_task(

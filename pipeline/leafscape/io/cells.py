@@ -16,6 +16,11 @@ FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _SPACING = re.compile(r"(?<=\d)[ '\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(?!\d))")
 _POINT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+|[1-9]\d{0,2}(,\d{3})+\.?\d*)([eE][+-]?\d+)?")
 _COMMA = re.compile(r"[+-]?(\d+,?\d*|,\d+|[1-9]\d{0,2}(\.\d{3})+,?\d*)([eE][+-]?\d+)?")
+_CENSORED = re.compile(
+    r"(?:[<>]=?|[≤≥]) ?(?:[\d.,]+(?:e[+-]?\d+)?|[a-z.]{2,6})|n\.?d\.?|b\.?d\.?l?\.?|b?lo[dq]|blq"
+    r"|trace|not detected|below (?:the )?(?:detection|lo[dq]).*",
+    re.I,
+)
 
 
 class CellError(ValueError):
@@ -55,6 +60,14 @@ def is_number(cell: Any) -> bool:
     """Whether a cell reads as a number, with either decimal mark."""
     text = _bare(cell)
     return bool(_POINT.fullmatch(text) or _COMMA.fullmatch(text))
+
+
+def censored(cells: np.ndarray) -> np.ndarray:
+    """The text of each cell that gives a laboratory's limit in place of a value; else empty."""
+    if cells.dtype.kind in "fiub":
+        return np.full(len(cells), "", dtype=object)
+    texts = (cell.strip() if isinstance(cell, str) else "" for cell in cells.tolist())
+    return np.array([text if _CENSORED.fullmatch(text) else "" for text in texts], dtype=object)
 
 
 def decimal_marks(cells: Any) -> set[str]:

@@ -1,5 +1,6 @@
 """Files and folders at any fsspec location."""
 
+import codecs
 import errno
 import os
 import posixpath
@@ -14,10 +15,10 @@ from typing import IO, Any
 
 import fsspec
 import tenacity
-from bs4.dammit import UnicodeDammit
 from fsspec.implementations.local import LocalFileSystem
 
 from leafscape.errors import InputError
+from leafscape.io import access
 
 STATE_FOLDER = ".leafscape"
 """Where a job keeps its bookkeeping, inside its output folder."""
@@ -74,15 +75,19 @@ def locate(url: str) -> tuple[Any, str]:
     return filesystem, path
 
 
+def _unchained(url: str) -> tuple[str, str, str]:
+    return (url, "", "") if is_local(url) else url.partition("::")
+
+
 def join(url: str, *names: str) -> str:
     """Append names to a location; in a chained URL, to the innermost path."""
-    inner, separator, outer = str(url).partition("::")
+    inner, separator, outer = _unchained(str(url))
     return posixpath.join(inner, *names) + separator + outer
 
 
 def name_of(url: str) -> str:
     """The last part of a location."""
-    return posixpath.basename(redact(str(url)).partition("::")[0].rstrip("/"))
+    return posixpath.basename(_unchained(redact(str(url)))[0].rstrip("/"))
 
 
 def parent_of(url: str) -> str:
@@ -131,6 +136,7 @@ def is_folder(url: str) -> bool:
 @_retried
 def open_file(url: str) -> IO[bytes]:
     """Open a file to read bytes."""
+    access.require_readable(str(url))
     filesystem, path = locate(str(url))
     return filesystem.open(path, "rb")
 
@@ -138,13 +144,16 @@ def open_file(url: str) -> IO[bytes]:
 @_retried
 def read_bytes(url: str) -> bytes:
     """The whole of a file."""
+    access.require_readable(str(url))
     filesystem, path = locate(str(url))
     return filesystem.cat_file(path)
 
 
 def encoding_of(content: bytes) -> str:
     """The encoding of text: that of its byte-order mark, or else UTF-8, or else Windows-1252."""
-    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return "utf-8" if content.decode(errors="ignore").encode() == content else "cp1252"
 
 
 def decode(content: bytes, source: str = "the file") -> str:
@@ -253,6 +262,7 @@ def list_files(url: str) -> list[FileEntry]:
 @contextmanager
 def local_copy(url: str) -> Iterator[str]:
     """A path on this machine for a file, for libraries that cannot read a URL."""
+    access.require_readable(str(url))
     if is_local(str(url)):
         yield str(url)
         return

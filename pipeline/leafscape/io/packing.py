@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import json
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,11 @@ def _parts(value: Any) -> list[Any]:
     return parts
 
 
-def unpack(content: bytes) -> Any:
-    """The value that :func:`pack` was given."""
+def unpack(content: bytes, record: Callable[[str, str, dict[str, Any]], Any] | None = None) -> Any:
+    """What :func:`pack` was given; ``record(module, name, fields)`` builds its dataclasses."""
     end = 8 + int.from_bytes(content[:8], "little")
-    return _Reader(content, end + -end % _ALIGNMENT).rebuild(json.loads(content[8:end]))
+    reader = _Reader(content, end + -end % _ALIGNMENT, record or rebuild_record)
+    return reader.rebuild(json.loads(content[8:end]))
 
 
 def digest(value: Any) -> str:
@@ -92,7 +94,8 @@ def _field_names(owner: Any) -> list[str]:
 class _Reader:
     """Takes arrays from the bytes in the order in which they were described."""
 
-    def __init__(self, content: bytes, offset: int) -> None:
+    def __init__(self, content: bytes, offset: int, record: Callable[..., Any]) -> None:
+        self.record = record
         self.content = content
         self.offset = offset
 
@@ -117,11 +120,12 @@ class _Reader:
             case ["list" | "tuple" as kind, items]:
                 return _SEQUENCES[kind](map(self.rebuild, items))
             case ["record", module, name, fields]:
-                return _rebuild_record(module, name, self.rebuild(fields))
+                return self.record(module, name, self.rebuild(fields))
         return node
 
 
-def _rebuild_record(module: str, name: str, fields: dict[str, Any]) -> Any:
+def rebuild_record(module: str, name: str, fields: dict[str, Any]) -> Any:
+    """One of leafscape's dataclasses, from its fields."""
     # Only leafscape's own plain records are rebuilt, so a checkpoint cannot name other code.
     owner = module.startswith("leafscape.") and getattr(importlib.import_module(module), name)
     if not _is_record(owner) or owner.__module__ != module:

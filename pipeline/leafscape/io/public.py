@@ -1,43 +1,22 @@
 """Public inputs: downloaded on first use, and checked against their registered checksums."""
 
-import csv
 import functools
 import logging
 import os
+import tomllib
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from urllib.parse import quote
 
 import pooch
 
 from leafscape.errors import InputError
+from leafscape.io import access
 from leafscape.io.files import redact
 
 PREFIX = "public:"
 _HOST = "https://raw.githubusercontent.com"
 _TIMEOUT_SECONDS = 20
-# By the start of a file's name; the first that fits is its credit.
-_CREDITS = {
-    "traits/agg": "Trait records: Butler et al. 2017 (doi:10.1073/pnas.1708984114), from the TRY "
-    "database (Kattge et al. 2011).",
-    "traits/try": "TRY sample export: the rtry package (Lam, Tautenhahn, Walther, Boenisch, "
-    "Baddam and Kattge).",
-    "grids/cru": "Climate: CRU CL 1.0, 1961-1990 (New, Hulme and Jones 1999).",
-    "grids/soil": "Soil: the 0.5 degree soil table of LPJ-GUESS.",
-    "grids/modis": "Land cover: MODIS MCD12C1 v6 for 2019 (Friedl and Sulla-Menashe; NASA).",
-    "grids/c4": "C4 vegetation: ISLSCP II (Still et al. 2009).",
-    "grids/dominant": "Dominant CLM PFTs: E. Butler.",
-    "spectra/ely": "Spectra: Ely et al. 2019 (doi:10.1093/jxb/erz061; data doi:10.21232/C2GM2Z).",
-    "land_models/fates": "FATES default parameters: NGEET/fates (BSD 3-clause, Berkeley Lab).",
-    "land_models/": "JULES namelists: NERC-CEH/jules-pytk (MIT).",
-    "leaves/scans/leafarea": "Leaf scans: M. Katabuchi 2015 (doi:10.1007/s11284-015-1307-x).",
-    "leaves/scans/pliman": "Leaf images: T. Olivoto 2022 (doi:10.1111/2041-210X.13803).",
-    "leaves/scans/mules": "Leaf scans: C. S. Bowman, MuLES.",
-    "leaves/outlines/shape/pass": "Passiflora leaves: Chitwood and Otoni 2017 "
-    "(doi:10.1093/gigascience/giw008).",
-    "leaves/outlines/xy": "Leaf outlines: D. Chitwood's Morphology Lab (MIT).",
-}
 
 
 @dataclass(frozen=True)
@@ -49,6 +28,7 @@ class PublicFile:
     repo: str
     commit: str
     path: str
+    credit: str = ""
 
     @property
     def address(self) -> str:
@@ -56,18 +36,17 @@ class PublicFile:
         host = os.environ.get("LEAFSCAPE_MIRROR", _HOST).rstrip("/")
         return f"{host}/{self.repo}/{self.commit}/{quote(self.path)}"
 
-    @property
-    def credit(self) -> str:
-        """Whom to credit for it."""
-        fitting = (text for start, text in _CREDITS.items() if self.name.startswith(start))
-        return next(fitting, f"{self.name}: from {self.repo} on GitHub.")
-
 
 @functools.cache
 def registry() -> dict[str, PublicFile]:
     """Every public file, by its name below the data folder."""
-    lines = resources.files("leafscape.io").joinpath("registry.tsv").read_text().splitlines()
-    return {row[0]: PublicFile(*row) for row in csv.reader(lines[1:], delimiter="\t")}
+    lists = sorted((Path(__file__).parent / "registry").glob("*.toml"))
+    sources = [each for path in lists for each in tomllib.loads(path.read_text("utf-8"))["source"]]
+    return {
+        file["name"]: PublicFile(**file, credit=source["credit"])
+        for source in sources
+        for file in source["files"]
+    }
 
 
 def data_folder() -> Path:
@@ -86,7 +65,9 @@ def names_under(name: str) -> list[str]:
 
 def fetch(name: str) -> str:
     """The local path of a public file or folder, downloaded if need be."""
-    fetch_all(names_under(name))
+    for known in (names := names_under(name)):
+        access.require_readable(str(data_folder() / known))
+    fetch_all(names)
     return str(data_folder() / name)
 
 

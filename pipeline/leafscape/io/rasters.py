@@ -13,12 +13,11 @@ import numpy as np
 import xarray as xr
 
 from leafscape.errors import InputError
+from leafscape.geo.headings import GRID_LATITUDE, GRID_LONGITUDE
+from leafscape.geo.raster_grid import Raster
 from leafscape.io import files, stores
-from leafscape.io.raster_grid import Raster
 
 MAX_SIDE, MAX_LAYERS = 2_000_000, 2_000
-_LATITUDES = ("lat", "latitude", "latixy", "lsmlat", "nav_lat", "xlat", "y")
-_LONGITUDES = ("lon", "longitude", "long", "longxy", "lsmlon", "nav_lon", "xlong", "x")
 _GDAL_DRIVERS = {b"II": "GTiff", b"MM": "GTiff", b"ncols": "AAIGrid", b"NCOLS": "AAIGrid"}
 # Files often use these for gaps without saying so.
 _UNDECLARED_GAPS = np.array([-999, -999.9, -9999, -9999.9, -99999, -32767, -32768, 65535], "f4")
@@ -197,8 +196,8 @@ def _coordinates(dataset: xr.Dataset, source: str) -> tuple[xr.Variable, xr.Vari
                 variables.pop(across, None)
     found = []
     for word, unit, names in (
-        ("latitude", "north", _LATITUDES),
-        ("longitude", "east", _LONGITUDES),
+        ("latitude", "north", GRID_LATITUDE),
+        ("longitude", "east", GRID_LONGITUDE),
     ):
         described = [
             v
@@ -233,7 +232,7 @@ def _on_grid(dataset: xr.Dataset, lat: xr.Variable, lon: xr.Variable) -> list[st
         for name, array in dataset.data_vars.items()
         if {*lat.dims, *lon.dims} <= set(array.dims)
         and array.dtype.kind in "fiub"
-        and str(name).lower() not in _LATITUDES + _LONGITUDES
+        and str(name).lower() not in GRID_LATITUDE + GRID_LONGITUDE
     ]
 
 

@@ -1,5 +1,8 @@
 """Zarr stores: declared once, filled by workers, and readable only when whole."""
 
+import functools
+import importlib.util
+import itertools
 import json
 import math
 import warnings
@@ -17,7 +20,6 @@ from zarr.codecs import ZstdCodec
 from leafscape.errors import InputError, RunError
 from leafscape.io import files
 
-FORMAT_VERSION = 1
 ROOT_METADATA = "zarr.json"
 _WITHHELD_ROOT = "unfinished.json"
 # The checksum turns a damaged chunk into an error for every reader, plain xarray included.
@@ -80,6 +82,25 @@ class LostChunksError(RunError):
     """Chunks that were recorded as written are not in the store."""
 
 
+@functools.cache
+def format_version(kind: str) -> int:
+    """The format in which this kind of store is written: the one after its last migration."""
+    return next(n for n in itertools.count(1) if not importlib.util.find_spec(_migration(kind, n)))
+
+
+def _migration(kind: str, version: int) -> str:
+    return f"leafscape.migrations.{kind.replace('.', '_')}_{version}"
+
+
+def stamp(kind: str) -> dict[str, Any]:
+    """The attributes that make a dataset a store of this kind."""
+    return {
+        "Conventions": "CF-1.8",
+        "leafscape_store": kind,
+        "format_version": format_version(kind),
+    }
+
+
 def is_scaffolding(name: str) -> bool:
     """Whether a file of a staged store is left behind when the store is published."""
     return name.endswith((f"/{_WITHHELD_ROOT}", ".partial"))
@@ -127,8 +148,7 @@ def write_store(url: str, kind: str, dataset: xr.Dataset) -> None:
 def _write(url: str, kind: str, dataset: xr.Dataset, chunks: Mapping[Any, Any]) -> bytes:
     """Write all but the lazy arrays' chunks, and return the root metadata without writing it."""
     dataset = dataset.drop_encoding()
-    stamp = {"Conventions": "CF-1.8", "leafscape_store": kind, "format_version": FORMAT_VERSION}
-    dataset.attrs = plain({**dataset.attrs, **stamp})
+    dataset.attrs = plain({**dataset.attrs, **stamp(kind)})
     encoding: dict[Any, dict[str, Any]] = {}
     for name, variable in list(dataset.variables.items()):
         if variable.dtype.kind in "UO":
@@ -218,7 +238,7 @@ def find_store(url: str, kind: str) -> str | None:
 
 
 def open_store(url: str, kind: str, chunks: Any = None, check: bool = True) -> xr.Dataset:
-    """Open a whole store of this kind lazily; with ``chunks={}``, as Dask arrays.
+    """Open a whole store lazily, in today's format; with ``chunks={}``, as Dask arrays.
 
     ``check=False`` skips counting the chunks, for tasks that read a store which their step has
     opened already.
@@ -230,10 +250,11 @@ def open_store(url: str, kind: str, chunks: Any = None, check: bool = True) -> x
         cause = f"it is a {other} store" if other else "it is absent, unfinished or something else"
         raise InputError(f"{shown}: need a finished {kind}.zarr written by leafscape, but {cause}")
     root = _root(found)
-    if (version := root["attributes"].get("format_version")) != FORMAT_VERSION:
+    version, current = root["attributes"].get("format_version"), format_version(kind)
+    if version not in range(1, current + 1):
         raise InputError(
             f"{shown}: store format {version} is unknown to this leafscape, which reads format "
-            f"{FORMAT_VERSION}; upgrade leafscape"
+            f"{current} and older; upgrade leafscape"
         )
     if check and (absent := missing_chunks(found, root)):
         raise InputError(
@@ -242,6 +263,13 @@ def open_store(url: str, kind: str, chunks: Any = None, check: bool = True) -> x
     with _quiet_zarr():
         dataset = xr.open_zarr(found, chunks=chunks, consolidated=True, zarr_format=3)
     dataset.encoding["source"] = found
+    if version != current:
+        try:
+            migrated = importlib.import_module(_migration(kind, version)).migrate(dataset)
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"{shown}: the store is damaged ({error}); make it again") from error
+        dataset = migrated.assign_attrs(stamp(kind))
+        dataset.encoding["source"] = found
     return dataset
 
 

@@ -81,6 +81,19 @@ class Table:
             place = f"line {self.lines[error.position]}, column {column!r}"
             raise InputError(f"{self.source}, {place}: {error}") from None
 
+    def laboratory_values(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """A column as floats, and the text of its censored cells (``<0.1``, ``n.d.``) or else "".
+
+        A censored cell's number is NaN.
+        """
+        written = self._cells[column]
+        censored = cells.censored(written)
+        if (censored == "").all():
+            return self.numbers(column), censored
+        rest = Table(self.source, {column: np.where(censored == "", written, "")}, self.lines)
+        rest._decimal_marks = self._decimal_marks
+        return rest.numbers(column), censored
+
     def matrix(self, columns: Sequence[str]) -> np.ndarray:
         """Several columns as a (row, column) array of floats."""
         values = np.empty((len(self), len(columns)))
@@ -117,7 +130,7 @@ class Table:
 
 
 def read_table(url: Any, expect: Sequence[str] = (), sheet: str | None = None) -> Table:
-    """Read a whole CSV, TSV, Parquet or Excel table, packed or not.
+    """Read a whole CSV, TSV, Parquet or Excel table, packed or not, or a DataFrame.
 
     ``expect`` names columns that help to tell the header from a title, and the data's sheet from
     the notes'; they need not all be there.
@@ -130,6 +143,9 @@ def iter_tables(
     url: Any, rows: int | None, expect: Sequence[str] = (), sheet: str | None = None
 ) -> Iterator[Table]:
     """Read a table ``rows`` rows at a time. There is always a first part, if only of no rows."""
+    if isinstance(url, pd.DataFrame):
+        yield from _frame_tables(url, rows)
+        return
     source = files.redact(str(url))
     if files.is_folder(url):
         raise InputError(f"{source}: need a table, found a folder")
@@ -155,6 +171,30 @@ def iter_tables(
         ):
             raise InputError(f"{source}: cannot be read as a table: {error}") from error
         raise
+
+
+def flat_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    """A caller's DataFrame as a file would give it: text headings, and a named index as columns."""
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    flat = frame.reset_index(named) if named else frame
+    columns = {}
+    for name, (_, column) in zip(layout.headings(flat.columns), flat.items(), strict=True):
+        if column.dtype.kind in "iuf":
+            columns[name] = column.to_numpy(float, na_value=np.nan)
+        else:
+            cells_of = column.astype(object).where(column.notna(), None)
+            columns[name] = np.array([cells.as_text(cell) for cell in cells_of], dtype=object)
+    return pd.DataFrame(columns)
+
+
+def _frame_tables(frame: pd.DataFrame, rows: int | None) -> Iterator[Table]:
+    columns = {str(name): column.to_numpy() for name, column in flat_frame(frame).items()}
+    if not columns:
+        raise InputError("the DataFrame: the table is empty")
+    whole = Table("the DataFrame", columns, np.arange(1, len(frame) + 1), ",")
+    size = rows or max(1, len(whole))
+    for start in range(0, max(1, len(whole)), size):
+        yield whole.take(slice(start, start + size))
 
 
 def _parquet_tables(stream: IO[bytes], source: str, rows: int | None) -> Iterator[Table]:

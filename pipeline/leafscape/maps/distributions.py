@@ -10,10 +10,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from leafscape.errors import InputError
+from leafscape.geo.grid import Grid
 from leafscape.io.stores import open_store
-from leafscape.maps.grid import Grid
-from leafscape.maps.map_layout import component_names, mapped_traits
-from leafscape.maps.numerics import mixture
+from leafscape.maps.layout import component_names, mapped_traits
+from leafscape.stats import mixture
 
 Maps = xr.Dataset | str | PathLike[str]
 _TERMS_AT_ONCE = 2_000_000

@@ -7,13 +7,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
-from leafscape.maps.evaluation import Forecast, forecast
 from leafscape.maps.models.catalogue import get_model
 from leafscape.maps.models.interface import FitOptions, TrainingData
-from leafscape.maps.models.runner import LocalRunner
+from leafscape.maps.models.training import FEWEST_RECORDS, cell_centres, genus_codes
 from leafscape.maps.pfts import PAPER_SCHEME, UNKNOWN, PftScheme
-from leafscape.maps.training import FEWEST_RECORDS, cell_centres, genus_codes
+from leafscape.maps.validation.evaluation import Forecast, forecast
 
 _NOT_COVARIATES = ("lat", "lon", "pft", "species")
 
@@ -75,7 +75,7 @@ class TraitRegressor(RegressorMixin, BaseEstimator):
             range_km=self.range_km,
             effective_draws=self.effective_draws,
         )
-        self.fitted_ = get_model(self.model).fit(self._data(frame, values), options, LocalRunner())
+        self.fitted_ = get_model(self.model).fit(self._data(frame, values), options, Runner())
         self.posterior_, self.convergence_ = self.fitted_.posterior(), self.fitted_.diagnostics()
         return self
 

@@ -12,8 +12,9 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
+from leafscape.geo.target_grids import Block, TargetGrid, blocks_of, source_tiles
 from leafscape.io.stores import StoreWriter, Variable, open_store
-from leafscape.maps.map_layout import (
+from leafscape.maps.layout import (
     AREA_LAYERS,
     component_names,
     flat_layers,
@@ -22,7 +23,7 @@ from leafscape.maps.map_layout import (
     read_cells,
     read_cover,
 )
-from leafscape.maps.numerics.ragged_mixtures import (
+from leafscape.stats.ragged_mixtures import (
     Components,
     condense,
     match_moments,
@@ -30,7 +31,6 @@ from leafscape.maps.numerics.ragged_mixtures import (
     ratio,
     solve_quantile,
 )
-from leafscape.maps.target_grids import Block, TargetGrid, blocks_of, source_tiles
 
 if TYPE_CHECKING:
     from leafscape.engine.context import Context

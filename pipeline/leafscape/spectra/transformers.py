@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from leafscape.spectra.numerics.recipes import parse, pretreat
+from leafscape.spectra.pretreat.kernels.recipes import parse, pretreat
 
 
 class _Transformer(TransformerMixin, BaseEstimator):

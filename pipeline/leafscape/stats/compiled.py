@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 
 
 def _private_cache() -> str:
@@ -31,3 +32,10 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
             return decorate(function)
 
     return compile_function if function is None else compile_function(function)
+
+
+def frozen(array: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+    """Give a contiguous read-only view, so that a kernel is compiled for one signature only."""
+    view = np.ascontiguousarray(array, dtype=dtype).view()
+    view.flags.writeable = False
+    return view

@@ -8,7 +8,7 @@ from leafscape.maps.models.interface import Model
 _LEVELS = ("free", "broad", "narrow")
 _MODULES = {
     **{f"categorical_{level}": "categorical" for level in _LEVELS},
-    **{f"{kind}_{level}": "regression" for kind in ("linear", "spatial") for level in _LEVELS},
+    **{f"{kind}_{level}": "nngp.regression" for kind in ("linear", "spatial") for level in _LEVELS},
     "random_forest": "forest",
     "pooled": "pooled",
 }

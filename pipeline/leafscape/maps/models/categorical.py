@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from leafscape.engine.runner import Runner
 from leafscape.maps.models.interface import (
     FitOptions,
     Layer,
@@ -16,7 +17,6 @@ from leafscape.maps.models.interface import (
     TraitPrediction,
 )
 from leafscape.maps.models.levels import LEVELS, classes_at
-from leafscape.maps.models.runner import Runner
 
 _FEWEST_SPECIES = 3  # a class with fewer takes the distribution of the next wider class
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from leafscape.engine.runner import Runner
+from leafscape.geo.sphere import unit_vectors
 from leafscape.maps.models.interface import (
     FitOptions,
     Layer,
@@ -14,11 +16,8 @@ from leafscape.maps.models.interface import (
     TrainingData,
     TraitPrediction,
 )
-from leafscape.maps.models.runner import Runner
-from leafscape.maps.numerics.kriging import frozen
-from leafscape.stats.compiled import kernel
+from leafscape.stats.compiled import frozen, kernel
 from leafscape.stats.seeds import generator
-from leafscape.stats.sphere import unit_vectors
 
 _BATCHES, _TREES_IN_BATCH = 4, 50
 _MOST_RECORDS = 50_000  # in one tree, which bounds the forest's size

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from leafscape.maps.models.runner import Runner
+from leafscape.engine.runner import Runner
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from leafscape.spectra.calibration.interface import Calibrated, Problem
-from leafscape.spectra.numerics.nested_pls import arrange_errors, choose
-from leafscape.spectra.numerics.pls import PLS
-from leafscape.spectra.numerics.recipes import needed_range
+from leafscape.spectra.calibration.kernels.nested_pls import arrange_errors, choose
+from leafscape.spectra.pls.kernels.pls import PLS
+from leafscape.spectra.pretreat.kernels.recipes import needed_range
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import pandas as pd
 
 from leafscape.engine.context import Context
 from leafscape.io import files
-from leafscape.spectra.calibration import applying
 from leafscape.spectra.calibration.model_store import Roster, TraitModel
 from leafscape.spectra.calibration.problems import leave_out
-from leafscape.spectra.library import Library, open_library
+from leafscape.spectra.library.store import Library, open_library
+from leafscape.spectra.prediction import applying
 
 VALIDATION = "validation.csv"
 SPLIT_PREFIX = "external_"

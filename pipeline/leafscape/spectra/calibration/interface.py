@@ -5,9 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from leafscape.spectra.library import Library
-from leafscape.spectra.numerics.nesting import Folds, codes
-from leafscape.spectra.numerics.pretreatments import convert, fill_gaps, lost_detail, resample
+from leafscape.spectra.calibration.kernels.nesting import Folds, codes
+from leafscape.spectra.library.store import Library
+from leafscape.spectra.pretreat.kernels.pretreatments import (
+    convert,
+    fill_gaps,
+    lost_detail,
+    resample,
+)
 
 WIDEST_GAP = 20.0  # nm: anything wider could hide an absorption feature
 _CHUNKS_PER_TASK = 8

@@ -6,8 +6,8 @@ import numpy as np
 
 from leafscape.errors import InputError
 from leafscape.spectra.calibration.interface import Predictor, Problem
-from leafscape.spectra.numerics.pls import PLS
-from leafscape.spectra.numerics.recipes import Treated, needed_range, pretreat
+from leafscape.spectra.pls.kernels.pls import PLS
+from leafscape.spectra.pretreat.kernels.recipes import Treated, needed_range, pretreat
 
 KIND = "pls"
 

@@ -9,8 +9,8 @@ import xarray as xr
 from leafscape.errors import InputError
 from leafscape.io import files, stores
 from leafscape.spectra.calibration.interface import Predictor
-from leafscape.spectra.numerics.components import Components
-from leafscape.spectra.numerics.novelty import Screen
+from leafscape.spectra.library.kernels.novelty import Screen
+from leafscape.stats.pca import Components
 
 KIND = "model"
 STORE = "model.zarr"

@@ -7,12 +7,12 @@ import numpy as np
 from leafscape.engine.context import Context
 from leafscape.spectra.calibration.choices import Choices, PlsFit, make_choices
 from leafscape.spectra.calibration.interface import Calibrated, Problem
+from leafscape.spectra.calibration.kernels.nested_pls import nested_splits
 from leafscape.spectra.calibration.linear import linear_predictor, treat
 from leafscape.spectra.calibration.splits import Request, Target, answer_requests
 from leafscape.spectra.calibration.streaming import fit_streamed
-from leafscape.spectra.numerics.nested_pls import nested_splits
-from leafscape.spectra.numerics.pls import PLS, fit_pls
-from leafscape.spectra.numerics.recipes import Treated, default_recipes
+from leafscape.spectra.pls.kernels.pls import PLS, fit_pls
+from leafscape.spectra.pretreat.kernels.recipes import Treated, default_recipes
 
 
 def make_targets(problems: list[Problem], joint: bool) -> list[Target]:

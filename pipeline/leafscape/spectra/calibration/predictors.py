@@ -7,13 +7,13 @@ import numpy as np
 
 from leafscape.errors import InputError
 from leafscape.spectra.calibration.interface import Predictor
-from leafscape.spectra.numerics.pretreatments import crop
+from leafscape.spectra.pretreat.kernels.pretreatments import crop
 
 # Each module has ``predict``, and may have ``check`` and ``unfamiliar``.
 PREDICTORS = {
     "pls": "leafscape.spectra.calibration.linear",
-    "auto": "leafscape.spectra.automatic.ensemble",
-    "lm_wevc": "leafscape.spectra.local.predictor",
+    "auto": "leafscape.spectra.search.ensemble",
+    "lm_wevc": "leafscape.spectra.lm_wevc.predictor",
 }
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from pydantic import Field
 
 from leafscape.engine.context import Context
@@ -11,12 +10,12 @@ from leafscape.engine.step import Input, Planned, Settings
 from leafscape.errors import InputError
 from leafscape.spectra.calibration.grouping import group_rows
 from leafscape.spectra.calibration.interface import WIDEST_GAP, Problem, read_on_grid
+from leafscape.spectra.calibration.kernels.nesting import nested_folds
 from leafscape.spectra.calibration.survey import Survey, survey_library
 from leafscape.spectra.calibration.traits import compounds_of, trait_name, trait_values
-from leafscape.spectra.library import Library, LibraryFacts, describe_library, open_library
-from leafscape.spectra.numerics.nesting import nested_folds
-from leafscape.spectra.numerics.pretreatments import bands_between
-from leafscape.spectra.numerics.replicates import link, unnamed_scans
+from leafscape.spectra.library.kernels.replicates import link, unnamed_scans
+from leafscape.spectra.library.store import Library, LibraryFacts, describe_library, open_library
+from leafscape.spectra.pretreat.kernels.pretreatments import bands_between
 from leafscape.stats.seeds import generator
 
 SPLIT = "nested_grouped"
@@ -137,7 +136,7 @@ def leave_out(ctx: Context, library: Library, rows: np.ndarray, reason: str) -> 
     """List these rows of a library as left out."""
     if len(rows):
         items = {"source": library.source, "item": library.labels()[rows], "reason": reason}
-        ctx.leave_out(pd.DataFrame(items))
+        ctx.leave_out(**items)
 
 
 def _known_rows(
@@ -196,7 +195,7 @@ def _skip(ctx: Context, library: Library, trait: str, obstacle: str, last_chance
     if last_chance:
         raise InputError(f"{library.source}: {trait} cannot be calibrated: {obstacle}")
     reason = f"trait not calibrated: {obstacle}"
-    ctx.leave_out(pd.DataFrame([{"source": library.source, "item": trait, "reason": reason}]))
+    ctx.leave_out(library.source, trait, reason)
 
 
 def _headline_first(levels: dict[str, np.ndarray], level: str | None) -> dict[str, np.ndarray]:

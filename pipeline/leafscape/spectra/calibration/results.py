@@ -9,13 +9,13 @@ import xarray as xr
 
 from leafscape.engine.context import Context
 from leafscape.spectra.calibration import external, model_store
-from leafscape.spectra.calibration.applying import NO_PREDICTION, apply_models, metrics_of
 from leafscape.spectra.calibration.interface import Calibrated, Problem
+from leafscape.spectra.calibration.kernels.intervals import fit_widths, half_widths_by_fold
 from leafscape.spectra.calibration.model_store import Roster, TraitModel
 from leafscape.spectra.calibration.problems import leave_out
-from leafscape.spectra.numerics.intervals import fit_widths, half_widths_by_fold
-from leafscape.spectra.numerics.novelty import Screen, fit_screen
-from leafscape.spectra.numerics.pretreatments import bands_between
+from leafscape.spectra.library.kernels.novelty import Screen, fit_screen
+from leafscape.spectra.prediction.applying import NO_PREDICTION, apply_models, metrics_of
+from leafscape.spectra.pretreat.kernels.pretreatments import bands_between
 from leafscape.stats import scores
 
 MEAN_MODEL = "mean"

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 
 from leafscape.engine.context import Context
-from leafscape.spectra.calibration.applying import metrics_of
 from leafscape.spectra.calibration.choices import PlsFit
 from leafscape.spectra.calibration.external import ValidationLibrary
 from leafscape.spectra.calibration.interface import Problem, batches, positions_in, read_on_grid
+from leafscape.spectra.calibration.kernels.nesting import Folds, random_folds_like
 from leafscape.spectra.calibration.pls_method import make_targets, validate_nested
 from leafscape.spectra.calibration.splits import Request, Target, answer_requests
-from leafscape.spectra.library import Library
-from leafscape.spectra.numerics.nesting import Folds, random_folds_like
-from leafscape.spectra.numerics.pls import PLS
-from leafscape.spectra.numerics.pretreatments import crop
-from leafscape.spectra.numerics.recipes import learns, pretreat
+from leafscape.spectra.library.store import Library
+from leafscape.spectra.pls.kernels.pls import PLS
+from leafscape.spectra.prediction.applying import metrics_of
+from leafscape.spectra.pretreat.kernels.pretreatments import crop
+from leafscape.spectra.pretreat.kernels.recipes import learns, pretreat
 from leafscape.stats.seeds import generator
 
 LEAKY_SPLIT = "random_rows_leaky"
@@ -64,7 +64,7 @@ def compare_schemes(
             if learns(fit.recipe) and values > _MOST_REFITTED_VALUES:
                 reason = f"not run for {problem.trait}: msc would be refitted {count} times"
                 item = {"source": problem.library.source, "item": scheme.name, "reason": reason}
-                ctx.leave_out(pd.DataFrame([item]))
+                ctx.leave_out(**item)
                 continue
             key = (0 if joint else number, fit.recipe, scheme.name)
             requests[key] = Request(*key[:2], scheme.folds, [(fold,) for fold in range(count)])

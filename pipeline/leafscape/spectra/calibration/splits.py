@@ -6,10 +6,10 @@ import numpy as np
 
 from leafscape.engine.context import Context
 from leafscape.spectra.calibration.interface import Problem
+from leafscape.spectra.calibration.kernels.nested_pls import Split, errors_by_cell, held_out_rows
 from leafscape.spectra.calibration.linear import treat
-from leafscape.spectra.numerics.nested_pls import Split, errors_by_cell, held_out_rows
-from leafscape.spectra.numerics.pls import fit_pls
-from leafscape.spectra.numerics.recipes import learns
+from leafscape.spectra.pls.kernels.pls import fit_pls
+from leafscape.spectra.pretreat.kernels.recipes import learns
 
 _FITS_PER_TASK = 2000
 _REFITS_PER_TASK = 30
@@ -68,7 +68,7 @@ def predict_held_out(
     target: Target, recipe: str, held_out: list[np.ndarray], factors: int
 ) -> list[np.ndarray]:
     """Predict each set of rows from the others, refitting a recipe that learns for each."""
-    from leafscape.spectra.numerics.fast_pls import held_out_predictions
+    from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
 
     problem, traits = target.problem, target.traits
     spectra = problem.read()

@@ -16,12 +16,12 @@ from leafscape.io import files
 from leafscape.io.packing import digest, pack, unpack
 from leafscape.spectra.calibration.choices import Choices, make_choices
 from leafscape.spectra.calibration.interface import Problem, batches, positions_in, read_on_grid
+from leafscape.spectra.calibration.kernels.nested_pls import Split, nested_splits
 from leafscape.spectra.calibration.linear import treat
 from leafscape.spectra.calibration.splits import Target
-from leafscape.spectra.numerics.moments import Moments, cross_products
-from leafscape.spectra.numerics.nested_pls import Split, nested_splits
-from leafscape.spectra.numerics.pls import PLS
-from leafscape.spectra.numerics.recipes import Treated
+from leafscape.spectra.pls.kernels.moments import Moments, cross_products
+from leafscape.spectra.pls.kernels.pls import PLS
+from leafscape.spectra.pretreat.kernels.recipes import Treated
 
 _SUMS_PER_MERGE = 16
 _FITS_AT_ONCE = 64

@@ -6,7 +6,7 @@ import numpy as np
 
 from leafscape.engine.context import Context
 from leafscape.spectra.calibration.interface import batches, positions_in, read_on_grid
-from leafscape.spectra.library import Library
+from leafscape.spectra.library.store import Library
 
 _RAGGED_END = 0.03  # of the range, at each end
 _MOST_MISSING = 0.1  # share of spectra that may lack a band before the band is given up

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from leafscape.spectra.library import Library, LibraryFacts
+from leafscape.spectra.library.store import Library, LibraryFacts
 
 
 def compounds_of(library: LibraryFacts, trait: str) -> list[str]:

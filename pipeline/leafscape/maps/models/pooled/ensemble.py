@@ -7,8 +7,8 @@ import numpy as np
 
 from leafscape.maps.models.interface import Points
 from leafscape.maps.models.pooled.fitted import PooledFit
-from leafscape.maps.numerics.pooled.draws import draw, seed_members
-from leafscape.maps.numerics.pooled.moments import mix_traits
+from leafscape.maps.models.pooled.kernels.draws import draw, seed_members
+from leafscape.maps.models.pooled.kernels.moments import mix_traits
 
 
 class Drawn(NamedTuple):

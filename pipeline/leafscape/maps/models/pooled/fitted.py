@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from leafscape.geo.sphere import unit_vectors
 from leafscape.maps.models.interface import Layer, Points, Prediction, TraitPrediction
+from leafscape.maps.models.kernels.applicability import Applicability
 from leafscape.maps.models.pooled import summaries
-from leafscape.maps.numerics.applicability import Applicability
-from leafscape.maps.numerics.pooled.moments import (
+from leafscape.maps.models.pooled.kernels.moments import (
     change_moments,
     mix_covariance,
     mix_traits,
     quadratic,
     weighted_moments,
 )
-from leafscape.maps.numerics.pooled.posterior import Joint, Neighbourhood, Posterior
-from leafscape.stats.sphere import unit_vectors
+from leafscape.maps.models.pooled.kernels.posterior import Joint, Neighbourhood, Posterior
 
 # Numerator and denominator. mg/g over m2/kg is g/m2.
 RATIOS = {

@@ -6,19 +6,19 @@ from itertools import pairwise
 
 import numpy as np
 
+from leafscape.engine.runner import Runner
 from leafscape.errors import RunError
 from leafscape.maps.models.interface import FitOptions, TrainingData
+from leafscape.maps.models.kernels.site_tree import SiteTree
 from leafscape.maps.models.pooled.fitted import PooledFit
+from leafscape.maps.models.pooled.kernels.covariance import Structure
+from leafscape.maps.models.pooled.kernels.likelihood import solve_weights
+from leafscape.maps.models.pooled.kernels.observations import Observations
+from leafscape.maps.models.pooled.kernels.passes import outlier_variances, shard_gram
+from leafscape.maps.models.pooled.kernels.posterior import Posterior
+from leafscape.maps.models.pooled.kernels.tuning import TOLERANCE, Tuning, find_mode, sample_terms
+from leafscape.maps.models.pooled.kernels.units import Diversity
 from leafscape.maps.models.pooled.preparation import prepare
-from leafscape.maps.models.runner import Runner
-from leafscape.maps.numerics.pooled.covariance import Structure
-from leafscape.maps.numerics.pooled.likelihood import solve_weights
-from leafscape.maps.numerics.pooled.observations import Observations
-from leafscape.maps.numerics.pooled.passes import outlier_variances, shard_gram
-from leafscape.maps.numerics.pooled.posterior import Posterior
-from leafscape.maps.numerics.pooled.tuning import TOLERANCE, Tuning, find_mode, sample_terms
-from leafscape.maps.numerics.pooled.units import Diversity
-from leafscape.maps.numerics.site_tree import SiteTree
 
 _SHARD_ROWS = 32_768
 _MOST_GRAM_BYTES = 400e6

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from leafscape.errors import InputError
+from leafscape.geo.sphere import unit_vectors
 from leafscape.maps.models.interface import TrainingData
-from leafscape.maps.numerics.applicability import Applicability
-from leafscape.maps.numerics.pooled.basis import build_basis
-from leafscape.maps.numerics.pooled.covariance import Structure
-from leafscape.maps.numerics.pooled.observations import Observations, arrange
-from leafscape.maps.numerics.pooled.units import (
+from leafscape.maps.models.kernels.applicability import Applicability
+from leafscape.maps.models.kernels.site_tree import SiteTree
+from leafscape.maps.models.pooled.kernels.basis import build_basis
+from leafscape.maps.models.pooled.kernels.covariance import Structure
+from leafscape.maps.models.pooled.kernels.observations import Observations, arrange
+from leafscape.maps.models.pooled.kernels.units import (
     Diversity,
     Units,
     estimate_diversity,
@@ -19,9 +21,7 @@ from leafscape.maps.numerics.pooled.units import (
     survey_effort,
     unit_sums,
 )
-from leafscape.maps.numerics.site_tree import SiteTree
 from leafscape.stats.seeds import generator
-from leafscape.stats.sphere import unit_vectors
 
 MOST_TRAITS, MOST_BIASES = 12, 1000
 _BLOCK_DEGREES = 10

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from leafscape.geo.sphere import unit_vectors
 from leafscape.maps.models.interface import Points
 from leafscape.maps.models.pooled.fitted import PooledFit
-from leafscape.maps.numerics.pooled.design import Ranking, local_correlation, rank_cells
-from leafscape.stats.sphere import unit_vectors
+from leafscape.maps.models.pooled.kernels.design import Ranking, local_correlation, rank_cells
 
 
 def pixel_covariance(fit: PooledFit, points: Points) -> np.ndarray:

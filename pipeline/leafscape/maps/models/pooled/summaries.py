@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from leafscape.maps.numerics.pooled.covariance import EFFECTS, FIELDS, RANGES_KM
+from leafscape.maps.models.pooled.kernels.covariance import EFFECTS, FIELDS, RANGES_KM
 
 if TYPE_CHECKING:
     from leafscape.maps.models.pooled.fitted import PooledFit

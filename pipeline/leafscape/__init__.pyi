@@ -1,0 +1,9 @@
+from . import maps as maps
+from . import shapes as shapes
+from . import spectra as spectra
+from .api import check as check
+from .api import run as run
+from .api import run_step as run_step
+from .errors import InputError as InputError
+from .errors import RunError as RunError
+from .version import __version__ as __version__

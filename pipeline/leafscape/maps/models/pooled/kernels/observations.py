@@ -1,0 +1,156 @@
+"""The measured unit means, in an order from coarse to fine, and kriging from them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from leafscape.maps.models.kernels.site_tree import SiteTree, build_tree
+from leafscape.maps.models.pooled.kernels import loops as kernels
+from leafscape.maps.models.pooled.kernels.basis import Basis
+from leafscape.maps.models.pooled.kernels.units import Units
+
+_ORDERING_LEVELS = 9
+_COARSEST_LEVEL = 200
+
+
+class Kriging(NamedTuple):
+    """How some kinds at each target follow from its neighbours."""
+
+    chosen: np.ndarray  # (target, neighbour): rows of the observations; -1 where none is left
+    weights: np.ndarray  # (target, neighbour, kind)
+    explained: np.ndarray  # likewise: its cross-product is the covariance that kriging removes
+    factors: np.ndarray  # (target, neighbour, neighbour): lower Cholesky factors, if asked for
+
+
+@dataclass(frozen=True)
+class Observations:
+    """One row for each trait that each unit has."""
+
+    units: Units
+    xyz: np.ndarray
+    unit: np.ndarray
+    trait: np.ndarray
+    kind: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.unit)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Keep these rows, and only the units that they need."""
+        needed, unit = np.unique(self.unit[rows], return_inverse=True)
+        labels = unit.astype(np.int32), self.trait[rows], self.kind[rows]
+        return type(self)(self.units.take(needed), self.xyz[rows], *labels)
+
+    def around(self, members: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Keep the rows that ``members`` names, and renumber it to match. -1 stays -1."""
+        named = members >= 0
+        rows, positions = np.unique(members[named], return_inverse=True)
+        renumbered = np.full(members.shape, -1, dtype=np.int32)
+        renumbered[named] = positions
+        return self.take(rows), renumbered
+
+    def of(self, by_unit: np.ndarray) -> np.ndarray:
+        """Pick each row's entry from a (unit, trait) array."""
+        return by_unit[self.unit, self.trait]
+
+    def design(self, basis: Basis) -> np.ndarray:
+        """Evaluate the basis at each row."""
+        units = self.units
+        environment = units.environment.astype(float)
+        return basis.design(units.xyz, environment, units.pft, units.effort)[self.unit]
+
+    def combine(self, design: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Evaluate (weight, set) weights at each row, calibration biases included."""
+        size, traits = design.shape[1], self.units.value.shape[1]
+        values = np.empty((len(self), weights.shape[1]))
+        for trait in range(traits):
+            rows = self.trait == trait
+            values[rows] = design[rows] @ weights[trait * size : (trait + 1) * size]
+        index = self.of(self.units.bias_index)
+        biased = index >= 0
+        loading = self.of(self.units.bias_loading)[biased, None]
+        values[biased] += loading * weights[traits * size + index[biased]]
+        return values
+
+    def krige(
+        self,
+        table: np.ndarray,
+        noise: np.ndarray,
+        candidates: np.ndarray,
+        neighbours: int,
+        *,
+        places: np.ndarray | None = None,
+        rows: np.ndarray | None = None,
+        keep_factors: bool = False,
+    ) -> Kriging:
+        """Predict the field of every kind at ``places``, or else the observations ``rows``."""
+        count, offered = candidates.shape
+        if rows is None:
+            kinds, rows = np.tile(np.arange(len(table)), (count, 1)), np.full(count, -1)
+        else:
+            kinds, places = self.kind[rows, None], self.xyz[rows]
+        wanted = kinds.shape[1]
+        result = Kriging(
+            np.full((count, neighbours), -1, dtype=np.int32),
+            np.zeros((count, neighbours, wanted)),
+            np.zeros((count, neighbours, wanted)),
+            np.zeros((count if keep_factors else 1, neighbours, neighbours)),
+        )
+        kernels.condition(
+            *(writable(a) for a in (self.xyz, self.unit, self.trait, self.kind, noise, table)),
+            writable(np.asarray(places)),
+            *(writable(labels.astype(np.int32)) for labels in (kinds, rows, candidates)),
+            *result,
+            np.zeros((10 + wanted + neighbours, offered + 1)),
+            np.zeros((4, offered + 1), dtype=np.int32),
+        )
+        return result
+
+
+def writable(array: np.ndarray) -> np.ndarray:
+    """Give one type of array, so that each kernel is compiled once."""
+    return np.require(array, requirements=["C", "W"])
+
+
+def arrange(units: Units, pfts: int, rng: np.random.Generator) -> tuple[Observations, SiteTree]:
+    """List the observations in the order of a search tree, which also holds their ranks."""
+    unit, trait = np.nonzero(np.isfinite(units.value))
+    vagueness = units.overlap[unit, trait, trait] + units.error[unit, trait]
+    best_first = np.argsort(vagueness * rng.uniform(1, 1.01, len(unit)))
+    unit, trait = unit[best_first].astype(np.int32), trait[best_first].astype(np.int32)
+    tree, order = build_tree(units.xyz[unit], _ranks(units.xyz[unit], trait))
+    unit, trait = unit[order], trait[order]
+    kind = (trait * pfts + units.pft[unit]).astype(np.int32)
+    return Observations(units, tree.xyz, unit, trait, kind), tree
+
+
+def _ranks(xyz: np.ndarray, trait: np.ndarray) -> np.ndarray:
+    """Put first the best row of each trait in each box of ever finer grids."""
+    level = np.full(len(xyz), _ORDERING_LEVELS)
+    low = xyz.min(axis=0)
+    shares = (xyz - low) / (np.max(xyz - low) * 1.001 + 1e-12)
+    winners = np.arange(len(xyz))
+    for depth in reversed(range(_ORDERING_LEVELS)):
+        side = 2 ** (depth + 1)
+        boxes = (shares[winners] * side).astype(np.int64) @ side ** np.arange(3)
+        first = np.unique(trait[winners].astype(np.int64) * side**3 + boxes, return_index=True)[1]
+        winners = winners[np.sort(first)]
+        level[winners] = depth
+    ranks = np.empty(len(xyz), dtype=np.int64)
+    ranks[np.argsort(level, kind="stable")] = np.arange(len(xyz))
+    return ranks
+
+
+def candidates_around(tree: SiteTree, places: np.ndarray, count: int) -> np.ndarray:
+    """Offer the nearest rows, and those of two coarser levels, so one cluster cannot hide all."""
+    rows = len(tree.rank)
+    if rows <= count:
+        return np.tile(np.arange(rows), (len(places), 1))
+    coarse = min(_COARSEST_LEVEL, rows)
+    levels = {rows: count * 3 // 5, int(np.sqrt(rows * coarse)) - 1: count // 3}
+    levels[coarse - 2] = count // 6
+    found = np.hstack([tree.nearest(places, max(n, 1), before) for before, n in levels.items()])
+    found.sort(axis=1)
+    found[:, 1:][found[:, 1:] == found[:, :-1]] = -1
+    return found

@@ -1,0 +1,113 @@
+"""The files of a library, in folders and zips at any location."""
+
+import errno
+import functools
+import hashlib
+import lzma
+import re
+import zipfile
+import zlib
+from typing import NamedTuple
+
+from leafscape.errors import InputError
+from leafscape.io import files
+from leafscape.shapes.outlines.readers import images, outline_files
+
+MOST_IMAGE_BYTES = 1_000_000_000
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
+_CLUTTER = re.compile(r"(^|/)(\.|__MACOSX|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
+_NOTES = re.compile(r"(^|/)(read_?me|licen[cs]e|notes?|metadata)\b[^/]*$", re.IGNORECASE)
+
+
+class Source(NamedTuple):
+    """One file. ``name`` is its path within the library."""
+
+    name: str
+    url: str
+    size: int
+    member: str = ""
+    """Its path in the zip at ``url``, if it is in one."""
+    edition: str = ""
+    """Changes when that zip does."""
+    problem: str = ""
+
+    @property
+    def kind(self) -> str | None:
+        """``image``, ``outlines``, or None for anything else."""
+        name = self.name.lower()
+        if name.endswith(images.SUFFIXES):
+            return "image"
+        is_text = name.endswith(outline_files.SUFFIXES) and not _NOTES.search(name)
+        return "outlines" if is_text else None
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts 2.jpg before 10.jpg."""
+    parts = re.split(r"([0-9]{1,18})", name)
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def _is_fault_of_storage(url: str, error: BaseException) -> bool:
+    """Whether trying again may help. ``zipfile`` reports a failed read as a damaged zip."""
+    cause = error if isinstance(error, OSError) else error.__context__
+    if not isinstance(cause, OSError) or not files.is_passing(cause):
+        return False
+    # On a disk, only a damaged zip gives an error with no number, or a seek out of bounds.
+    return not files.is_local(url) or cause.errno not in (None, errno.EINVAL)
+
+
+def _members(entry: files.FileEntry, prefix: str) -> list[Source]:
+    try:
+        with files.open_file(entry.url) as stream, zipfile.ZipFile(stream) as archive:
+            members = archive.infolist()
+    except (*_DAMAGE, OSError) as error:
+        if _is_fault_of_storage(entry.url, error):
+            raise
+        return [Source(entry.name, entry.url, 0, problem=f"cannot be opened as a zip: {error}")]
+    edition = hashlib.sha256(repr([(m.filename, m.CRC) for m in members]).encode()).hexdigest()
+    return [
+        Source(prefix + name, entry.url, member.file_size, member.filename, edition[:16])
+        for member in members
+        if (name := re.sub(r"^(\./|/)+", "", member.filename.replace("\\", "/")))
+        and not name.endswith("/")
+    ]
+
+
+def list_sources(url: str) -> list[Source]:
+    """Every file at or below ``url`` and in its zips, in a fixed order."""
+    entries = files.list_files(url)
+    sources = {}
+    for entry in entries:
+        if entry.name.lower().endswith(".zip"):
+            found = _members(entry, "" if entry.url == url else f"{entry.name}/")
+        else:
+            found = [Source(entry.name, entry.url, entry.size)]
+        sources.update({source.name: source for source in found})
+    names = sorted((name for name in sources if not _CLUTTER.search(name)), key=natural_order)
+    return [sources[name] for name in names]
+
+
+@functools.lru_cache(maxsize=2)
+def _archive(url: str, edition: str) -> zipfile.ZipFile:
+    """An open zip, kept because reading the index of a large one takes seconds."""
+    return zipfile.ZipFile(files.open_file(url))
+
+
+def read_source(source: Source) -> bytes:
+    """The content of a file. Faults of the storage itself are raised as they are, to be retried."""
+    if source.problem:
+        raise InputError(source.problem)
+    limit = MOST_IMAGE_BYTES if source.kind == "image" else outline_files.MOST_BYTES
+    if source.size > limit:
+        raise InputError(f"{source.size:,} bytes is past the limit of {limit:,}")
+    try:
+        if not source.member:
+            return files.read_bytes(source.url)
+        with _archive(source.url, source.edition).open(source.member) as member:
+            return member.read(source.size + 1)
+    except (*_DAMAGE, OSError) as error:
+        if _is_fault_of_storage(source.url, error):
+            _archive.cache_clear()
+            raise
+        cause = (error.strerror or type(error).__name__) if isinstance(error, OSError) else error
+        raise InputError(f"cannot be read: {cause}") from error

@@ -1,0 +1,111 @@
+"""Many PLS fits at once, each without some rows, for cross-validation.
+
+No fit's X'X is ever formed. Its product with a vector is the whole library's product less that of
+the held-out rows, so all fits share one matrix product per factor. With many fits the spectra are
+first rotated to make X'X diagonal. PLS is blind to rotation, so this leaks nothing.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from leafscape.spectra.pls.kernels import lanczos
+from leafscape.spectra.pls.kernels.pls import extract_factors
+
+_CACHED_BYTES = 8e6
+_BATCH_BYTES = 200e6
+_EIGH_OPERATIONS = 10  # times size cubed, in operations at the speed of a matrix product
+
+Product = Callable[[np.ndarray], np.ndarray]
+
+
+def held_out_predictions(
+    spectra: np.ndarray, traits: np.ndarray, held_out: Sequence[np.ndarray], factors: int
+) -> list[np.ndarray]:
+    """Predict each set of rows from a fit to all other rows: (rows, factors, traits) per set."""
+    traits = traits.reshape(len(traits), -1)
+    y_mean = traits.mean(axis=0)
+    x, y = np.subtract(spectra, spectra.mean(axis=0), dtype=float, order="C"), traits - y_mean
+    total_scatter = float(np.vdot(x, x))
+    x, times_scatter, budget = _cheapest_form(x, len(held_out) * factors)
+    covariance = y.T @ x
+    single = traits.shape[1] == 1
+    predict = lanczos.predict_batch if single else _predict_traits
+    # How many vectors of bands each fit keeps in memory.
+    vectors = [factors if single else 3 * factors + len(rows) for rows in held_out]
+    predictions: dict[int, np.ndarray] = {}
+    for batch in _batches(vectors, budget / 8 / x.shape[1]):
+        sets = [held_out[fit] for fit in batch]
+        values = predict(x, y, sets, covariance, times_scatter, total_scatter, factors)
+        predictions.update(zip(batch, values, strict=True))
+    return [predictions[fit] + y_mean for fit in range(len(held_out))]
+
+
+def _cheapest_form(x: np.ndarray, products: int) -> tuple[np.ndarray, Product, float]:
+    """Choose how to multiply by X'X. Returns X in that form, the product, and bytes per batch."""
+    rows, bands = x.shape
+    size = min(rows, bands)
+    direct = 4 * rows * bands * products
+    squared = bands**2 * (rows + 2 * products)
+    rotated = size**2 * (_EIGH_OPERATIONS * size + (bands if rows <= bands else 3 * rows))
+    if direct <= min(squared, rotated):
+        return x, lambda vectors: vectors @ x.T @ x, _BATCH_BYTES
+    if squared <= rotated:
+        scatter = x.T @ x
+        return x, lambda vectors: vectors @ scatter, _BATCH_BYTES
+    variances, axes = np.linalg.eigh(x @ x.T if rows <= bands else x.T @ x)
+    variances = np.maximum(variances, 0)
+    scores = np.ascontiguousarray(axes * np.sqrt(variances) if rows <= bands else x @ axes)
+    return scores, lambda vectors: vectors * variances, _CACHED_BYTES
+
+
+def _batches(sizes: list[int], budget: float) -> Iterator[list[int]]:
+    """Bundle fits of like size, so that padding them to one size wastes little."""
+    batch: list[int] = []
+    for fit in np.argsort(sizes, kind="stable").tolist():
+        if batch and (len(batch) + 1) * sizes[fit] > budget:
+            yield batch
+            batch = []
+        batch.append(fit)
+    if batch:
+        yield batch
+
+
+def _predict_traits(
+    x: np.ndarray,
+    y: np.ndarray,
+    held_out: list[np.ndarray],
+    covariance: np.ndarray,
+    times_scatter: Product,
+    total_scatter: float,
+    factors: int,
+) -> list[np.ndarray]:
+    """PLS2 for a batch of fits."""
+    training = len(x) - np.array([len(rows) for rows in held_out])
+    root = np.sqrt(training)[:, None]
+    x_out, y_out = _removed(x, held_out, root), _removed(y, held_out, root)
+    _, rotations, _, y_loadings, _ = extract_factors(
+        covariance - y_out.mT @ x_out,
+        lambda vectors: times_scatter(vectors) - np.vecmat(np.matvec(x_out, vectors), x_out),
+        total_scatter,
+        training,
+        factors,
+    )
+    scores = x_out @ rotations.mT
+    scores = scores[:, :-1] - scores[:, -1:] / root[:, :, None]
+    y_mean = y_out[:, -1] / root
+    padded = y_mean[:, None, None] + np.cumsum(scores[..., None] * y_loadings[:, None], axis=2)
+    return [values[: len(rows)] for values, rows in zip(padded, held_out, strict=True)]
+
+
+def _removed(centred: np.ndarray, held_out: list[np.ndarray], root: np.ndarray) -> np.ndarray:
+    """The rows whose products each fit lacks, padded with zeros.
+
+    The last is the training mean times the root of the training size: taking its product away
+    too centres the fit on its own rows.
+    """
+    removed = np.zeros((len(held_out), max(map(len, held_out)) + 1, centred.shape[1]))
+    for fit, rows in enumerate(held_out):
+        np.take(centred, rows, axis=0, out=removed[fit, : len(rows)], mode="wrap")
+    removed[:, -1] = -removed.sum(axis=1) / root
+    return removed

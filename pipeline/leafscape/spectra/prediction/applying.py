@@ -1,0 +1,145 @@
+"""Applying calibrated models to a library of any size, chunk by chunk."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leafscape.engine.context import Context
+from leafscape.errors import InputError
+from leafscape.spectra.calibration import predictors
+from leafscape.spectra.calibration.interface import WIDEST_GAP, batches, positions_in, read_on_grid
+from leafscape.spectra.calibration.kernels.intervals import half_widths
+from leafscape.spectra.calibration.model_store import Roster, TraitModel
+from leafscape.spectra.calibration.traits import has_trait, trait_values
+from leafscape.spectra.library.store import Library, LibraryFacts
+from leafscape.spectra.pretreat.kernels.pretreatments import covered
+from leafscape.stats import scores
+
+NO_PREDICTION = f"the spectrum has a gap wider than {WIDEST_GAP:g} nm in the model's range"
+_ALWAYS_FINE_ENOUGH = 12.0  # nm
+_COARSEST_RATIO = 2.5
+
+
+def check_coverage(library: LibraryFacts, needed: np.ndarray, trait: str) -> None:
+    """Refuse a library that lacks some of the wavelengths, or has them far too coarsely."""
+    given = library.wavelengths
+    needed_step = float(np.median(np.diff(needed)))
+    # Grids seldom end on the same wavelength, and half a band at an end changes nothing.
+    near_an_end = np.abs(needed[:, None] - given[[0, -1]]).min(axis=1) <= needed_step / 2
+    needs = f"the model of {trait} needs {needed[0]:g} to {needed[-1]:g} nm"
+    if len(lacking := needed[~(covered(given, needed) | near_an_end)]):
+        raise InputError(
+            f"{library.source}: {needs}, but these spectra ({given[0]:g} to {given[-1]:g} nm) do "
+            f"not cover {len(lacking)} of its bands, between {lacking[0]:g} and {lacking[-1]:g} "
+            "nm. Calibrate again with `wavelengths` set to a range that both have"
+        )
+    step = float(
+        np.median(np.diff(given)[np.searchsorted(given, needed).clip(1, len(given) - 1) - 1])
+    )
+    if step > max(_ALWAYS_FINE_ENOUGH, _COARSEST_RATIO * needed_step):
+        raise InputError(
+            f"{library.source}: {needs} in steps of {needed_step:g} nm, but these spectra have "
+            f"steps of {step:g} nm. Calibrate on spectra of this resolution"
+        )
+
+
+def check_applicable(library: LibraryFacts, model: TraitModel) -> None:
+    """Refuse a library that the model cannot be applied to."""
+    check_coverage(library, model.wavelengths, model.trait)
+    predictors.check(model.predictor)
+    for column in model.predictor.columns:
+        library.require(column)
+
+
+def apply_models(
+    ctx: Context, library: Library, models: list[TraitModel], known: list[np.ndarray] | None = None
+) -> list[pd.DataFrame]:
+    """For each model, a row of predictions.csv for each row of the library.
+
+    ``known`` has, for each model, ascending rows that need their distances but no prediction.
+    """
+    needed = {column for model in models for column in model.predictor.columns}
+    shared = {
+        "library": library,
+        "models": models,
+        "columns": {column: library.values(column) for column in sorted(needed)},
+        "known": known or [np.empty(0, dtype=np.int64)] * len(models),
+    }
+    parts = ctx.map(_apply, batches(library), "predicting", "batches", shared)
+    labels, frames = library.labels(), []
+    for model, values in zip(models, np.concatenate(parts, axis=1), strict=True):
+        predicted, t2, q, unfamiliar = values.T
+        half_width = half_widths(model.widths, predicted)
+        observed = trait_values(library, model.trait) if has_trait(library, model.trait) else np.nan
+        columns = {
+            "sample": labels,
+            "trait": model.trait,
+            "predicted": predicted,
+            "lower": predicted - half_width,
+            "upper": predicted + half_width,
+            "outlier": ~((t2 <= 1) & (q <= 1) & (unfamiliar == 0)),
+            "observed": observed,
+            "t2_ratio": t2,
+            "q_ratio": q,
+        }
+        frames.append(pd.DataFrame(columns))
+    return frames
+
+
+def metrics_of(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    """RMSE, R2, bias and RPD; of a single sample, only those that it has."""
+    measures = [scores.rmse, scores.r2, scores.bias, scores.rpd]
+    measures = measures if np.ptp(observed) > 0 else [scores.rmse, scores.bias]
+    return {measure.__name__: measure(observed, predicted) for measure in measures}
+
+
+def set_aside_calibration_samples(frame: pd.DataFrame, roster: Roster) -> None:
+    """Mark the samples that the model was fitted to, and blank their ``observed``.
+
+    Their predictions are not out-of-fold, so comparing the two would flatter the model.
+    """
+    seen = roster.holds(frame["observed"].to_numpy(), frame["t2_ratio"].to_numpy())
+    frame["in_calibration"] = seen
+    frame.loc[seen, "observed"] = np.nan
+
+
+def score_new_samples(frame: pd.DataFrame, model: TraitModel, split: str) -> list[dict[str, Any]]:
+    """The rows of scores.csv for the samples that have both an observation and a prediction."""
+    known = frame.dropna(subset=["observed", "predicted"])
+    if known.empty:
+        return []
+    observed = known["observed"].to_numpy()
+    metrics = metrics_of(observed, known["predicted"].to_numpy())
+    metrics["coverage"] = scores.coverage(observed, known["lower"], known["upper"])
+    return scores.score_rows(model.trait, model.model, split, metrics)
+
+
+def _apply(
+    chunks: list[slice],
+    library: Library,
+    models: list[TraitModel],
+    columns: dict[str, np.ndarray],
+    known: list[np.ndarray],
+) -> np.ndarray:
+    parts = []
+    for chunk in chunks:
+        values = np.full((len(models), chunk.stop - chunk.start, 4), np.nan)
+        grid = None
+        for model, rows, result in zip(models, known, values, strict=True):
+            is_interpolated = not np.isin(model.wavelengths, library.wavelengths).all()
+            if grid is None or is_interpolated or not np.array_equal(grid, model.wavelengths):
+                grid = model.wavelengths
+                spectra = read_on_grid(library, chunk, grid, model.quantity, model.typical)
+            whole = np.isfinite(spectra.sum(axis=1))
+            result[:, 1:3], result[:, 3] = model.screen.distances(spectra), 0
+            wanted = whole.copy()
+            wanted[rows[positions_in(rows, chunk)] - chunk.start] = False
+            if wanted.any():
+                own = {name: columns[name][chunk][wanted] for name in model.predictor.columns}
+                arguments = (spectra[wanted], grid, model.quantity, own)
+                result[wanted, 0] = predictors.predict(model.predictor, *arguments)
+                result[wanted, 3] = predictors.unfamiliar(model.predictor, own)
+                result[wanted & ~np.isfinite(result[:, 0])] = np.nan
+        parts.append(values)
+    return np.concatenate(parts, axis=1)

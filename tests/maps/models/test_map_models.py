@@ -1,0 +1,149 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.tree import DecisionTreeRegressor
+
+from gaussian_worlds import at, fit, simulate
+from leafscape.errors import InputError
+from leafscape.io.packing import pack, unpack
+from leafscape.maps.estimator import TraitRegressor
+from leafscape.maps.models.catalogue import MODEL_NAMES
+from leafscape.maps.models.forest import _add_tree
+from leafscape.maps.models.kernels.splits import block_folds, random_cells
+from leafscape.stats.compiled import frozen
+
+SINGLE_TRAIT = [name for name in MODEL_NAMES if name != "pooled"]
+
+
+def expected_values(fitted, points):
+    found = fitted.predict(points).traits["y"]
+    return np.exp(found.mean + (found.mean_variance + found.within_variance) / 2)
+
+
+@pytest.mark.parametrize("name", SINGLE_TRAIT)
+def test_stored_fits_predict_each_point_alone_and_sanely_far_outside_the_data(name):
+    data = simulate(0)[0]
+    fitted = fit(name, data)
+    wild = np.array([[0, 0], [1e6, 1e6], [1e6, -1e6], [-50, 3]])
+    points = at([0, 1, 89, -60], [0, 1, 170, 20], wild)
+    together = expected_values(fitted, points)
+    assert (np.exp(data.values.min()) < together).all()
+    assert (together < np.exp(data.values.max())).all()
+    alone = expected_values(unpack(pack(fitted)), at([89], [170], wild[2]))
+    np.testing.assert_allclose(alone[0], together[2], rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", SINGLE_TRAIT)
+@pytest.mark.parametrize(
+    "case", ["one site", "five records", "one PFT", "constant", "no covariate"]
+)
+def test_scant_data_give_finite_predictions_for_every_pft(name, case):
+    data, points = simulate(1, sites=12, per_site=4)[0], at([0, 50], [0, 50], 2.0)
+    if case == "one site":
+        nowhere = np.zeros(len(data))
+        data = replace(
+            data, cell=0 * data.cell, lat=nowhere, lon=nowhere, covariates=0 * data.covariates + 0.1
+        )
+    elif case == "five records":
+        data = data.take(np.arange(5) * 5)
+    elif case == "one PFT":
+        data = replace(data, pft=0 * data.pft)
+    elif case == "constant":
+        data = replace(data, values=0 * data.values + 1.1)
+    else:
+        data, points = data.using([]), replace(points, covariates=np.empty((2, 0)))
+    logs = np.log(expected_values(fit(name, data, effective_draws=50), points))
+    assert (logs > data.values.min() - 0.5).all()
+    assert (logs < data.values.max() + 1).all()
+
+
+def test_a_pft_without_records_is_less_sure_and_reported():
+    data = simulate(2)[0]
+    fitted = fit("linear_narrow", data.take(data.pft != 3))
+    variance = fitted.predict(at([0], [0])).traits["y"].mean_variance[0]
+    assert variance[3] > variance[2]
+    assert "No records of beech" in fitted.diagnostics()["note"].sum()
+
+
+def test_a_normal_trait_gives_the_same_answer_in_any_units():
+    data, points = replace(simulate(3)[0], log_scale=(False,)), at([0, 1], [1, 2])
+    small = fit("spatial_broad", data).predict(points).traits["y"]
+    large = fit("spatial_broad", replace(data, values=1000 * data.values - 5e4)).predict(points)
+    np.testing.assert_allclose(large.traits["y"].mean, 1000 * small.mean - 5e4)
+    np.testing.assert_allclose(large.traits["y"].mean_variance, 1e6 * small.mean_variance)
+
+
+@pytest.mark.parametrize("name", ["pooled", "spatial_narrow"])
+def test_a_narrow_trait_gets_a_narrow_distribution(name):
+    data = simulate(0, sites=12)[0]
+    data = replace(data, values=6 + data.values / 20)
+    found = fit(name, data).predict(at([0, 30], 0)).traits["y"]
+    assert np.sqrt(found.mean_variance + found.within_variance).max() < 2 * data.values.std()
+
+
+def test_categorical_mean_is_the_mean_over_species():
+    data = simulate(4)[0]
+    by_species = pd.Series(np.exp(data.values[:, 0])).groupby([data.pft, data.species]).mean()
+    found = expected_values(fit("categorical_narrow", data), at([0], [0]))[0]
+    np.testing.assert_allclose(found, by_species.groupby(level=0).mean())
+
+
+def test_stored_trees_predict_as_scikit_learn_does():
+    rng = np.random.default_rng(0)
+    features, fresh = frozen(rng.normal(size=(2, 200, 4)), np.float32)
+    learner = DecisionTreeRegressor(min_samples_leaf=3).fit(features, rng.normal(size=200))
+    tree, total = learner.tree_, np.zeros(200)
+    columns = tree.feature, tree.threshold, tree.children_left, tree.children_right
+    _add_tree(frozen(np.column_stack([*columns, tree.value.ravel()])), fresh, total)
+    np.testing.assert_array_equal(total, learner.predict(fresh))
+
+
+def test_splits_keep_cells_and_blocks_whole_and_follow_the_seed():
+    rng = np.random.default_rng(0)
+    cell = rng.integers(1000, size=4000)
+    lat, lon = rng.uniform(-60, 80, 1000)[cell], rng.uniform(-180, 180, 1000)[cell]
+    hidden = pd.Series(random_cells(lat, cell, rng) == 0).groupby(cell).mean()
+    assert set(hidden) == {0, 1}
+    assert hidden.mean() == pytest.approx(0.15, abs=0.002)
+    first, second = (block_folds(lat, lon, np.random.default_rng(seed)) for seed in (1, 2))
+    assert np.ptp(np.bincount(first)) < 100
+    assert (first != second).mean() > 0.5
+    np.testing.assert_array_equal(first, block_folds(lat, lon % 360, np.random.default_rng(1)))
+
+
+@pytest.fixture(scope="module")
+def notebook_data():
+    data = simulate(5, sites=200)[0]
+    columns = {"lat": data.lat, "lon": data.lon, "pft": data.pft + 1, "rain": data.covariates[:, 1]}
+    return pd.DataFrame(columns), np.exp(data.values[:, 0]), data.cell
+
+
+def test_estimator_works_with_scikit_learn(notebook_data):
+    X, y, cell = notebook_data
+    spatial = TraitRegressor("spatial_narrow", effective_draws=50)
+    linear = clone(spatial).set_params(model="linear_narrow")
+    scores = [
+        cross_val_score(each, X, y, groups=cell, cv=GroupKFold(3)) for each in (spatial, linear)
+    ]
+    assert scores[0].mean() > scores[1].mean() + 0.05
+    plain = X[["lat", "lon", "rain"]]
+    from_array = TraitRegressor().fit(plain.to_numpy(), y).predict(plain.to_numpy())
+    np.testing.assert_allclose(
+        from_array, TraitRegressor().fit(plain, y).predict(plain.iloc[:, ::-1])
+    )
+
+
+def test_estimator_names_what_is_wrong(notebook_data):
+    X, y, _ = notebook_data
+    for inputs, values, message in [
+        (X, -y, 'distribution="normal"'),
+        (X.drop(columns="pft"), y, "needs the columns"),
+        (X.assign(pft="cactus"), y, "'cactus' is not a PFT"),
+        (X.assign(rain=np.nan), y, "finite"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            TraitRegressor("linear_narrow").fit(inputs, values)

@@ -1,0 +1,184 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from leafscape.errors import InputError
+from leafscape.simulate.kernels.plantation import simulate_plantation
+from leafscape.spectra.lm_wevc import strata
+
+WAVELENGTHS = np.arange(400, 2501, 20.0)
+PLANTED = ["parent_material", "slope", "aspect"]
+QUICK = {"trait": "leaf_p", "group": "site", "folds": 3, "permutations": 39, "mic_test": "plain"}
+LOCAL = {**QUICK, "restarts": 2}
+RECIPES = ["reflectance", "absorbance + savgol 80 2 1", "absorbance + crop 1100 2400 + msc"]
+AUTO = {**QUICK, "pretreatment": RECIPES, "learning_curves": False}
+
+
+def plantation(seed=3, **design):
+    spectra, columns = simulate_plantation(seed, WAVELENGTHS, **design)
+    return pd.DataFrame(columns).join(pd.DataFrame(spectra, columns=WAVELENGTHS.astype(int)))
+
+
+def read(folder, name, *index):
+    return pd.read_csv(folder / f"{name}.csv", index_col=list(index) or None)
+
+
+def metric(folder, name):
+    scores = read(folder, "scores").query(f"metric == '{name}'")
+    return scores.set_index(["split", "model"])["value"]
+
+
+def report(folder):
+    return (folder.parent / "report.html").read_text()
+
+
+@pytest.fixture(scope="module")
+def run_on(run_job, tmp_path_factory):
+    def run(job, frame, **parameters):
+        table = tmp_path_factory.mktemp("table") / "leaves.csv"
+        frame.to_csv(table, index=False)
+        return run_job(job, table=table, **parameters) / job
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def planted(run_on):
+    frame = plantation().drop(range(160, 180))
+    frame.loc[::2, "parent_material"] = frame["parent_material"].str.upper()
+    return run_on("local_models", frame, environment=[*PLANTED, "stand_age"], **LOCAL)
+
+
+def test_weights_clusters_and_scores(planted):
+    weights = read(planted, "environment", "variable")["weight"]
+    assert weights.index[0] == "parent_material"
+    assert set(weights.index[weights > 0.05]) == {"parent_material", "cos(aspect)", "slope"}
+    errors = metric(planted, "rmse")
+    models = {"lm_wevc", "lm_mevc", "lm_sevc", "lm_sc", "global", "cluster_mean"}
+    assert (
+        set(errors["kennard_stone"].index)
+        == set(errors["nested_grouped"].index) - {"mean"}
+        == models
+    )
+    gains = read(planted, "comparisons", "split", "rival").loc["kennard_stone", "lm_mevc"]
+    ratio = errors["kennard_stone", "lm_wevc"] / errors["kennard_stone", "lm_mevc"]
+    assert gains["lower"] < gains["gain"] == pytest.approx(1 - ratio)
+    assert (read(planted, "model_predictions")["split"] == "kennard_stone").sum() == 36
+    assert read(planted, "clusters")["samples"].sum() == 160
+    assert set(read(planted, "bands").groupby("cluster").size()) == {10}
+
+
+def test_prediction_places_new_samples_and_flags_the_unplaced(planted, run_on):
+    frame = plantation().drop(columns=["leaf_p", "stand_age"])
+    frame.loc[0, "parent_material"], frame.loc[1, "slope"] = "chalk", np.nan
+    frame.loc[2:3] = frame.loc[[4, 4]].assign(aspect=[0.0, 360.0], sample_id=["a", "b"]).to_numpy()
+    found = read(run_on("prediction", frame, model=planted), "predictions")
+    assert found["outlier"][:2].all() and found["predicted"].notna().all()
+    assert found["predicted"][2] == pytest.approx(found["predicted"][3])
+    errors = (found["predicted"] - plantation()["leaf_p"])[4:]
+    assert errors.std() < metric(planted, "rmse")["nested_grouped", "lm_wevc"]
+    with pytest.raises(InputError, match="slope"):
+        run_on("prediction", frame.drop(columns="slope"), model=planted)
+
+
+def test_no_gain_is_claimed_where_the_environment_is_irrelevant(run_on):
+    frame = plantation(environment_matters=False)
+    folder = run_on("local_models", frame, environment=PLANTED, cluster_model="pls", **LOCAL)
+    assert "No environmental variable is significantly related" in report(folder)
+    assert "Local models help" not in report(folder)
+    assert metric(folder, "r2")["nested_grouped", "lm_wevc"] > 0.5
+    new = run_on("prediction", frame.drop(columns=PLANTED), model=folder)
+    assert read(new, "predictions")["predicted"].notna().all()
+
+
+@pytest.mark.parametrize(("job", "settings"), [("local_models", LOCAL), ("calibration", AUTO)])
+def test_a_shuffled_trait_shows_no_skill(run_on, job, settings):
+    frame = plantation()
+    frame["leaf_p"] = np.random.default_rng(0).permutation(frame["leaf_p"])
+    folder = run_on(job, frame, environment=PLANTED, **settings)
+    assert metric(folder, "r2").max() < 0.05
+    assert "no better than the mean" in report(folder)
+    assert "Local models help" not in report(folder)
+
+
+def test_rasters_tiny_clusters_and_unseen_categories(run_on, tmp_path):
+    frame = plantation()
+    site = pd.factorize(frame["site"])[0]
+    frame = frame.assign(lat=site + 0.5, lon=np.where(np.arange(180) < 4, 1.5, 0.5))
+    codes = np.full((9, 2), 99.0)
+    codes[site, 0] = 10 * pd.factorize(frame["parent_material"])[0]
+    rocks = xr.DataArray(codes, {"lat": np.arange(9) + 0.5, "lon": [0.5, 1.5]}, name="rock")
+    rocks.to_netcdf(raster := tmp_path / "rocks.nc")
+    settings = {"covariates": raster, "categorical": "rock", "clusters": 6, "input": "derivative"}
+    folder = run_on("local_models", frame, **settings, **LOCAL)
+    clusters = read(folder, "clusters", "environment")
+    assert clusters.loc["rock 99", ["samples", "model"]].tolist() == [4, "global"]
+    predictions = read(folder, "model_predictions").query("split == 'nested_grouped'").head(4)
+    assert (predictions["why_global"] == "unplaced").all()
+    assert predictions["lm_wevc"].tolist() == predictions["global"].tolist()
+    assert "too small for a model" in report(folder) and "unseen" in report(folder)
+    found = read(run_on("prediction", frame, model=folder), "predictions")
+    assert np.corrcoef(found["predicted"], frame["leaf_p"])[0, 1] > 0.9
+    raster.unlink()
+    with pytest.raises(InputError, match=r"rocks\.nc.*not found"):
+        run_on("prediction", frame, model=folder)
+
+
+def test_a_large_library_is_clustered_with_dask_ml(run_on, monkeypatch):
+    monkeypatch.setattr(strata, "MOST_CLUSTERED_IN_A_TASK", 150)
+    moved, refine = [], strata._refine
+
+    def recorded(ctx, partition, values):
+        refined = refine(ctx, partition, values)
+        points, clusters = refined.encoding.points(values), refined.clusters
+        means = pd.DataFrame(points).groupby(clusters.members(points)).mean()
+        np.testing.assert_allclose(clusters.centres, means, atol=0.02)
+        moved.append(np.abs(clusters.centres - partition.clusters.centres).max())
+        return refined
+
+    monkeypatch.setattr(strata, "_refine", recorded)
+    run_on("calibration", plantation(), environment=PLANTED, **AUTO | {"pretreatment": "none"})
+    assert moved and max(moved) > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, "needs `environment`"),
+        ({"environment": "altitude"}, "altitude"),
+        ({"environment": "leaf_p"}, "the trait itself"),
+        ({"environment": "slope", "circular": "aspect"}, "must be a variable of `environment`"),
+        ({"environment": "slope", "circular": "slope:x"}, "NAME:PERIOD"),
+        ({"environment": "slope", "circular": "slope"}, "Give its period"),
+        ({"environment": "stand_age"}, "plot_004.*stand_age.*12o"),
+        ({"environment": "elevation"}, "elevation has no value"),
+    ],
+)
+def test_bad_environments_are_refused(run_on, settings, message):
+    frame = plantation(samples=20).astype({"stand_age": str}).assign(elevation=np.nan)
+    frame.loc[3, "stand_age"] = "12o"
+    with pytest.raises(InputError, match=message):
+        run_on("local_models", frame, trait="leaf_p", **settings)
+
+
+def test_auto_uses_the_environment_and_its_model_predicts(run_on):
+    frame = plantation(samples=600, sites=30, local_relations=1)
+    old, new = frame[frame.index % 2 == 0], frame[frame.index % 2 == 1]
+    folder = run_on("calibration", old, environment=PLANTED, **AUTO | {"folds": 4})
+    errors, tried = metric(folder, "rmse")["nested_grouped"], read(folder, "search")
+    assert errors["auto"] < 0.9 * errors["pls"]
+    assert len(tried) == 5 * len(RECIPES) and tried["weight"].sum() == pytest.approx(1)
+    assert tried.loc[tried["model"] == "LM-WEVC", "weight"].sum() > 0
+    assert f"{1 - errors['auto'] / errors['pls']:.1%} below that of plain PLS" in report(folder)
+    found = read(run_on("prediction", new, model=folder), "predictions")
+    assert (found["predicted"] - found["observed"]).std() < 1.1 * errors["auto"]
+
+
+@pytest.mark.parametrize(("sizes", "model"), [((9, 3), "pls"), ((6, 6), "auto")])
+def test_tiny_libraries(run_on, sizes, model):
+    frame = plantation(samples=20).head(sum(sizes)).assign(site=np.repeat(["a", "b"], sizes))
+    folder = run_on("calibration", frame, environment=PLANTED, **AUTO)
+    assert metric(folder, "rmse")["nested_grouped"].index[0] == model
+    local = run_on("local_models", frame, environment=PLANTED, **LOCAL)
+    assert np.isfinite(metric(local, "rmse")).all()
