@@ -17,8 +17,8 @@ from sklearn.cross_decomposition import PLSRegression
 from threadpoolctl import threadpool_limits
 
 from leafscape.simulate.kernels.spectra import simulate_library
-from leafscape.spectra.calibration.kernels.nesting import codes, rows_by_fold
 from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
+from leafscape.spectra.validation.kernels.folds import codes, rows_by_fold
 
 FACTORS = 30
 GROUPS = 59

@@ -169,7 +169,9 @@ def test_spectra_that_do_not_cover_the_model_are_refused(predict, grid, message)
 
 def test_a_model_with_a_lost_or_damaged_chunk_is_refused(predict, calibrated, new_sites, tmp_path):
     model = shutil.copytree(calibrated / "calibration/model.zarr", tmp_path / "model.zarr")
-    (chunk := model / "arrays_float64/c/0").write_bytes(chunk.read_bytes()[:-50])
+    (chunk := model / "models_leaf_n_predictor_coefficients/c/0").write_bytes(
+        chunk.read_bytes()[:-50]
+    )
     with pytest.raises(InputError, match="damaged"):
         predict(new_sites[:5], model)
     chunk.unlink()

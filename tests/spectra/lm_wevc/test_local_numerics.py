@@ -5,18 +5,17 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.inspection import permutation_importance as held_out_importance
 
 from leafscape.simulate.kernels.plantation import simulate_plantation
-from leafscape.spectra.calibration.kernels.gains import rmse_gain
-from leafscape.spectra.calibration.kernels.nesting import rows_by_fold
 from leafscape.spectra.lm_wevc.kernels import clustering, network
 from leafscape.spectra.lm_wevc.kernels.cluster_models import (
     fit_band_network,
-    model_inputs,
-    predict_clusters,
 )
 from leafscape.spectra.lm_wevc.kernels.forest import permutation_importance
 from leafscape.spectra.lm_wevc.kernels.permutation import Association, mic_association
 from leafscape.spectra.lm_wevc.kernels.weighting import weigh_variables
+from leafscape.spectra.models.kernels.cluster_models import model_inputs, predict_clusters
 from leafscape.spectra.selection.kernels import kennard_stone
+from leafscape.spectra.validation.kernels.errors import rmse_gain
+from leafscape.spectra.validation.kernels.folds import rows_by_fold
 from leafscape.stats.scores import rmse
 
 
@@ -48,8 +47,8 @@ def test_importance_of_a_category_does_not_depend_on_its_codes(rng):
 
 def test_network_slopes_equal_finite_differences(rng):
     design, weights = rng.normal(size=(7, 4)), rng.normal(size=(1, 3 * 5 + 1))
-    units, outputs = network._forward(weights, design)
-    nudged = network._forward(weights + 1e-7 * np.eye(16), design)[1]
+    units, outputs = network.forward(weights, design)
+    nudged = network.forward(weights + 1e-7 * np.eye(16), design)[1]
     slopes = network._jacobian(weights, design, units)[0]
     np.testing.assert_allclose(slopes, (nudged - outputs).T / 1e-7, atol=1e-5)
 
@@ -60,9 +59,9 @@ def test_networks_learn_a_curve_and_not_noise(rng, rows, error):
     x[:, 2] = 4.0
     y = 10 + x[:, 0] ** 2 + x[:, 1]
     fitted = network.fit_networks(x[:rows], y[:rows], rng)
-    assert np.std(network.predict_networks(fitted, x[rows:]) - y[rows:]) < error * y.std()
+    assert np.std(fitted.predict(x[rows:]) - y[rows:]) < error * y.std()
     fitted = network.fit_networks(x[:rows], rng.normal(size=rows), rng)
-    assert np.std(network.predict_networks(fitted, x[rows:])) < 0.7
+    assert np.std(fitted.predict(x[rows:])) < 0.7
 
 
 def test_encoding_weighs_variables_and_gives_categories_no_order(rng):

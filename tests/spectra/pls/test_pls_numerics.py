@@ -7,13 +7,15 @@ from scipy import special
 from sklearn.cross_decomposition import PLSRegression
 
 from leafscape.simulate.kernels.spectra import simulate_library
-from leafscape.spectra.calibration.grouping import group_rows
-from leafscape.spectra.calibration.kernels import intervals, learning, nested_pls, nesting
-from leafscape.spectra.library.kernels.novelty import fit_screen
+from leafscape.spectra.calibration.kernels import learning, nested_pls
+from leafscape.spectra.models.kernels import intervals
+from leafscape.spectra.models.kernels.novelty import fit_screen
 from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
 from leafscape.spectra.pls.kernels.moments import Moments, cross_products
 from leafscape.spectra.pls.kernels.pls import fit_pls
 from leafscape.spectra.pretreat.kernels.recipes import pretreat
+from leafscape.spectra.validation.grouping import group_rows
+from leafscape.spectra.validation.kernels import folds as nesting
 
 
 def random_data(seed, rows, bands, traits=1):

@@ -4,12 +4,12 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.kernel_ridge import KernelRidge
 
 from leafscape.spectra.calibration.kernels.loops import nested_loops, predict_loops
-from leafscape.spectra.calibration.kernels.nesting import nested_folds
+from leafscape.spectra.models.kernels.local_pls import local_pls
 from leafscape.spectra.pretreat.kernels.recipes import pretreat
 from leafscape.spectra.search.kernels import candidates
 from leafscape.spectra.search.kernels.averaging import average_weights, search_recipes
 from leafscape.spectra.search.kernels.kernel_ridge import held_out_ridge
-from leafscape.spectra.search.kernels.local_pls import local_pls
+from leafscape.spectra.validation.kernels.folds import nested_folds
 
 
 @pytest.fixture

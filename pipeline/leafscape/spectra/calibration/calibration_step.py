@@ -11,25 +11,29 @@ from leafscape.engine.step import Estimate, Planned, StepKind
 from leafscape.errors import InputError
 from leafscape.spectra.calibration import pls_method, schemes, studies
 from leafscape.spectra.calibration.choices import PlsFit
-from leafscape.spectra.calibration.external import VALIDATION, open_validation
-from leafscape.spectra.calibration.interface import Calibrated, Problem
+from leafscape.spectra.calibration.external import (
+    VALIDATION,
+    open_validation,
+    validate,
+    validation_scores,
+)
 from leafscape.spectra.calibration.linear import treat
-from leafscape.spectra.calibration.problems import (
+from leafscape.spectra.calibration.report import DETAILS, calibration_sections
+from leafscape.spectra.calibration.settings import CalibrationSettings
+from leafscape.spectra.library.layout import CHUNK_BYTES
+from leafscape.spectra.library.store import LibraryFacts, describe_library, open_library
+from leafscape.spectra.models.applying import check_coverage, compounds_of, has_trait, metrics_of
+from leafscape.spectra.pretreat.kernels.pretreatments import bands_between
+from leafscape.spectra.pretreat.kernels.recipes import learns
+from leafscape.spectra.search import method as automatic
+from leafscape.spectra.validation.problems import (
     SUBSET_ROWS,
+    Problem,
     check_problem,
     fits_in_memory,
     load_problems,
 )
-from leafscape.spectra.calibration.report import DETAILS, calibration_sections
-from leafscape.spectra.calibration.results import RESULT_OUTPUTS, publish
-from leafscape.spectra.calibration.settings import CalibrationSettings
-from leafscape.spectra.calibration.traits import compounds_of, has_trait
-from leafscape.spectra.library.layout import CHUNK_BYTES
-from leafscape.spectra.library.store import LibraryFacts, describe_library, open_library
-from leafscape.spectra.prediction.applying import check_coverage, metrics_of
-from leafscape.spectra.pretreat.kernels.pretreatments import bands_between
-from leafscape.spectra.pretreat.kernels.recipes import learns
-from leafscape.spectra.search import method as automatic
+from leafscape.spectra.validation.results import RESULT_OUTPUTS, Calibrated, assemble
 from leafscape.stats.scores import score_rows
 
 _COPIES_IN_MEMORY = 6
@@ -92,7 +96,9 @@ def run(settings: CalibrationSettings, ctx: Context) -> None:
     """Calibrate, publish the model, and study it."""
     joint = settings.method == "pls2"
     span = settings.span(open_library(settings.table))
-    problems = load_problems(settings, ctx, (), span, joint, settings.streaming)
+    problems = load_problems(
+        open_library(settings.table), settings, ctx, span, joint, settings.streaming
+    )
     if any(problem.streamed for problem in problems):
         _refuse_learning_recipes(settings)
     recipes, factors = settings.pretreatment, settings.factors
@@ -110,7 +116,12 @@ def run(settings: CalibrationSettings, ctx: Context) -> None:
         for row in score_rows(problem.trait, name, schemes.LEAKY_SPLIT, leak["random"])
     ]
     validation = open_validation(settings.validation, settings.validation_group)
-    validated = publish(ctx, problems, results, leaky_scores, validation)
+    assembled, validated = assemble(ctx, problems, results, leaky_scores), None
+    if validation:
+        assembled.tables[VALIDATION] = validated = validate(ctx, validation, assembled.models)
+        external = pd.DataFrame(validation_scores(validated, assembled.models))
+        assembled.tables["scores.csv"] = pd.concat([assembled.tables["scores.csv"], external])
+    assembled.write(ctx)
     curves = schemes.compare_schemes(ctx, at_hand, fits, joint, factors)
     if validated is not None:
         curves += schemes.external_curves(ctx, problems, fits, validation, validated)
@@ -163,7 +174,7 @@ def _measure_leaks(
 
 
 def _coefficients(problem: Problem, fit: PlsFit) -> pd.DataFrame:
-    state = fit.calibrated.predictor.state
+    state = vars(fit.calibrated.predictor)
     some = np.arange(0, len(problem.rows), 1 + len(problem.rows) // _SPECTRA_DRAWN)
     spectra = treat(problem, fit.recipe, some).spectra
     columns = {"wavelength": "wavelengths", "coefficient": "coefficients", "vip": "vip"}
@@ -179,7 +190,7 @@ def _details(problem: Problem, fit: PlsFit, leak: dict[str, dict[str, float]]) -
         "trait": problem.trait,
         "pretreatment": fit.recipe,
         "factors": fit.choices.final[1],
-        "intercept": fit.calibrated.predictor.state["intercept"],
+        "intercept": vars(fit.calibrated.predictor)["intercept"],
         "choices_by_fold": [[fit.recipes[at], count] for at, count in fit.choices.by_fold],
         "spectra_studied": len(problem.rows),
         "leak": leak,

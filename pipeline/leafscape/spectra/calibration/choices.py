@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leafscape.spectra.calibration.interface import Calibrated, Problem
 from leafscape.spectra.calibration.kernels.nested_pls import arrange_errors, choose
 from leafscape.spectra.pls.kernels.pls import PLS
 from leafscape.spectra.pretreat.kernels.recipes import needed_range
+from leafscape.spectra.validation.problems import Problem
+from leafscape.spectra.validation.results import Calibrated
 
 
 @dataclass(frozen=True)

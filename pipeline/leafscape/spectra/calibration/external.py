@@ -9,10 +9,10 @@ import pandas as pd
 
 from leafscape.engine.context import Context
 from leafscape.io import files
-from leafscape.spectra.calibration.model_store import Roster, TraitModel
-from leafscape.spectra.calibration.problems import leave_out
 from leafscape.spectra.library.store import Library, open_library
-from leafscape.spectra.prediction import applying
+from leafscape.spectra.models import applying
+from leafscape.spectra.models.applying import leave_out
+from leafscape.spectra.models.model import TraitModel
 
 VALIDATION = "validation.csv"
 SPLIT_PREFIX = "external_"
@@ -43,7 +43,6 @@ def validate(
     ctx: Context,
     validation: Sequence[ValidationLibrary],
     models: list[TraitModel],
-    rosters: list[Roster],
 ) -> pd.DataFrame:
     """Predict the validation samples, less any that are calibration samples too.
 
@@ -55,8 +54,8 @@ def validate(
         for model in models:
             applying.check_applicable(library, model)
         predictions = applying.apply_models(ctx, library, models)
-        for frame, model, roster in zip(predictions, models, rosters, strict=True):
-            applying.set_aside_calibration_samples(frame, roster)
+        for frame, model in zip(predictions, models, strict=True):
+            applying.set_aside_calibration_samples(frame, model)
             for unfit, reason in [
                 (frame.pop("in_calibration"), "it is a calibration sample too"),
                 (frame["predicted"].isna(), applying.NO_PREDICTION),

@@ -1,43 +1,13 @@
 """The stored form of a PLS model: a recipe, coefficients and an intercept."""
 
-from typing import Any
-
 import numpy as np
 
 from leafscape.errors import InputError
-from leafscape.spectra.calibration.interface import Predictor, Problem
-from leafscape.spectra.pls.kernels.pls import PLS
-from leafscape.spectra.pretreat.kernels.recipes import Treated, needed_range, pretreat
+from leafscape.spectra.models.predictors import PlsPredictor
+from leafscape.spectra.pretreat.kernels.recipes import Treated, pretreat
+from leafscape.spectra.validation.problems import Problem
 
 KIND = "pls"
-
-
-def linear_predictor(
-    problem: Problem, recipe: str, treated: Treated, model: PLS, factors: int, trait: int = 0
-) -> Predictor:
-    """Keep what predicting one trait with this many factors needs, and the bands' importance."""
-    state = {
-        "recipe": recipe,
-        "reference": treated.reference,
-        "factors": factors,
-        "wavelengths": treated.wavelengths,
-        "coefficients": model.coefficients[factors - 1, :, trait],
-        "intercept": float(model.intercepts[factors - 1, trait]),
-        "vip": model.vip(factors, trait),
-    }
-    return Predictor(KIND, state, needed_range(recipe, problem.wavelengths))
-
-
-def predict(
-    state: dict[str, Any],
-    spectra: np.ndarray,
-    wavelengths: np.ndarray,
-    quantity: str,
-    columns: dict[str, np.ndarray],
-) -> np.ndarray:
-    """Pretreat the spectra and apply the coefficients."""
-    treated = pretreat(state["recipe"], spectra, wavelengths, quantity, state["reference"])
-    return treated.spectra @ state["coefficients"] + state["intercept"]
 
 
 def treat(
@@ -58,3 +28,12 @@ def treat(
             "when no reflectance in its range is above zero. Remove the sample or change the range"
         )
     return treated
+
+
+def linear_predictor(recipe, treated, model, factors, trait=0):
+    """Keep what predicting one trait with this many factors needs."""
+    reference = treated.reference if len(treated.reference) else None
+    equation = model.coefficients[factors - 1, :, trait], model.intercepts[factors - 1, trait]
+    return PlsPredictor(
+        recipe, factors, treated.wavelengths, reference, *equation, model.vip(factors, trait)
+    )

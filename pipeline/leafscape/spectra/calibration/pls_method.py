@@ -6,13 +6,14 @@ import numpy as np
 
 from leafscape.engine.context import Context
 from leafscape.spectra.calibration.choices import Choices, PlsFit, make_choices
-from leafscape.spectra.calibration.interface import Calibrated, Problem
 from leafscape.spectra.calibration.kernels.nested_pls import nested_splits
 from leafscape.spectra.calibration.linear import linear_predictor, treat
 from leafscape.spectra.calibration.splits import Request, Target, answer_requests
 from leafscape.spectra.calibration.streaming import fit_streamed
 from leafscape.spectra.pls.kernels.pls import PLS, fit_pls
-from leafscape.spectra.pretreat.kernels.recipes import Treated, default_recipes
+from leafscape.spectra.pretreat.kernels.recipes import Treated, default_recipes, needed_range
+from leafscape.spectra.validation.problems import Problem
+from leafscape.spectra.validation.results import Calibrated
 
 
 def make_targets(problems: list[Problem], joint: bool) -> list[Target]:
@@ -46,8 +47,9 @@ def calibrate(
         for column, own in enumerate(choices):
             position, count = own.final
             treated, model = models[position]
-            predictor = linear_predictor(problem, recipes[position], treated, model, count, column)
-            calibrated = Calibrated(name, out_of_fold[:, column], predictor)
+            predictor = linear_predictor(recipes[position], treated, model, count, column)
+            span = needed_range(recipes[position], problem.wavelengths)
+            calibrated = Calibrated(name, out_of_fold[:, column], predictor, span)
             fits.append(PlsFit(calibrated, recipes, own, model, column))
     return fits
 

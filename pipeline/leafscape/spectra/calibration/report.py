@@ -9,17 +9,17 @@ from leafscape.io import files
 from leafscape.io.documents import read_json
 from leafscape.report.blocks import Block, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure, literal
-from leafscape.spectra.calibration.common_report import (
+from leafscape.spectra.calibration.external import VALIDATION
+from leafscape.spectra.calibration.study_report import index_blocks, learning_blocks
+from leafscape.spectra.search import method as automatic
+from leafscape.spectra.validation.kernels.folds import parsimonious
+from leafscape.spectra.validation.report import (
     draw_against_observed,
     of_trait,
     read_table,
     result_sections,
 )
-from leafscape.spectra.calibration.external import VALIDATION
-from leafscape.spectra.calibration.kernels.nested_pls import parsimonious
-from leafscape.spectra.calibration.results import SUMMARY
-from leafscape.spectra.calibration.study_report import index_blocks, learning_blocks
-from leafscape.spectra.search import method as automatic
+from leafscape.spectra.validation.results import SUMMARY
 
 DETAILS = "pls.json"
 _FLATTERING = 0.05  # how much lower an RMSE has to be to count

@@ -9,15 +9,15 @@ import pandas as pd
 from leafscape.engine.context import Context
 from leafscape.spectra.calibration.choices import PlsFit
 from leafscape.spectra.calibration.external import ValidationLibrary
-from leafscape.spectra.calibration.interface import Problem, batches, positions_in, read_on_grid
-from leafscape.spectra.calibration.kernels.nesting import Folds, random_folds_like
 from leafscape.spectra.calibration.pls_method import make_targets, validate_nested
 from leafscape.spectra.calibration.splits import Request, Target, answer_requests
 from leafscape.spectra.library.store import Library
+from leafscape.spectra.models.applying import batches, metrics_of, positions_in, read_on_grid
 from leafscape.spectra.pls.kernels.pls import PLS
-from leafscape.spectra.prediction.applying import metrics_of
 from leafscape.spectra.pretreat.kernels.pretreatments import crop
 from leafscape.spectra.pretreat.kernels.recipes import learns, pretreat
+from leafscape.spectra.validation.kernels.folds import Folds, random_folds_like
+from leafscape.spectra.validation.problems import Problem
 from leafscape.stats.seeds import generator
 
 LEAKY_SPLIT = "random_rows_leaky"
@@ -120,8 +120,8 @@ def external_curves(
     rows = []
     for problem, fit in zip(problems, fits, strict=True):
         predictor = fit.calibrated.predictor
-        [typical], grid = crop(problem.typical()[None], problem.wavelengths, *predictor.span)
-        model = {"grid": grid, "state": predictor.state, "model": fit.model, "column": fit.column}
+        [typical], grid = crop(problem.typical()[None], problem.wavelengths, *fit.calibrated.span)
+        model = {"grid": grid, "state": vars(predictor), "model": fit.model, "column": fit.column}
         model["typical"] = typical
         for number, frame in validated[validated["trait"] == problem.trait].groupby(level=0):
             library, at = validation[number].library, frame.index.get_level_values(1).to_numpy()

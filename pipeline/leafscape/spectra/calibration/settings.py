@@ -7,11 +7,11 @@ from pydantic import Field, field_validator
 
 from leafscape.engine.step import Input
 from leafscape.errors import InputError
-from leafscape.spectra.calibration.problems import ProblemSettings
 from leafscape.spectra.library.store import LibraryFacts
 from leafscape.spectra.pretreat.kernels import recipes
 from leafscape.spectra.pretreat.kernels.pretreatments import bands_between
 from leafscape.spectra.search.method import AutoOptions
+from leafscape.spectra.validation.problems import ProblemSettings
 
 
 class CalibrationSettings(AutoOptions, ProblemSettings):

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from leafscape.engine.context import Context
-from leafscape.spectra.calibration.interface import Problem
 from leafscape.spectra.calibration.kernels.nested_pls import Split, errors_by_cell, held_out_rows
 from leafscape.spectra.calibration.linear import treat
 from leafscape.spectra.pls.kernels.pls import fit_pls
 from leafscape.spectra.pretreat.kernels.recipes import learns
+from leafscape.spectra.validation.problems import Problem
 
 _FITS_PER_TASK = 2000
 _REFITS_PER_TASK = 30

@@ -15,13 +15,14 @@ from leafscape.errors import RunError
 from leafscape.io import files
 from leafscape.io.packing import digest, pack, unpack
 from leafscape.spectra.calibration.choices import Choices, make_choices
-from leafscape.spectra.calibration.interface import Problem, batches, positions_in, read_on_grid
 from leafscape.spectra.calibration.kernels.nested_pls import Split, nested_splits
 from leafscape.spectra.calibration.linear import treat
 from leafscape.spectra.calibration.splits import Target
+from leafscape.spectra.models.applying import batches, positions_in, read_on_grid
 from leafscape.spectra.pls.kernels.moments import Moments, cross_products
 from leafscape.spectra.pls.kernels.pls import PLS
 from leafscape.spectra.pretreat.kernels.recipes import Treated
+from leafscape.spectra.validation.problems import Problem
 
 _SUMS_PER_MERGE = 16
 _FITS_AT_ONCE = 64

@@ -7,15 +7,14 @@ import pandas as pd
 
 from leafscape.engine.context import Context
 from leafscape.spectra.calibration.choices import PlsFit
-from leafscape.spectra.calibration.interface import Problem
 from leafscape.spectra.calibration.kernels import learning
-from leafscape.spectra.calibration.kernels.nested_pls import parsimonious
-from leafscape.spectra.calibration.kernels.nesting import codes, rows_by_fold
 from leafscape.spectra.calibration.linear import treat
 from leafscape.spectra.calibration.splits import Target, predict_held_out
-from leafscape.spectra.calibration.traits import compounds_of
+from leafscape.spectra.models.applying import compounds_of
 from leafscape.spectra.pls.kernels.pls import fit_pls
 from leafscape.spectra.pretreat.kernels.recipes import learns
+from leafscape.spectra.validation.kernels.folds import codes, parsimonious, rows_by_fold
+from leafscape.spectra.validation.problems import Problem
 from leafscape.stats.scores import rmse
 from leafscape.stats.seeds import generator
 

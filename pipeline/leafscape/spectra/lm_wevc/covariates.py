@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from leafscape.engine.step import Planned
 from leafscape.errors import InputError
 from leafscape.io import cells, files, rasters
@@ -33,17 +31,3 @@ def _layer_names(url: str) -> list[str]:
     if not names:
         raise InputError(f"{files.redact(url)}: no variable has just one value for each cell")
     return names
-
-
-def sample(url: str, layer: str, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
-    """The layer's values at these points; NaN in gaps, off the grid, or without coordinates."""
-    if np.any(np.abs(lat) > 90) or np.any(np.abs(lon) > 360):
-        raise InputError(
-            f"{files.redact(url)} cannot be read at the samples: their latitudes and longitudes "
-            f"must be in degrees, within 90 and 360. Are the two columns swapped?"
-        )
-    placed, values = np.isfinite(lat + lon), np.full(len(lat), np.nan)
-    one_band = rasters.is_image(url) and len(rasters.raster_variables(url)) == 1
-    with rasters.open_raster(url, None if one_band else layer) as raster:
-        values[placed] = raster.sample(lat[placed], lon[placed])[:, 0]
-    return values

@@ -1,8 +1,8 @@
 """Environmental variables of samples, from a library's columns or from rasters."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -13,8 +13,10 @@ from leafscape.engine.step import Input, Planned, Settings
 from leafscape.errors import InputError
 from leafscape.geo.headings import LATITUDE, LONGITUDE
 from leafscape.io import cells, files
-from leafscape.spectra.library.store import Library, LibraryFacts, as_texts
+from leafscape.spectra.library.store import Library, LibraryFacts
 from leafscape.spectra.lm_wevc import covariates
+from leafscape.spectra.models.kernels.clusters import Partition
+from leafscape.spectra.models.local import Placement, Variable, category_names
 
 MOST_VARIABLES = 200
 MOST_CATEGORIES = 500
@@ -53,43 +55,6 @@ class EnvironmentSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Variable:
-    """How to get one number for each sample. A circular ``source`` gives a sine and a cosine.
-
-    The source is a column, or a layer of ``raster``; ``columns`` are what the library must have.
-    """
-
-    name: str
-    source: str
-    columns: list[str]
-    raster: str = ""
-    kind: str = "numeric"
-    period: float = 0.0
-    flat_code: bool = False
-    categories: list[str] = field(default_factory=list)
-
-    def read(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The source as it is stored."""
-        if not self.raster:
-            return columns[self.source]
-        lat, lon = (_numbers(name, columns[name]) for name in self.columns)
-        return covariates.sample(self.raster, self.source, lat, lon)
-
-    def encode(self, stored: np.ndarray) -> np.ndarray:
-        """Floats, NaN where missing or of an unknown category."""
-        if self.kind == "categorical":
-            position = pd.Index(self.categories, dtype=object).get_indexer(_category_names(stored))
-            return np.where(position < 0, np.nan, position)
-        numbers = _numbers(self.source, stored)
-        if self.kind == "numeric":
-            return numbers
-        wave = np.sin if self.kind == "sine" else np.cos
-        # Rounding keeps ties: the cosines of 10 and 350 degrees are one value.
-        values = wave(2 * np.pi * numbers / self.period).round(12)
-        return np.where(self.flat_code & (numbers == -1), 0.0, values)
-
-
-@dataclass(frozen=True)
 class Environment:
     """Variables, and their values by (row of the library, variable)."""
 
@@ -104,6 +69,17 @@ class Environment:
     def take(self, rows: np.ndarray) -> "Environment":
         """The same variables for these rows."""
         return Environment(self.variables, self.values[rows])
+
+    def placement(self, partition: Partition | None) -> Placement:
+        """How a stored model places new samples. It keeps only the variables in use."""
+        if partition is None:
+            return Placement([])
+        used, renumbered = np.unique(partition.encoding.variable, return_inverse=True)
+        variables = [self.variables[position] for position in used]
+        return Placement(
+            [replace(variable, raster=files.redact(variable.raster)) for variable in variables],
+            replace(partition, encoding=replace(partition.encoding, variable=renumbered)),
+        )
 
 
 def locate_variables(
@@ -210,24 +186,10 @@ def _numeric_or_circular(variable: Variable, numbers: np.ndarray) -> list[Variab
 
 
 def _categorical(variable: Variable, stored: np.ndarray) -> Variable:
-    categories = sorted(set(_category_names(stored)) - {""})
+    categories = sorted(set(category_names(stored)) - {""})
     if len(categories) > MOST_CATEGORIES:
         raise InputError(
             f"environment: {variable.name} has {len(categories):,} categories, and the limit is "
             f"{MOST_CATEGORIES}. If it names sites or plots, give it as `group` instead"
         )
     return replace(variable, kind="categorical", categories=categories)
-
-
-def _category_names(stored: np.ndarray) -> np.ndarray:
-    """Case and spacing do not make a new category."""
-    spelling_of_row, spellings = pd.factorize(as_texts(stored))
-    names = [" ".join(spelling.casefold().split()) for spelling in spellings]
-    return np.array(names, dtype=object)[spelling_of_row]
-
-
-def _numbers(column: str, stored: np.ndarray) -> np.ndarray:
-    try:
-        return cells.as_numbers(stored, set)
-    except cells.CellError as error:
-        raise InputError(f"column {column!r}: {error}") from None

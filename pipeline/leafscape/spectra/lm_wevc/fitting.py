@@ -1,17 +1,22 @@
 """Fitting LM-WEVC and its rivals to one training set, and predicting the samples tested."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
 from leafscape.engine.step import Settings
 from leafscape.io.packing import digest
-from leafscape.spectra.calibration.interface import Problem
 from leafscape.spectra.lm_wevc.kernels import cluster_models
 from leafscape.spectra.lm_wevc.strata import EQUAL, SINGLE, WEIGHTED, Clustering, Strata
+from leafscape.spectra.models.kernels.cluster_models import (
+    ClusterModel,
+    model_inputs,
+    predict_clusters,
+)
 from leafscape.spectra.selection.kernels import kennard_stone
+from leafscape.spectra.validation.problems import Problem
 from leafscape.stats.pca import fit_components
 from leafscape.stats.seeds import generator
 
@@ -58,7 +63,7 @@ class Trial:
 
     predictions: dict[str, np.ndarray]
     labels: np.ndarray
-    models: list[dict[str, Any] | None]
+    models: list[ClusterModel | None]
     wavelengths: np.ndarray
 
 
@@ -109,7 +114,7 @@ def fit_and_predict(
             if len(spectral.centres) > 1:
                 own[SPECTRAL] = spectral.assign((inputs - axes.mean) @ axes.axes)
             for name, fitted in models.items():
-                predictions[name][part] = cluster_models.predict_clusters(fitted, inputs, own[name])
+                predictions[name][part] = predict_clusters(fitted, inputs, own[name])
         means = _cluster_means(problem.observed[training], labels[WEIGHTED][training], models)
         predictions[CLUSTER_MEAN] = means[labels[WEIGHTED][tested]]
     return Trial(predictions, labels[WEIGHTED][tested], models[WEIGHTED], fitter.wavelengths)
@@ -121,21 +126,22 @@ class _Fitter:
     def __init__(self, problem: Problem, rows: np.ndarray, settings: ModelSettings, seed: int):
         self.problem, self.rows, self.settings, self.seed = problem, rows, settings, seed
         self.inputs, self.wavelengths = _inputs(problem, settings, rows)
-        self._fitted: dict[str, dict[str, Any]] = {}
+        self._fitted: dict[str, ClusterModel] = {}
 
-    def models(self, labels: np.ndarray, clusters: int) -> list[dict[str, Any] | None]:
+    def models(self, labels: np.ndarray, clusters: int) -> list[ClusterModel | None]:
         """The model of each cluster, None where it is too small, and then the global model."""
         samples, smallest = self.problem.samples[self.rows], self.settings.smallest_cluster
         members = [np.flatnonzero(labels == cluster) for cluster in range(clusters)]
         local = [self._fit(m) if len(np.unique(samples[m])) >= smallest else None for m in members]
         return [*local, self._fit(np.arange(len(labels)))]
 
-    def _fit(self, members: np.ndarray) -> dict[str, Any]:
+    def _fit(self, members: np.ndarray) -> ClusterModel:
         members, settings = members[:MOST_ROWS_IN_A_MODEL], self.settings
         rows = self.rows[members]
         if (key := digest(rows)) not in self._fitted:
             inputs, trait = self.inputs[members], self.problem.observed[rows]
             rng = generator(self.seed, "cluster model", key)
+            model: ClusterModel
             if settings.cluster_model == "pls":
                 groups = self.problem.folds.group[rows]
                 if len(np.unique(groups)) < _FEWEST_GROUPS:
@@ -168,4 +174,4 @@ def _inputs(
     problem: Problem, settings: ModelSettings, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     spectra, quantity = problem.read(rows), problem.library.quantity
-    return cluster_models.model_inputs(settings.input, spectra, problem.wavelengths, quantity)
+    return model_inputs(settings.input, spectra, problem.wavelengths, quantity)

@@ -10,12 +10,8 @@ from pydantic import Field
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Planned, StepKind
 from leafscape.errors import InputError
-from leafscape.spectra.calibration.interface import Calibrated, Predictor, Problem
-from leafscape.spectra.calibration.problems import ProblemSettings, check_problem, load_problems
-from leafscape.spectra.calibration.results import RESULT_OUTPUTS, publish
-from leafscape.spectra.calibration.traits import compounds_of
 from leafscape.spectra.library.store import open_library
-from leafscape.spectra.lm_wevc import fitting, predictor, tables
+from leafscape.spectra.lm_wevc import fitting, tables
 from leafscape.spectra.lm_wevc.environment import (
     Environment,
     EnvironmentSettings,
@@ -24,8 +20,16 @@ from leafscape.spectra.lm_wevc.environment import (
 )
 from leafscape.spectra.lm_wevc.report import PAPER_SPLIT, local_sections
 from leafscape.spectra.lm_wevc.strata import WEIGHTED, stratify
-from leafscape.spectra.prediction.applying import metrics_of
+from leafscape.spectra.models.applying import compounds_of, metrics_of
+from leafscape.spectra.models.local import LocalPredictor
 from leafscape.spectra.pretreat.kernels.pretreatments import bands_between
+from leafscape.spectra.validation.problems import (
+    Problem,
+    ProblemSettings,
+    check_problem,
+    load_problems,
+)
+from leafscape.spectra.validation.results import RESULT_OUTPUTS, Calibrated, assemble
 from leafscape.stats.scores import score_rows
 
 TABLES = {
@@ -79,7 +83,7 @@ def run(settings: LocalModelsSettings, ctx: Context) -> None:
     library = open_library(settings.table)
     measured = [column for trait in settings.trait for column in compounds_of(library, trait)]
     environment = read_environment(settings, library, measured)
-    problems = load_problems(settings, ctx, span=settings.wavelengths or (0, np.inf))
+    problems = load_problems(library, settings, ctx, span=settings.wavelengths or (0, np.inf))
     results, scores, frames = [], [], defaultdict(list)
     for problem in problems:
         result, own_scores, own = _calibrate(problem, environment.take(problem.rows), settings, ctx)
@@ -90,7 +94,7 @@ def run(settings: LocalModelsSettings, ctx: Context) -> None:
             frames[name].append(frame)
     for name, parts in frames.items():
         ctx.write_table(name, pd.concat(parts))
-    publish(ctx, problems, results, scores)
+    assemble(ctx, problems, results, scores).write(ctx)
 
 
 def _calibrate(
@@ -119,10 +123,8 @@ def _calibrate(
         scores += score_rows(problem.trait, model, PAPER_SPLIT, metrics)
 
     final, trial = strata[-1], trials[-1]
-    state = predictor.placement(final.partitions.get(WEIGHTED), environment)
-    state |= {"input": settings.input, "models": trial.models}
-    span = float(problem.wavelengths[0]), float(problem.wavelengths[-1])
-    stored = Predictor(WEIGHTED, state, span, predictor.needed_columns(state))
+    placement = environment.placement(final.partitions.get(WEIGHTED))
+    stored = LocalPredictor(settings.input, trial.wavelengths, trial.models, placement)
     rivals = {model: held_out[model].to_numpy() for model in fitting.MODELS[1:]}
     described = [
         tables.variable_table(environment, final, strata[:count]),
@@ -132,7 +134,11 @@ def _calibrate(
         pd.DataFrame(comparisons),
         pd.concat([held_out, paper]),
     ]
-    return Calibrated(WEIGHTED, held_out[WEIGHTED].to_numpy(), stored, rivals), scores, described
+    return (
+        Calibrated(WEIGHTED, held_out[WEIGHTED].to_numpy(), stored, rivals=rivals),
+        scores,
+        described,
+    )
 
 
 STEP = StepKind(

@@ -8,11 +8,16 @@ from leafscape.io import files
 from leafscape.io.documents import read_json
 from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Facts, Note, Section, Table, Text
-from leafscape.spectra.calibration.common_report import LEAST_SKILL, of_trait, result_sections
-from leafscape.spectra.calibration.gain_report import gain_in_words, gain_interval
-from leafscape.spectra.calibration.results import SUMMARY
 from leafscape.spectra.lm_wevc import pictures
 from leafscape.spectra.lm_wevc.pictures import NAMES
+from leafscape.spectra.validation.report import (
+    LEAST_SKILL,
+    gain_in_words,
+    gain_interval,
+    of_trait,
+    result_sections,
+)
+from leafscape.spectra.validation.results import SUMMARY
 from leafscape.stats.scores import r2, rmse, rpd
 
 PAPER_SPLIT = "kennard_stone"

@@ -8,12 +8,12 @@ import numpy as np
 
 from leafscape.engine.context import Context
 from leafscape.io.packing import digest
-from leafscape.spectra.calibration.interface import Problem
-from leafscape.spectra.library.store import row_chunks
 from leafscape.spectra.lm_wevc.environment import Environment, EnvironmentSettings
 from leafscape.spectra.lm_wevc.kernels import clustering
 from leafscape.spectra.lm_wevc.kernels.permutation import Association, mic_association
 from leafscape.spectra.lm_wevc.kernels.weighting import FEWEST_ROWS, Weighting, weigh_variables
+from leafscape.spectra.models.kernels.clusters import Partition
+from leafscape.spectra.validation.problems import Problem
 from leafscape.stats.seeds import generator
 
 WEIGHTED, EQUAL, SINGLE = "lm_wevc", "lm_mevc", "lm_sevc"
@@ -21,28 +21,6 @@ MOST_TESTED = 1000
 MOST_CLUSTERED_IN_A_TASK = 20_000
 _VARIABLES_PER_TASK = 4
 _CHUNK_ROWS = 100_000
-_ROWS_PLACED_AT_ONCE = 10_000
-
-
-@dataclass(frozen=True)
-class Partition:
-    """Clusters in one weighting of the environment."""
-
-    encoding: clustering.Encoding
-    clusters: clustering.Clusters
-
-    def labels(self, values: np.ndarray, training: np.ndarray | bool) -> np.ndarray:
-        """k-means clusters of training rows, discriminant ones of others, -1 for the unplaced."""
-        members, assigned = np.empty((2, len(values)), dtype=np.int64)
-        for rows in row_chunks(
-            len(values), _ROWS_PLACED_AT_ONCE
-        ):  # categories make the points wide
-            points = self.encoding.points(values[rows])
-            members[rows], assigned[rows] = (
-                self.clusters.members(points),
-                self.clusters.assign(points),
-            )
-        return np.where(training, members, assigned)
 
 
 @dataclass(frozen=True)

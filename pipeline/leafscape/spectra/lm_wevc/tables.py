@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leafscape.spectra.calibration.interface import Problem
-from leafscape.spectra.calibration.kernels.gains import rmse_gain
 from leafscape.spectra.lm_wevc.environment import Environment, Variable
 from leafscape.spectra.lm_wevc.fitting import MODELS, Trial
 from leafscape.spectra.lm_wevc.kernels.absorption import absorbers_near
 from leafscape.spectra.lm_wevc.kernels.weighting import SIGNIFICANCE
 from leafscape.spectra.lm_wevc.strata import WEIGHTED, Strata
+from leafscape.spectra.validation.kernels.errors import rmse_gain
+from leafscape.spectra.validation.problems import Problem
 from leafscape.stats.seeds import generator
 
 _NAMED_CATEGORIES = 3
@@ -103,7 +103,7 @@ def band_table(trial: Trial) -> pd.DataFrame:
         (name, rank, wavelength, absorbers_near(wavelength))
         for name, model in zip(names, trial.models, strict=True)
         if model
-        for rank, wavelength in enumerate(trial.wavelengths[model["bands"]], start=1)
+        for rank, wavelength in enumerate(trial.wavelengths[model.bands], start=1)
     ]
     return pd.DataFrame(rows, columns=["cluster", "rank", "wavelength", "absorbers"])
 

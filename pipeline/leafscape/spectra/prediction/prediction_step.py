@@ -7,11 +7,11 @@ from pydantic import Field
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Input, Planned, Settings, StepKind
 from leafscape.errors import InputError
-from leafscape.spectra.calibration.model_store import TraitModel, read_models, read_rosters
-from leafscape.spectra.calibration.problems import leave_out
 from leafscape.spectra.library.layout import CHUNK_BYTES
 from leafscape.spectra.library.store import describe_library, open_library
-from leafscape.spectra.prediction import applying
+from leafscape.spectra.models import applying
+from leafscape.spectra.models.applying import leave_out
+from leafscape.spectra.models.model import TraitModel, read_models
 from leafscape.spectra.prediction.report import MODELS, prediction_sections
 
 SPLIT = "new_samples"
@@ -33,9 +33,8 @@ def check(settings: PredictionSettings, planned: Planned) -> Estimate:
         traits = len(models := read_models(settings.model))
         for model in models:
             applying.check_applicable(library, model)
-            for variable in model.predictor.state.get("variables", []):
-                if variable["raster"]:
-                    planned.will_read(variable["raster"])
+            for raster in model.rasters:
+                planned.will_read(raster)
     size = 8 * library.rows * len(library.wavelengths)
     return Estimate(
         tasks=1 + size // (8 * CHUNK_BYTES),
@@ -56,8 +55,8 @@ def run(settings: PredictionSettings, ctx: Context) -> None:
             f"{models[0].wavelengths[0]:g} to {models[0].wavelengths[-1]:g} nm, without a wide gap"
         )
     scores = []
-    for frame, model, roster in zip(frames, models, read_rosters(settings.model), strict=True):
-        applying.set_aside_calibration_samples(frame, roster)
+    for frame, model in zip(frames, models, strict=True):
+        applying.set_aside_calibration_samples(frame, model)
         scores += applying.score_new_samples(frame, model, SPLIT)
         reason = f"no prediction of {model.trait}: {applying.NO_PREDICTION}"
         leave_out(ctx, library, np.flatnonzero(frame["predicted"].isna()), reason)

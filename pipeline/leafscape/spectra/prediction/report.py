@@ -8,7 +8,7 @@ from leafscape.io import files
 from leafscape.io.documents import read_json
 from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure
-from leafscape.spectra.calibration import common_report as calibrated
+from leafscape.spectra.validation import report as calibrated
 
 MODELS = "models.json"
 _MANY_OUTLIERS = 0.1

@@ -3,19 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from leafscape.engine.context import Context
 from leafscape.engine.step import Planned
-from leafscape.spectra.calibration.interface import Calibrated, Predictor, Problem
-from leafscape.spectra.calibration.kernels.gains import rmse_gain
 from leafscape.spectra.calibration.kernels.loops import nested_loops
-from leafscape.spectra.calibration.traits import compounds_of
 from leafscape.spectra.library.store import LibraryFacts
-from leafscape.spectra.lm_wevc import predictor as local
 from leafscape.spectra.lm_wevc.environment import (
     Environment,
     EnvironmentSettings,
@@ -24,13 +19,18 @@ from leafscape.spectra.lm_wevc.environment import (
 )
 from leafscape.spectra.lm_wevc.strata import WEIGHTED, Clustering, stratify
 from leafscape.spectra.lm_wevc.tables import variable_table
-from leafscape.spectra.pretreat.kernels.pretreatments import crop
+from leafscape.spectra.models.applying import compounds_of
+from leafscape.spectra.models.local import Placement
+from leafscape.spectra.models.predictors import Ensemble
 from leafscape.spectra.pretreat.kernels.recipes import needed_range
 from leafscape.spectra.search.kernels import candidates
 from leafscape.spectra.search.kernels.averaging import average_weights, search_recipes
 from leafscape.spectra.search.report import AVERAGE, CANDIDATES, ENVIRONMENT, STRATEGIES
 from leafscape.spectra.search.report import auto_sections as sections
 from leafscape.spectra.search.search import Search, fit_recipe, try_recipe
+from leafscape.spectra.validation.kernels.errors import rmse_gain
+from leafscape.spectra.validation.problems import Problem
+from leafscape.spectra.validation.results import Calibrated
 from leafscape.stats.scores import rmse
 from leafscape.stats.seeds import generator
 
@@ -99,7 +99,7 @@ def _search(
     ctx: Context,
 ) -> tuple[Calibrated, dict[str, pd.DataFrame]]:
     problem, loops, frames = search.problem, search.loops, {}
-    placement: dict[str, Any] = {"variables": []}
+    placement = Placement([])
     if environment:
         wanted = Clustering((WEIGHTED,), candidates.SMALLEST_CLUSTER)
         strata = stratify(ctx, problem, environment, [o.training for o in loops], options, wanted)
@@ -109,7 +109,7 @@ def _search(
             for part, loop in zip(partitions, loops, strict=True)
         ]
         search = replace(search, clusters=clusters)
-        placement = local.placement(partitions[-1], environment)
+        placement = environment.placement(partitions[-1])
         frames[ENVIRONMENT] = variable_table(environment, strata[-1], strata[:-1])
     label = f"searching for {problem.trait}"
     tuned = ctx.map(try_recipe, recipes, label, "pretreatments", {"search": search})
@@ -127,7 +127,7 @@ def _search(
     ).rename(columns={"rival_rmse": "plain_pls_rmse"})
     predictor = _final_model(ctx, search, fields[-1], weights[-1], placement)
     rivals = {baseline.model: baseline.out_of_fold}
-    return Calibrated(MODEL, outer[AVERAGE], predictor, rivals), frames
+    return Calibrated(MODEL, outer[AVERAGE], *predictor, rivals), frames
 
 
 def _choose(
@@ -177,8 +177,8 @@ def _final_model(
     search: Search,
     field: list[Candidate],
     weights: np.ndarray,
-    placement: dict[str, Any],
-) -> Predictor:
+    placement: Placement,
+) -> tuple[Ensemble, tuple[float, float]]:
     problem, members = search.problem, defaultdict(list)
     for (recipe, tuned), weight in zip(field, weights, strict=True):
         if weight > 0:
@@ -187,9 +187,5 @@ def _final_model(
     ends = [needed_range(recipe, problem.wavelengths) for recipe in members]
     span = float(np.min(ends)), float(np.max(ends))
     clustered = any(model == candidates.CLUSTERED for own in members.values() for model, *_ in own)
-    state = placement if clustered else {"variables": []}
-    state = state | {"recipes": fitted, "limits": candidates.limits(problem.observed)}
-    if any(entry["by_likeness"] for entry in fitted):
-        state["spectra"] = crop(problem.read(), problem.wavelengths, *span)[0]
-        state["target"] = problem.observed
-    return Predictor(MODEL, state, span, local.needed_columns(state))
+    limits = tuple(candidates.limits(problem.observed))
+    return Ensemble(fitted, limits, placement if clustered else Placement([])), span

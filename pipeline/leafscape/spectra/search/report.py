@@ -9,9 +9,8 @@ from leafscape.io import files
 from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure
-from leafscape.spectra.calibration.common_report import LEAST_SKILL
-from leafscape.spectra.calibration.gain_report import gain_in_words, gain_interval
-from leafscape.spectra.calibration.problems import SPLIT
+from leafscape.spectra.validation.problems import SPLIT
+from leafscape.spectra.validation.report import LEAST_SKILL, gain_in_words, gain_interval
 
 CANDIDATES, STRATEGIES, ENVIRONMENT = "search.csv", "search_scores.csv", "environment.csv"
 AVERAGE = "the average of the best (auto)"

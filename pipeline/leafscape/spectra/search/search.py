@@ -1,15 +1,15 @@
 """The workers' part of the automatic search: trying one pretreatment, and fitting the winners."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from leafscape.errors import InputError
-from leafscape.spectra.calibration.interface import Problem
 from leafscape.spectra.calibration.kernels.loops import Loop
+from leafscape.spectra.models import predictors
 from leafscape.spectra.pretreat.kernels.recipes import learns, pretreat
 from leafscape.spectra.search.kernels import candidates
+from leafscape.spectra.validation.problems import Problem
 
 
 @dataclass(frozen=True)
@@ -41,19 +41,26 @@ def try_recipe(recipe: str, search: Search) -> list[list[candidates.Tuned]]:
     return tuned
 
 
-def fit_recipe(task: tuple[str, list[tuple[str, float, float]]], search: Search) -> dict[str, Any]:
+def fit_recipe(
+    task: tuple[str, list[tuple[str, float, float]]], search: Search
+) -> predictors.Branch:
     """Fit one pretreatment's members of the average, each a model, a setting and a weight."""
     (recipe, members), problem = task, search.problem
     treated = pretreat(recipe, problem.read(), problem.wavelengths, problem.library.quantity)
     space = candidates.Geometry(treated.spectra)
     labels = search.clusters[-1] if search.clusters else np.full(len(problem.rows), -1)
-    fits = [
-        candidates.fit_model(model, setting, space, problem.observed, labels) | {"weight": weight}
-        for model, setting, weight in members
-    ]
-    return {
-        "recipe": recipe,
-        "reference": treated.reference,
-        "linear": [fit for fit in fits if "coefficients" in fit],
-        "by_likeness": [fit for fit in fits if "coefficients" not in fit],
-    }
+    fitted = []
+    for model, setting, weight in members:
+        fit = candidates.fit_model(model, setting, space, problem.observed, labels)
+        if "dual" in fit:
+            fitted.append(predictors.KernelMember(weight, "linear", **fit))
+        elif "factors" in fit:
+            fitted.append(predictors.NeighbourMember(weight, fit["factors"], problem.observed))
+        else:
+            equations = fit["coefficients"], fit["intercepts"].tolist()
+            fitted.append(predictors.LinearMember(weight, "linear", *equations))
+    linear = all(isinstance(member, predictors.LinearMember) for member in fitted)
+    reference = treated.reference if len(treated.reference) else None
+    return predictors.Branch(
+        recipe, treated.wavelengths, reference, None if linear else treated.spectra, fitted
+    )

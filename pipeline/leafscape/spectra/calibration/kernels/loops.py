@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leafscape.spectra.calibration.kernels.nesting import Folds, codes
+from leafscape.spectra.validation.kernels.folds import Folds, codes
 from leafscape.stats.folds import deal_groups
 
 FEWEST_INNER_GROUPS = 3

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leafscape.spectra.calibration.kernels.nesting import Folds, rows_by_fold
 from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
+from leafscape.spectra.validation.kernels.folds import Folds, parsimonious, rows_by_fold
 
-TOLERANCE = 0.02
 WIDE_RANGE_MARGIN = 0.1
 _MUCH_WIDER = 1.25
 
@@ -75,15 +74,6 @@ def cross_validate(
     order = np.argsort(np.concatenate(held_out[: folds.count]))
     outer = np.concatenate(predictions[: folds.count])[order]
     return Validation(outer, arrange_errors(folds, errors)[1])
-
-
-def parsimonious(errors: np.ndarray, tolerance: float = TOLERANCE) -> int:
-    """The fewest factors whose RMSE is within ``tolerance`` of the least.
-
-    ``errors`` holds sums of squares, (factors,) or (folds, factors).
-    """
-    total = np.atleast_2d(errors).sum(axis=0)
-    return int(np.argmax(total <= total.min() * (1 + tolerance) ** 2)) + 1
 
 
 def choose(errors: np.ndarray, widths: np.ndarray) -> tuple[int, int]:

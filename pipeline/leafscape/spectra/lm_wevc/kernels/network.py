@@ -6,6 +6,8 @@ by as much as the evidence asks for (MacKay 1992). Training is by Levenberg-Marq
 
 import numpy as np
 
+from leafscape.spectra.models.kernels.cluster_models import Networks, design_of, forward, layers
+
 ITERATIONS = 24
 _REWEIGH_EVERY = 4
 _PENALTY_LIMITS = (1e-3, 1e3)
@@ -17,12 +19,12 @@ def fit_networks(
     rng: np.random.Generator,
     hidden: int = 5,
     restarts: int = 5,
-) -> dict[str, np.ndarray]:
+) -> Networks:
     """Train ``restarts`` networks of tanh units from random starts."""
     centre, spread = inputs.mean(axis=0), inputs.std(axis=0)
     spread[spread < 1e-12] = np.inf
     level, scale = target.mean(), target.std()
-    design = _design(inputs, centre, spread)
+    design = design_of(inputs, centre, spread)
     wanted = (target - level) / (scale or 1.0)
     weights = rng.normal(0, 0.3, (restarts, hidden * (design.shape[1] + 1) + 1))
     penalty, damping = np.full(restarts, 0.1), np.ones(restarts)
@@ -31,44 +33,21 @@ def fit_networks(
         return (errors**2).sum(axis=1) + penalty * (weights**2).sum(axis=1)
 
     for iteration in range(1, ITERATIONS + 1):
-        units, outputs = _forward(weights, design)
+        units, outputs = forward(weights, design)
         errors, slopes = outputs - wanted, _jacobian(weights, design, units)
         if iteration % _REWEIGH_EVERY == 0 and iteration < ITERATIONS:
             penalty = _evidence_penalty(slopes, errors, weights, penalty)
         gradient = np.einsum("rnw,rn->rw", slopes, errors) + penalty[:, None] * weights
         trial = weights - _solve(slopes, penalty + damping, gradient)
-        better = cost(trial, _forward(trial, design)[1] - wanted) < cost(weights, errors)
+        better = cost(trial, forward(trial, design)[1] - wanted) < cost(weights, errors)
         weights[better] = trial[better]
         damping *= np.where(better, 0.4, 6.0)
-    return {"weights": weights, "centre": centre, "spread": spread, "to": np.array([level, scale])}
-
-
-def predict_networks(networks: dict[str, np.ndarray], inputs: np.ndarray) -> np.ndarray:
-    """The mean prediction of the restarts."""
-    design = _design(inputs, networks["centre"], networks["spread"])
-    level, scale = networks["to"]
-    return level + scale * _forward(networks["weights"], design)[1].mean(axis=0)
-
-
-def _design(inputs: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    return np.column_stack([(inputs - centre) / spread, np.ones(len(inputs))])
-
-
-def _layers(weights: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The weights into and out of the hidden units. The last weight is the output's offset."""
-    hidden = (weights.shape[1] - 1) // (width + 1)
-    return weights[:, : width * hidden].reshape(-1, width, hidden), weights[:, width * hidden : -1]
-
-
-def _forward(weights: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    into, out_of = _layers(weights, design.shape[1])
-    units = np.tanh(design @ into)
-    return units, (units @ out_of[:, :, None])[:, :, 0] + weights[:, -1:]
+    return Networks(weights, centre, spread, level, scale)
 
 
 def _jacobian(weights: np.ndarray, design: np.ndarray, units: np.ndarray) -> np.ndarray:
     """The slope of each output by each weight: (restart, row, weight)."""
-    through = (1 - units**2) * _layers(weights, design.shape[1])[1][:, None, :]
+    through = (1 - units**2) * layers(weights, design.shape[1])[1][:, None, :]
     first = np.einsum("ni,rnh->rnih", design, through).reshape(*units.shape[:2], -1)
     return np.concatenate([first, units, np.ones((*units.shape[:2], 1))], axis=2)
 

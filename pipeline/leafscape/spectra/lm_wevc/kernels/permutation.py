@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leafscape.spectra.calibration.kernels.nesting import codes
 from leafscape.spectra.lm_wevc.kernels.mic import mic
+from leafscape.spectra.validation.kernels.folds import codes
 
 ENOUGH_EXCEEDANCES = 20
 

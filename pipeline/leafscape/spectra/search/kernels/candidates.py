@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from leafscape.spectra.calibration.kernels.loops import Loop, predict_loops
+from leafscape.spectra.models.kernels.local_pls import local_pls
+from leafscape.spectra.models.predictors import squared_distances
 from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
 from leafscape.spectra.pls.kernels.pls import fit_pls
 from leafscape.spectra.search.kernels.kernel_ridge import (
     fit_ridge,
     held_out_ridge,
-    squared_distances,
 )
-from leafscape.spectra.search.kernels.local_pls import local_pls
 
 PLS, LOCAL_PLS, CLUSTERED = "PLS", "locally weighted PLS", "LM-WEVC"
 KERNEL_WIDTHS = {"kernel ridge, narrow": 8.0, "kernel ridge, wide": 32.0}

@@ -10,11 +10,6 @@ import numpy as np
 from scipy import linalg
 
 
-def squared_distances(products: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """From the inner products of two sets of points, and each set's squared lengths."""
-    return np.maximum(rows[:, None] + columns - 2 * products, 0)
-
-
 def held_out_ridge(
     kernel: np.ndarray, target: np.ndarray, held_out: Sequence[np.ndarray], ridges: np.ndarray
 ) -> list[np.ndarray]:

@@ -11,8 +11,6 @@ WAVELENGTHS = np.arange(400, 2501, 20.0)
 PLANTED = ["parent_material", "slope", "aspect"]
 QUICK = {"trait": "leaf_p", "group": "site", "folds": 3, "permutations": 39, "mic_test": "plain"}
 LOCAL = {**QUICK, "restarts": 2}
-RECIPES = ["reflectance", "absorbance + savgol 80 2 1", "absorbance + crop 1100 2400 + msc"]
-AUTO = {**QUICK, "pretreatment": RECIPES, "learning_curves": False}
 
 
 def plantation(seed=3, **design):
@@ -92,11 +90,10 @@ def test_no_gain_is_claimed_where_the_environment_is_irrelevant(run_on):
     assert read(new, "predictions")["predicted"].notna().all()
 
 
-@pytest.mark.parametrize(("job", "settings"), [("local_models", LOCAL), ("calibration", AUTO)])
-def test_a_shuffled_trait_shows_no_skill(run_on, job, settings):
+def test_a_shuffled_trait_shows_no_skill(run_on):
     frame = plantation()
     frame["leaf_p"] = np.random.default_rng(0).permutation(frame["leaf_p"])
-    folder = run_on(job, frame, environment=PLANTED, **settings)
+    folder = run_on("local_models", frame, environment=PLANTED, **LOCAL)
     assert metric(folder, "r2").max() < 0.05
     assert "no better than the mean" in report(folder)
     assert "Local models help" not in report(folder)
@@ -138,7 +135,7 @@ def test_a_large_library_is_clustered_with_dask_ml(run_on, monkeypatch):
         return refined
 
     monkeypatch.setattr(strata, "_refine", recorded)
-    run_on("calibration", plantation(), environment=PLANTED, **AUTO | {"pretreatment": "none"})
+    run_on("local_models", plantation(), environment=PLANTED, cluster_model="pls", **LOCAL)
     assert moved and max(moved) > 0
 
 
@@ -162,23 +159,8 @@ def test_bad_environments_are_refused(run_on, settings, message):
         run_on("local_models", frame, trait="leaf_p", **settings)
 
 
-def test_auto_uses_the_environment_and_its_model_predicts(run_on):
-    frame = plantation(samples=600, sites=30, local_relations=1)
-    old, new = frame[frame.index % 2 == 0], frame[frame.index % 2 == 1]
-    folder = run_on("calibration", old, environment=PLANTED, **AUTO | {"folds": 4})
-    errors, tried = metric(folder, "rmse")["nested_grouped"], read(folder, "search")
-    assert errors["auto"] < 0.9 * errors["pls"]
-    assert len(tried) == 5 * len(RECIPES) and tried["weight"].sum() == pytest.approx(1)
-    assert tried.loc[tried["model"] == "LM-WEVC", "weight"].sum() > 0
-    assert f"{1 - errors['auto'] / errors['pls']:.1%} below that of plain PLS" in report(folder)
-    found = read(run_on("prediction", new, model=folder), "predictions")
-    assert (found["predicted"] - found["observed"]).std() < 1.1 * errors["auto"]
-
-
-@pytest.mark.parametrize(("sizes", "model"), [((9, 3), "pls"), ((6, 6), "auto")])
-def test_tiny_libraries(run_on, sizes, model):
+@pytest.mark.parametrize("sizes", [(9, 3), (6, 6)])
+def test_tiny_libraries(run_on, sizes):
     frame = plantation(samples=20).head(sum(sizes)).assign(site=np.repeat(["a", "b"], sizes))
-    folder = run_on("calibration", frame, environment=PLANTED, **AUTO)
-    assert metric(folder, "rmse")["nested_grouped"].index[0] == model
     local = run_on("local_models", frame, environment=PLANTED, **LOCAL)
     assert np.isfinite(metric(local, "rmse")).all()

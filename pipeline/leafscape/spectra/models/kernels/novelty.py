@@ -1,9 +1,11 @@
 """Flags for spectra that are unlike those of a calibration set."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
+from leafscape.stats.labels import Label
 from leafscape.stats.pca import Components, fit_components
 
 _MOST_BINS = 200
@@ -18,7 +20,7 @@ class Screen:
     """Principal components of the calibration spectra, and the limits of T2 and Q."""
 
     components: Components
-    limits: np.ndarray
+    limits: Annotated[np.ndarray, Label("distance", long_name="limits of T2 and Q")]
 
     def distances(self, spectra: np.ndarray) -> np.ndarray:
         """T2 and Q as multiples of their limits, (samples, 2). Above 1 is an outlier."""

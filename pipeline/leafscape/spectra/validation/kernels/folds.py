@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 from leafscape.stats.folds import deal_groups
 
+TOLERANCE = 0.02
 _CELLS_PER_FOLD = 4
 
 
@@ -77,3 +78,20 @@ def random_folds_like(folds: np.ndarray, rng: np.random.Generator) -> np.ndarray
 def rows_by_fold(folds: np.ndarray) -> list[np.ndarray]:
     """The rows of each fold, in the order of the folds' codes."""
     return np.split(np.argsort(folds, kind="stable"), np.cumsum(np.bincount(folds))[:-1])
+
+
+def parsimonious(errors: np.ndarray, tolerance: float = TOLERANCE) -> int:
+    """The fewest factors whose RMSE is within ``tolerance`` of the least.
+
+    ``errors`` holds sums of squares, (factors,) or (folds, factors).
+    """
+    total = np.atleast_2d(errors).sum(axis=0)
+    return int(np.argmax(total <= total.min() * (1 + tolerance) ** 2)) + 1
+
+
+def spread_rows(groups: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """Up to ``most`` random rows, ascending, that take from every group in proportion."""
+    if len(groups) <= most:
+        return np.arange(len(groups))
+    order = np.lexsort((rng.random(len(groups)), groups))
+    return np.sort(order[np.linspace(0, len(groups) - 1, most).astype(int)])

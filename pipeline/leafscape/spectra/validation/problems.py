@@ -1,21 +1,28 @@
 """From a library and its settings to the problems that a calibration method solves."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import Field
 
-from leafscape.engine.context import Context
+from leafscape.engine.runner import Runner
 from leafscape.engine.step import Input, Planned, Settings
 from leafscape.errors import InputError
-from leafscape.spectra.calibration.grouping import group_rows
-from leafscape.spectra.calibration.interface import WIDEST_GAP, Problem, read_on_grid
-from leafscape.spectra.calibration.kernels.nesting import nested_folds
-from leafscape.spectra.calibration.survey import Survey, survey_library
-from leafscape.spectra.calibration.traits import compounds_of, trait_name, trait_values
 from leafscape.spectra.library.kernels.replicates import link, unnamed_scans
-from leafscape.spectra.library.store import Library, LibraryFacts, describe_library, open_library
+from leafscape.spectra.library.store import Library, LibraryFacts, describe_library
+from leafscape.spectra.models.applying import (
+    batches,
+    compounds_of,
+    leave_out,
+    positions_in,
+    read_on_grid,
+    trait_name,
+    trait_values,
+)
+from leafscape.spectra.models.model import WIDEST_GAP
 from leafscape.spectra.pretreat.kernels.pretreatments import bands_between
+from leafscape.spectra.validation.grouping import group_rows
+from leafscape.spectra.validation.kernels.folds import Folds, codes, nested_folds
 from leafscape.stats.seeds import generator
 
 SPLIT = "nested_grouped"
@@ -24,6 +31,102 @@ MOST_BYTES_IN_MEMORY = 150e6
 MOST_ROWS_IN_MEMORY = 20_000
 SUBSET_ROWS = 2000
 _MOST_BYTES_HELD = 250e6
+_RAGGED_END = 0.03  # of the range, at each end
+_MOST_MISSING = 0.1  # share of spectra that may lack a band before the band is given up
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One trait to calibrate. Arrays have an entry for each of ``rows``, which ascend."""
+
+    trait: str
+    library: Library
+    rows: np.ndarray
+    observed: np.ndarray
+    wavelengths: np.ndarray
+    samples: np.ndarray  # replicates share a code
+    folds: Folds
+    split: str  # the name of the folds in scores.csv
+    group_names: np.ndarray
+    levels: dict[str, np.ndarray]  # group codes of each grouping column
+    notes: list[str]
+    streamed: bool  # too large for memory
+    held: np.ndarray  # the positions whose spectra are at hand: all, some (if streamed) or none
+    held_spectra: np.ndarray
+
+    @property
+    def units(self) -> str:
+        """The trait's unit, if the library states one."""
+        stated = {self.library.units.get(own, "") for own in compounds_of(self.library, self.trait)}
+        return stated.pop() if len(stated) == 1 else ""
+
+    def read(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The spectra of these samples on ``wavelengths``, without gaps."""
+        if len(self.held) == len(self.rows):
+            return self.held_spectra[positions]
+        return read_on_grid(self.library, self.rows[positions], self.wavelengths)
+
+    def typical(self) -> np.ndarray:
+        """The mean spectrum; if streamed, that of the samples at hand."""
+        return (self.held_spectra if len(self.held) else self.read()).mean(axis=0)
+
+    def in_memory(self) -> "Problem":
+        """This problem or, if it is streamed, the same on the random samples that are at hand."""
+        if not self.streamed:
+            return self
+        subset = self.take(self.held, self.held_spectra)
+        if subset.folds.count > 1 and subset.folds.cell.max() > 1:
+            return subset
+        # The subset has missed the small groups, so its folds fall back on samples, or on rows.
+        units = subset.samples if subset.samples.max() > 1 else np.arange(len(subset.rows))
+        return replace(subset, folds=Folds(units, units % 3, units % 3))
+
+    def take(self, positions: np.ndarray, spectra: np.ndarray) -> "Problem":
+        """The same problem on some of its samples, which have these spectra."""
+        parts = (self.folds.group, self.folds.outer, self.folds.cell)
+        return replace(
+            self,
+            rows=self.rows[positions],
+            observed=self.observed[positions],
+            samples=codes(self.samples[positions]),
+            folds=Folds(*(codes(part[positions]) for part in parts)),
+            group_names=self.group_names[positions],
+            levels={name: codes(level[positions]) for name, level in self.levels.items()},
+            streamed=False,
+            held=np.arange(len(positions)),
+            held_spectra=spectra,
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The rows that have gaps, their missing bands as packed bits, and the spectra of some rows."""
+
+    wavelengths: np.ndarray
+    gapped: np.ndarray
+    missing: np.ndarray
+    held: np.ndarray
+    spectra: np.ndarray
+
+    def usable(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Masks of the bands to use for these rows, and of the rows that have them all.
+
+        A ragged end costs bands, as does a gap that many spectra share. Other gaps cost rows.
+        """
+        among = np.isin(self.gapped, rows)
+        patterns, pattern_of_row, counts = np.unique(
+            self.missing[among], axis=0, return_inverse=True, return_counts=True
+        )
+        missing = np.unpackbits(patterns, axis=1, count=len(self.wavelengths)).astype(bool)
+        margin = _RAGGED_END * np.ptp(self.wavelengths)
+        low, high = self.wavelengths[0] + margin, self.wavelengths[-1] - margin
+        inside = (self.wavelengths > low) & (self.wavelengths < high)
+        blank = missing.sum(axis=1) == len(self.wavelengths)
+        lacking = np.einsum("p,pb->b", counts * ~blank, missing)
+        bands = lacking <= _MOST_MISSING * (len(rows) - counts[blank].sum())
+        lost = blank | missing[:, bands & inside].any(axis=1)
+        bands &= ~missing[~lost].any(axis=0)
+        return bands, ~np.isin(rows, self.gapped[among][lost[pattern_of_row.ravel()]])
 
 
 class ProblemSettings(Settings):
@@ -64,21 +167,20 @@ def fits_in_memory(rows: int, bands: int) -> bool:
 
 
 def load_problems(
+    library: Library,
     settings: ProblemSettings,
-    ctx: Context,
-    columns: Sequence[str] = (),
+    runner: Runner,
     span: tuple[float, float] = (0, np.inf),
     together: bool = False,
     streaming: bool | None = None,
 ) -> list[Problem]:
     """A problem for each trait that has enough samples, on the bands within ``span``.
 
-    Rows that lack one of ``columns`` are left out. With ``together``, all traits share the rows
-    that have them all. ``streaming`` overrides the choice by size.
+    With ``together``, all traits share the rows that have them all. ``streaming`` overrides the
+    choice by size.
     """
-    library = open_library(settings.table)
     values = {trait_name(library, trait): trait_values(library, trait) for trait in settings.trait}
-    known = _known_rows(ctx, library, values, columns, together)
+    known = _known_rows(runner, library, values, together)
     wavelengths = library.wavelengths[bands_between(library.wavelengths, *span)]
     streamed = {
         trait: not fits_in_memory(len(rows), len(wavelengths)) if streaming is None else streaming
@@ -87,16 +189,18 @@ def load_problems(
     measured = [column for trait in values for column in compounds_of(library, trait)]
     replicates = library.replicates(measured, settings.group)
     texts = {library.require(column): library.text(column) for column in settings.group}
-    held = _rows_to_hold(ctx.seed, known, streamed, replicates, len(wavelengths))
-    survey = survey_library(ctx, library, wavelengths, _union(known), _union(held))
+    held = _rows_to_hold(runner.seed, known, streamed, replicates, len(wavelengths))
+    survey = _survey_library(runner, library, wavelengths, _union(known), _union(held))
     problems: list[Problem] = []
     for trait, rows in known.items():
         bands, whole = survey.usable(rows)
         reason = f"not used for {trait}: the spectrum has a gap wider than {WIDEST_GAP:g} nm"
-        leave_out(ctx, library, rows[~whole], reason)
+        leave_out(runner, library, rows[~whole], reason)
         rows = rows[whole]
         if obstacle := _obstacle(values[trait][rows], replicates[rows], bands):
-            _skip(ctx, library, trait, obstacle, last_chance=not problems and trait == [*known][-1])
+            _skip(
+                runner, library, trait, obstacle, last_chance=not problems and trait == [*known][-1]
+            )
             continue
         observed = values[trait][rows]
         leading = next(iter(values.values()))[rows] if together else observed
@@ -110,7 +214,7 @@ def load_problems(
             samples = linked if linked.max() + 1 >= FEWEST_SAMPLES else samples
         grouping = group_rows(samples, {name: text[rows] for name, text in texts.items()}, leading)
         notes = _replicate_notes(library.replicates()[rows], samples) + grouping.notes
-        rng = generator(ctx.seed, "calibration folds")
+        rng = generator(runner.seed, "calibration folds")
         problems.append(
             Problem(
                 trait=trait,
@@ -132,31 +236,22 @@ def load_problems(
     return problems
 
 
-def leave_out(ctx: Context, library: Library, rows: np.ndarray, reason: str) -> None:
-    """List these rows of a library as left out."""
-    if len(rows):
-        items = {"source": library.source, "item": library.labels()[rows], "reason": reason}
-        ctx.leave_out(**items)
-
-
 def _known_rows(
-    ctx: Context,
+    runner: Runner,
     library: Library,
     values: dict[str, np.ndarray],
-    columns: Sequence[str],
     together: bool,
 ) -> dict[str, np.ndarray]:
     present = {trait: np.isfinite(column) for trait, column in values.items()}
     if not (labelled := np.any(list(present.values()), axis=0)).any():
         raise InputError(f"{library.source}: no sample has a value of {', '.join(values)}")
-    needed = {column: library.text(column) != "" for column in columns}
     complete = np.ones(library.rows, dtype=bool)
-    for column, has_it in (needed | present if together else needed).items():
+    for column, has_it in (present if together else {}).items():
         lacking = np.flatnonzero(labelled & complete & ~has_it)
-        leave_out(ctx, library, lacking, f"not used to calibrate: no value of {column}")
+        leave_out(runner, library, lacking, f"not used to calibrate: no value of {column}")
         complete &= has_it
     if not (labelled & complete).any():
-        raise InputError(f"{library.source}: no sample has all of {', '.join(needed | present)}")
+        raise InputError(f"{library.source}: no sample has all of {', '.join(present)}")
     return {trait: np.flatnonzero(has_it & complete) for trait, has_it in present.items()}
 
 
@@ -191,11 +286,11 @@ def _obstacle(observed: np.ndarray, replicates: np.ndarray, bands: np.ndarray) -
     return "it has the same value in every sample" if np.ptp(observed) == 0 else None
 
 
-def _skip(ctx: Context, library: Library, trait: str, obstacle: str, last_chance: bool) -> None:
+def _skip(runner: Runner, library: Library, trait: str, obstacle: str, last_chance: bool) -> None:
     if last_chance:
         raise InputError(f"{library.source}: {trait} cannot be calibrated: {obstacle}")
     reason = f"trait not calibrated: {obstacle}"
-    ctx.leave_out(library.source, trait, reason)
+    runner.leave_out(library.source, trait, reason)
 
 
 def _headline_first(levels: dict[str, np.ndarray], level: str | None) -> dict[str, np.ndarray]:
@@ -216,3 +311,31 @@ def _band_notes(survey: Survey, bands: np.ndarray) -> list[str]:
     edges = np.flatnonzero(np.diff(~bands, prepend=False, append=False)).reshape(-1, 2)
     ranges = [f"{survey.wavelengths[a]:g} to {survey.wavelengths[b - 1]:g}" for a, b in edges]
     return [f"Not used, as some spectra lack them: {', '.join(ranges)} nm."] if ranges else []
+
+
+def _survey_library(
+    runner: Runner, library: Library, wavelengths: np.ndarray, rows: np.ndarray, held: np.ndarray
+) -> Survey:
+    """Look for gaps in ``rows``, and fetch the spectra of those of them that are ``held``."""
+    shared = {"library": library, "wavelengths": wavelengths, "rows": rows, "held": held}
+    parts = runner.map(_survey, batches(library, rows), "reading spectra", "batches", shared)
+    gapped, missing, spectra = map(np.concatenate, zip(*(c for p in parts for c in p), strict=True))
+    return Survey(wavelengths, gapped, missing, held, spectra)
+
+
+def _survey(
+    chunks: list[slice],
+    library: Library,
+    wavelengths: np.ndarray,
+    rows: np.ndarray,
+    held: np.ndarray,
+) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    found = []
+    for chunk in chunks:
+        spectra = read_on_grid(library, chunk, wavelengths)
+        own = rows[positions_in(rows, chunk)] - chunk.start
+        gapped = own[np.isnan(spectra.sum(axis=1)[own])]
+        missing = np.packbits(np.isnan(spectra[gapped]), axis=1)
+        wanted = held[positions_in(held, chunk)] - chunk.start
+        found.append((gapped + chunk.start, missing, spectra[wanted]))
+    return found

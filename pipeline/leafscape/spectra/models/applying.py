@@ -1,21 +1,18 @@
-"""Applying calibrated models to a library of any size, chunk by chunk."""
+"""Applying models to a library of any size, a chunk at a time."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from leafscape.engine.context import Context
+from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
-from leafscape.spectra.calibration import predictors
-from leafscape.spectra.calibration.interface import WIDEST_GAP, batches, positions_in, read_on_grid
-from leafscape.spectra.calibration.kernels.intervals import half_widths
-from leafscape.spectra.calibration.model_store import Roster, TraitModel
-from leafscape.spectra.calibration.traits import has_trait, trait_values
 from leafscape.spectra.library.store import Library, LibraryFacts
+from leafscape.spectra.models.model import WIDEST_GAP, TraitModel, prepare
 from leafscape.spectra.pretreat.kernels.pretreatments import covered
 from leafscape.stats import scores
 
+_CHUNKS_PER_TASK = 8
 NO_PREDICTION = f"the spectrum has a gap wider than {WIDEST_GAP:g} nm in the model's range"
 _ALWAYS_FINE_ENOUGH = 12.0  # nm
 _COARSEST_RATIO = 2.5
@@ -47,37 +44,40 @@ def check_coverage(library: LibraryFacts, needed: np.ndarray, trait: str) -> Non
 def check_applicable(library: LibraryFacts, model: TraitModel) -> None:
     """Refuse a library that the model cannot be applied to."""
     check_coverage(library, model.wavelengths, model.trait)
-    predictors.check(model.predictor)
-    for column in model.predictor.columns:
+    model.predictor.placement.check()
+    for column in model.columns:
         library.require(column)
 
 
 def apply_models(
-    ctx: Context, library: Library, models: list[TraitModel], known: list[np.ndarray] | None = None
+    runner: Runner,
+    library: Library,
+    models: list[TraitModel],
+    known: list[np.ndarray] | None = None,
 ) -> list[pd.DataFrame]:
     """For each model, a row of predictions.csv for each row of the library.
 
     ``known`` has, for each model, ascending rows that need their distances but no prediction.
     """
-    needed = {column for model in models for column in model.predictor.columns}
+    needed = {column for model in models for column in model.columns}
     shared = {
         "library": library,
         "models": models,
         "columns": {column: library.values(column) for column in sorted(needed)},
         "known": known or [np.empty(0, dtype=np.int64)] * len(models),
     }
-    parts = ctx.map(_apply, batches(library), "predicting", "batches", shared)
+    parts = runner.map(_apply, batches(library), "predicting", "batches", shared)
     labels, frames = library.labels(), []
     for model, values in zip(models, np.concatenate(parts, axis=1), strict=True):
         predicted, t2, q, unfamiliar = values.T
-        half_width = half_widths(model.widths, predicted)
+        lower, upper = model.interval(predicted)
         observed = trait_values(library, model.trait) if has_trait(library, model.trait) else np.nan
         columns = {
             "sample": labels,
             "trait": model.trait,
             "predicted": predicted,
-            "lower": predicted - half_width,
-            "upper": predicted + half_width,
+            "lower": lower,
+            "upper": upper,
             "outlier": ~((t2 <= 1) & (q <= 1) & (unfamiliar == 0)),
             "observed": observed,
             "t2_ratio": t2,
@@ -94,12 +94,12 @@ def metrics_of(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     return {measure.__name__: measure(observed, predicted) for measure in measures}
 
 
-def set_aside_calibration_samples(frame: pd.DataFrame, roster: Roster) -> None:
+def set_aside_calibration_samples(frame: pd.DataFrame, model: TraitModel) -> None:
     """Mark the samples that the model was fitted to, and blank their ``observed``.
 
     Their predictions are not out-of-fold, so comparing the two would flatter the model.
     """
-    seen = roster.holds(frame["observed"].to_numpy(), frame["t2_ratio"].to_numpy())
+    seen = model.fingerprints.holds(frame["observed"].to_numpy(), frame["t2_ratio"].to_numpy())
     frame["in_calibration"] = seen
     frame.loc[seen, "observed"] = np.nan
 
@@ -136,10 +136,66 @@ def _apply(
             wanted = whole.copy()
             wanted[rows[positions_in(rows, chunk)] - chunk.start] = False
             if wanted.any():
-                own = {name: columns[name][chunk][wanted] for name in model.predictor.columns}
-                arguments = (spectra[wanted], grid, model.quantity, own)
-                result[wanted, 0] = predictors.predict(model.predictor, *arguments)
-                result[wanted, 3] = predictors.unfamiliar(model.predictor, own)
+                own = {name: columns[name][chunk][wanted] for name in model.columns}
+                result[wanted, 0] = model.predict(spectra[wanted], own)
+                result[wanted, 3] = model.unfamiliar(own)
                 result[wanted & ~np.isfinite(result[:, 0])] = np.nan
         parts.append(values)
     return np.concatenate(parts, axis=1)
+
+
+def compounds_of(library: LibraryFacts, trait: str) -> list[str]:
+    """The columns that add up to a trait. It is an error if one is missing."""
+    parts = [part.strip() for part in trait.split("+") if part.strip()]
+    if library.find(trait) or len(parts) < 2:
+        return [library.require(trait)]
+    return [library.require(part) for part in parts]
+
+
+def trait_name(library: LibraryFacts, trait: str) -> str:
+    """The trait as the library spells it."""
+    return "+".join(compounds_of(library, trait))
+
+
+def trait_values(library: Library, trait: str) -> np.ndarray:
+    """The trait of every row, NaN where it is unknown."""
+    total = np.sum([library.numbers(name) for name in compounds_of(library, trait)], axis=0)
+    return np.where(np.isfinite(total), total, np.nan)
+
+
+def has_trait(library: LibraryFacts, trait: str) -> bool:
+    """Whether the library has numbers for this trait."""
+    names = [trait] if library.find(trait) else trait.split("+")
+    return all(name.strip() and library.find(name) in library.numeric for name in names)
+
+
+def read_on_grid(
+    library: Library,
+    rows: np.ndarray | slice,
+    wavelengths: np.ndarray,
+    quantity: str | None = None,
+    typical: np.ndarray | None = None,
+) -> np.ndarray:
+    """Read some rows, and :func:`prepare` them."""
+    given = (library.read(rows), library.wavelengths, library.quantity)
+    return prepare(*given, wavelengths, quantity or library.quantity, typical)
+
+
+def batches(library: Library, rows: np.ndarray | None = None) -> list[list[slice]]:
+    """The chunks that hold these rows, bundled into tasks whatever the number of workers."""
+    chunks = library.chunks()
+    if rows is not None:
+        chunks = [chunks[index] for index in np.unique(rows // library.chunk_rows)]
+    size = max(1, min(_CHUNKS_PER_TASK, len(chunks) // 8))
+    return [chunks[start : start + size] for start in range(0, len(chunks), size)]
+
+
+def positions_in(rows: np.ndarray, chunk: slice) -> slice:
+    """Where the rows of a chunk are among ascending ``rows``."""
+    return slice(*np.searchsorted(rows, [chunk.start, chunk.stop]).tolist())
+
+
+def leave_out(runner: Runner, library: Library, rows: np.ndarray, reason: str) -> None:
+    """List these rows of a library as left out."""
+    if len(rows):
+        runner.leave_out(library.source, library.labels()[rows], reason)

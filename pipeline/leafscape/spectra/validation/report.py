@@ -11,7 +11,7 @@ from leafscape.io.documents import read_json
 from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure, literal
-from leafscape.spectra.calibration.results import MEAN_MODEL, SUMMARY
+from leafscape.spectra.validation.results import MEAN_MODEL, SUMMARY
 
 DRAWN_POINTS = 4000
 _NAME_COLUMNS = ("sample", "trait", "target", "group", "set", "compound", "compounds")
@@ -178,3 +178,17 @@ def outlier_blocks(predictions: pd.DataFrame) -> list[Block]:
     shown = flagged.loc[order, ["sample", "predicted", "observed", "t2_ratio", "q_ratio"]]
     caption = f"{len(flagged):,} of {len(predictions):,} spectra are outliers. The farthest:"
     return [Table(shown, caption)]
+
+
+def gain_in_words(row: Any, rival: str, rival_rmse: float) -> str:
+    """Such as "0.25, 8% below that of PLS (0.27; 95% interval of the gain 2% to 14%)"."""
+    side = "below" if row["gain"] >= 0 else "above"
+    return (
+        f"{row['rmse']:.3g}, which is {abs(row['gain']):.1%} {side} that of {rival} "
+        f"({rival_rmse:.3g}; 95% interval of the gain: {row['lower']:+.1%} to {row['upper']:+.1%})"
+    )
+
+
+def gain_interval(rows: pd.DataFrame) -> list[str]:
+    """Each row's gain with its interval, for a table."""
+    return [f"{row.gain:+.1%} ({row.lower:+.1%} to {row.upper:+.1%})" for row in rows.itertuples()]

@@ -1,0 +1,1 @@
+"""A fitted calibration: how it is stored, and how it is applied to spectra."""

@@ -1,0 +1,1 @@
+"""What every calibration method shares: samples, folds, scores, intervals and their report."""

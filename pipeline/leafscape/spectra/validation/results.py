@@ -1,0 +1,226 @@
+"""From a method's out-of-fold predictions to intervals, outlier flags, scores and the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from leafscape.engine.runner import Runner
+from leafscape.spectra.models import model as stored
+from leafscape.spectra.models.applying import NO_PREDICTION, apply_models, leave_out, metrics_of
+from leafscape.spectra.models.kernels import intervals
+from leafscape.spectra.models.kernels.novelty import fit_screen
+from leafscape.spectra.models.kernels.scales import TRAIT_UNITS
+from leafscape.spectra.models.model import Fingerprints, Predictor, Samples, TraitModel
+from leafscape.spectra.pretreat.kernels.pretreatments import bands_between
+from leafscape.spectra.validation.kernels.errors import floor_of, gross_errors
+from leafscape.spectra.validation.kernels.folds import spread_rows
+from leafscape.spectra.validation.problems import Problem
+from leafscape.stats import scores
+from leafscape.stats.seeds import generator
+
+if TYPE_CHECKING:
+    from leafscape.engine.context import Context
+
+MEAN_MODEL = "mean"
+SUMMARY = "summary.json"
+RESULT_OUTPUTS = {
+    "scores.csv": "Nested, grouped scores of each trait's model, its rivals and the training mean.",
+    "predictions.csv": "For each trait and sample: the prediction (out-of-fold where the trait is "
+    "known), its 95% interval, the outlier flag, T2 and Q as multiples of their limits, and "
+    "whether the laboratory value is `suspect`.",
+    stored.STORE: "The models for `prediction`, and the out-of-fold predictions behind them.",
+    SUMMARY: "For each trait: its samples, groups, folds and wavelengths, and notes on them.",
+}
+MOST_SAMPLES_KEPT = 1000
+_EVIDENCE = {
+    "observed": ("laboratory value", TRAIT_UNITS, np.nan),
+    "predicted": ("out-of-fold prediction", TRAIT_UNITS, np.nan),
+    "lower": ("lower end of the 95% interval", TRAIT_UNITS, np.nan),
+    "upper": ("upper end of the 95% interval", TRAIT_UNITS, np.nan),
+    "suspect": ("1 where the laboratory value disagrees grossly with the spectrum", "1", -1),
+    "group": ("group that is held out whole; -1 where the trait is unknown", "1", -1),
+    "t2_ratio": ("T2 over its limit in the final model, which identifies a spectrum", "1", np.nan),
+    "fold": ("outer fold; -1 where the trait is unknown", "1", -1),
+}
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """A method's answer to a problem. Its predictor reads the bands within ``span``, in nm.
+
+    ``out_of_fold`` has each sample's prediction by a model that never saw its outer fold, and
+    ``rivals`` the same for other models that scores.csv should list.
+    """
+
+    model: str
+    out_of_fold: np.ndarray
+    predictor: Predictor
+    span: tuple[float, float] = (0.0, np.inf)
+    rivals: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Results:
+    """The models, the contents of model.zarr, and tables and documents by file name."""
+
+    models: list[TraitModel]
+    dataset: xr.Dataset
+    tables: dict[str, pd.DataFrame]
+    documents: dict[str, Any]
+
+    def write(self, ctx: "Context") -> None:
+        """Write them all as a step's outputs."""
+        for name, table in self.tables.items():
+            ctx.write_table(name, table)
+        for name, document in self.documents.items():
+            ctx.write_json(name, document)
+        ctx.write_store(stored.STORE, stored.KIND, self.dataset)
+
+
+@dataclass(frozen=True)
+class _Finished:
+    """A model, its rows of scores.csv, and its calibration samples' columns of predictions.csv."""
+
+    model: TraitModel
+    scores: list[dict[str, Any]]
+    columns: dict[str, np.ndarray]
+    distances: np.ndarray  # of the samples at hand, each from the folds that it is not in
+
+
+def assemble(
+    runner: Runner,
+    problems: list[Problem],
+    results: list[Calibrated],
+    extra_scores: Sequence[dict[str, Any]] = (),
+) -> Results:
+    """Finish each trait's model, and predict the samples that have no laboratory value."""
+    shared = {"problems": problems, "seed": runner.seed}
+    finished = runner.map(_finish, enumerate(results), "setting intervals", "traits", shared)
+    library, models = problems[0].library, [own.model for own in finished]
+    frames = apply_models(runner, library, models, [problem.rows for problem in problems])
+    evidence = []
+    for number, (problem, own, frame) in enumerate(zip(problems, finished, frames, strict=True)):
+        known = Fingerprints(problem.observed, frame["t2_ratio"].to_numpy()[problem.rows].copy())
+        models[number] = replace(own.model, fingerprints=known)
+        folds = {"group": problem.folds.group, "fold": problem.folds.outer + 1}
+        evidence.append(own.columns | vars(known) | folds)
+        _put_out_of_fold(frame, problem, own)
+        blank = np.flatnonzero(frame["predicted"].isna() & frame["observed"].isna())
+        leave_out(runner, library, blank, f"no prediction of {problem.trait}: {NO_PREDICTION}")
+    rows = [row for own in finished for row in own.scores]
+    tables = {
+        "scores.csv": pd.DataFrame([*rows, *extra_scores]),
+        "predictions.csv": pd.concat(frames, ignore_index=True),
+    }
+    labels = frames[0]["sample"].to_numpy(dtype=object)
+    dataset = stored.model_dataset(models, _evidence(problems, models, labels, evidence))
+    return Results(models, dataset, tables, {SUMMARY: list(map(_summary, problems, models))})
+
+
+def _finish(task: tuple[int, Calibrated], problems: list[Problem], seed: int) -> _Finished:
+    problem, result = problems[task[0]], task[1]
+    observed, folds = problem.observed, problem.folds
+    predicted, bands = (
+        _floored(problem, result.out_of_fold),
+        bands_between(problem.wavelengths, *result.span),
+    )
+    at_hand = problem.in_memory()
+    spectra = at_hand.read()[:, bands]
+    screen, distances = fit_screen(spectra, at_hand.folds.outer)
+    kept = spread_rows(at_hand.folds.group, MOST_SAMPLES_KEPT, generator(seed, "samples kept"))
+    at = problem.held[kept] if problem.streamed else kept
+    model = TraitModel(
+        trait=problem.trait,
+        units=problem.units,
+        model=result.model,
+        quantity=problem.library.quantity,
+        wavelengths=problem.wavelengths[bands],
+        seams=[],
+        typical=spectra.mean(axis=0),
+        predictor=result.predictor,
+        floor=floor_of(observed),
+        widths=intervals.fit_widths(predicted, predicted - observed, folds.group),
+        screen=screen,
+        scores=metrics_of(observed, predicted),
+        fingerprints=Fingerprints(np.empty(0), np.empty(0)),
+        samples=Samples(spectra[kept].astype("f4"), observed[at], predicted[at], folds.group[at]),
+    )
+    reach = intervals.half_widths_by_fold(predicted, predicted - observed, folds.group, folds.outer)
+    lower, upper = (
+        np.maximum(predicted - reach, 0 if model.positive else -np.inf),
+        predicted + reach,
+    )
+    fold = folds.outer
+    others = (observed.sum() - np.bincount(fold, observed)) / (len(fold) - np.bincount(fold))
+    metrics = model.scores | {"coverage": scores.coverage(observed, lower, upper)}
+    rows = scores.score_rows(problem.trait, result.model, problem.split, metrics)
+    for name, rival in (result.rivals | {MEAN_MODEL: others[fold]}).items():
+        metrics = metrics_of(observed, _floored(problem, rival))
+        rows += scores.score_rows(problem.trait, name, problem.split, metrics)
+    suspect = gross_errors(observed, predicted, folds.group)
+    columns = {"predicted": predicted, "lower": lower, "upper": upper, "suspect": suspect}
+    return _Finished(model, rows, columns, distances)
+
+
+def _floored(problem: Problem, predicted: np.ndarray) -> np.ndarray:
+    """Each fold's predictions, held above the floor that its training samples set."""
+    outer = problem.folds.outer
+    floors = [floor_of(problem.observed[outer != fold]) for fold in range(problem.folds.count)]
+    return np.fmax(predicted, np.array(floors, dtype=float)[outer])
+
+
+def _put_out_of_fold(frame: pd.DataFrame, problem: Problem, finished: _Finished) -> None:
+    """Give the calibration samples values that owe nothing to their own folds."""
+    rows, distances = problem.rows, finished.distances
+    frame["group"] = pd.Series(problem.group_names, index=rows)
+    frame["fold"] = pd.Series(problem.folds.outer + 1, index=rows, dtype="Int64")
+    frame["suspect"] = False
+    for name, values in finished.columns.items():
+        frame.loc[rows, name] = values
+    screened = rows[problem.held] if problem.streamed else rows
+    frame.loc[screened, ["t2_ratio", "q_ratio"]] = distances
+    frame.loc[screened, "outlier"] = distances.max(axis=1) > 1
+
+
+def _evidence(
+    problems: list[Problem],
+    models: list[TraitModel],
+    labels: np.ndarray,
+    columns: list[dict[str, np.ndarray]],
+) -> xr.Dataset:
+    rows = np.unique(np.concatenate([problem.rows for problem in problems]))
+    dataset = xr.Dataset(
+        coords={"trait": [model.trait for model in models], "sample": labels[rows]}
+    )
+    for name, (meaning, units, unknown) in _EVIDENCE.items():
+        values = np.full((len(problems), len(rows)), unknown)
+        for row, problem, own in zip(values, problems, columns, strict=True):
+            row[rows.searchsorted(problem.rows)] = own[name]
+        dataset[name] = (("trait", "sample"), values, {"units": units, "long_name": meaning})
+    for name, meaning, numbers in [
+        ("half_width", "half the 95% interval, mid-range", [model.half_width for model in models]),
+        ("rmse", "nested, grouped RMSE", [model.scores["rmse"] for model in models]),
+    ]:
+        dataset[name] = ("trait", numbers, {"units": TRAIT_UNITS, "long_name": meaning})
+    return dataset
+
+
+def _summary(problem: Problem, model: TraitModel) -> dict[str, Any]:
+    return {
+        "trait": problem.trait,
+        "model": model.model,
+        "split": problem.split,
+        "spectra": len(problem.rows),
+        "samples": int(problem.samples.max()) + 1,
+        "level": next(iter(problem.levels), None),
+        "groups": int(problem.folds.group.max()) + 1,
+        "folds": problem.folds.count,
+        "wavelengths": [float(model.wavelengths[0]), float(model.wavelengths[-1])],
+        "half_width": model.half_width,
+        "streamed": problem.streamed,
+        "notes": problem.notes,
+    }
