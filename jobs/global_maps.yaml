@@ -13,6 +13,8 @@ parameters:
   model: pooled
   # Width of a cell in degrees.
   resolution: 0.5
+  # The box to map, as south,north,west,east. The fit is the same. Default: the globe.
+  region: null
   # How the model is scored: on spatial blocks, or on random cells, which is quicker but flatters.
   split: blocks
   # A model to score beside it, or null for none.
@@ -23,6 +25,8 @@ parameters:
   units: null
   # Covariates by name, all or screened. Default: the paper's five for its models, else all.
   predictors: null
+  # Further public covariates, such as elevation,p_retention.
+  extra_covariates: null
   # Covariates to add or replace, such as {elevation: elevation.tif}.
   layers: null
   # Your own PFT cover and PFT scheme.
@@ -33,6 +37,8 @@ steps:
   covariates:
     kind: covariates
     resolution: ${resolution}
+    region: ${region}
+    extra: ${extra_covariates}
     layers: ${layers}
     cover: ${cover}
     pfts: ${pfts}

@@ -15,10 +15,6 @@ from leafscape.geo.raster_grid import Raster
 from leafscape.io.rasters import open_raster
 
 
-def edges(grid):
-    return np.linspace(-90, 90, grid.rows + 1), np.linspace(-180, 180, 2 * grid.rows + 1)
-
-
 def save(array, path):
     if path.suffix == ".tif":
         return write_geotiff(path, array)
@@ -31,7 +27,7 @@ def save(array, path):
 
 def read_all(url):
     with open_raster(url) as raster:
-        return raster.regrid(*edges(Grid(6)))
+        return raster.regrid(*Grid.at(30).edges())
 
 
 @pytest.mark.parametrize("suffix", ["nc", "tif", "zarr"])
@@ -54,11 +50,11 @@ def test_files_open_from_other_file_systems(tmp_path, suffix):
 
 @given(st.integers(2, 40), st.integers(1, 40), st.floats(-180, 180))
 def test_regridding_conserves_the_area_mean(rows, target_rows, shift):
-    source, target = Grid(rows), Grid(target_rows)
+    source, target = (Grid.regular(n, 2 * n) for n in (rows, target_rows))
     values = np.random.default_rng(rows).random(source.shape)
-    result = Raster.of_array(values, source.lat, source.lon + shift).regrid(*edges(target))[0]
+    result = Raster.of_array(values, source.lat, source.lon + shift).regrid(*target.edges())[0]
     before, after = (
-        np.diff(np.sin(np.radians(edges(grid)[0]))) @ layer.mean(axis=1)
+        np.diff(np.sin(np.radians(grid.edges()[0]))) @ layer.mean(axis=1)
         for grid, layer in ((source, values), (target, result))
     )
     assert after == pytest.approx(before, rel=2e-3)
@@ -68,7 +64,7 @@ def test_refining_interpolates_linearly():
     coarse, fine = gridded(10), Grid.at(2)
     raster = Raster.of_array(coarse.values, coarse.lat, coarse.lon)
     expected = coarse.interp(lat=fine.lat[20:70], lon=fine.lon[3:-3])
-    result = raster.regrid(*edges(fine), smooth=True)[0, 20:70, 3:-3]
+    result = raster.regrid(*fine.edges(), smooth=True)[0, 20:70, 3:-3]
     np.testing.assert_allclose(result, expected, atol=0.03)
 
 

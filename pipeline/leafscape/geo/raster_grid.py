@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from leafscape.errors import InputError
+from leafscape.geo.grid import Axis, Grid
 from leafscape.geo.sphere import EARTH_RADIUS_KM, chord_to_km, unit_vectors
 
 Fetch = Callable[[slice, slice], np.ndarray]
@@ -15,94 +15,27 @@ Fetch = Callable[[slice, slice], np.ndarray]
 KM_PER_DEGREE = np.pi * EARTH_RADIUS_KM / 180
 _BLOCK_VALUES = 2_000_000
 _BLOCK_SIDE = 360
-# Coordinates stored in single precision miss a shared edge by about this share of a cell.
-_SLIVER = 2e-3
 
 
-@dataclass(frozen=True)
-class Axis:
-    """Cells in ascending order, and where each one lies in the file."""
-
-    centres: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    position: np.ndarray
-    circular: bool
-
-    @classmethod
-    def of(cls, centres: np.ndarray, circular: bool, source: str) -> "Axis":
-        """Order latitudes, or longitudes (``circular``) in any convention."""
-        centres = np.asarray(centres, dtype=float)
-        name, limit = ("longitudes", 720) if circular else ("latitudes", 90.001)
-        if not len(centres) or not (np.abs(centres) <= limit).all():
-            raise InputError(f"{source}: its {name} are missing or are not in degrees")
-        wrapped = (centres + 180) % 360 - 180 if circular else centres
-        _, position = np.unique(wrapped.round(7), return_index=True)
-        centres = wrapped[position]
-        if len(centres) == 1:
-            return cls(centres, centres - 0.25, centres + 0.25, position, circular)
-        gaps = np.diff(centres, append=centres[0] + 360)
-        widest = int(gaps.argmax()) if circular else len(gaps) - 1
-        before, after = np.roll(gaps, 1), gaps.copy()
-        if not circular or gaps[widest] > 1.5 * np.delete(gaps, widest).max():
-            # The two ends of a regional axis are as wide as their neighbours.
-            first = (widest + 1) % len(gaps)
-            after[widest], before[first] = before[widest], after[first]
-        return cls(centres, centres - before / 2, centres + after / 2, position, circular)
-
-    @property
-    def step(self) -> float:
-        """The usual width of a cell, in degrees."""
-        return float(np.median(self.upper - self.lower))
-
-    def cell_of(self, points: np.ndarray) -> np.ndarray:
-        """The cell that holds each point, or -1. A point on an edge takes the lower cell."""
-        nudged = points - 1e-9
-        if self.circular:
-            nudged = (nudged - self.lower[0]) % 360 + self.lower[0]
-        else:
-            nudged = np.where(points == self.lower[0], points, nudged)
-        cell = np.searchsorted(self.upper, nudged).clip(max=len(self.upper) - 1)
-        slack = _SLIVER * self.step
-        inside = (nudged >= self.lower[cell] - slack) & (nudged <= self.upper[cell] + slack)
-        return np.where(inside, cell, -1)
-
-    def offset(self, points: np.ndarray | float, cells: np.ndarray | slice) -> np.ndarray:
-        """Degrees from each point to the nearest part of a cell; zero inside it."""
-        away = self.centres[cells] - points
-        if self.circular:
-            away = (away + 180) % 360 - 180
-        low, high = self.lower[cells] - self.centres[cells], self.upper[cells] - self.centres[cells]
-        return np.clip(0, away + low, away + high)
-
-    def near(self, low: float, high: float, margin: float) -> np.ndarray:
-        """The cells that come within ``margin`` degrees of an interval."""
-        away = np.abs(self.offset((low + high) / 2, slice(None)))
-        return np.flatnonzero(away <= (high - low) / 2 + margin)
-
-    def overlaps(self, edges: np.ndarray, smooth: bool) -> sparse.csr_array:
-        """The share of each interval between ``edges`` that each cell covers, by area."""
-        low, high = edges[:-1], edges[1:]
-        if smooth:
-            # A window as wide as the cells gives the weights of linear interpolation.
-            widen = np.maximum(self.step - (high - low), 0) / 2
-            low, high = low - widen, high + widen
-        turns = (-360, 0, 360) if self.circular else (0,)
-        lower, upper = (np.concatenate([e + t for t in turns]) for e in (self.lower, self.upper))
-        slack = _SLIVER * min(self.step, (high - low).min())
-        first = np.searchsorted(upper, low + slack, side="right")
-        counts = np.maximum(np.searchsorted(lower, high - slack) - first, 0)
-        target = np.repeat(np.arange(len(low)), counts)
-        cell = np.arange(counts.sum()) + np.repeat(first + counts - counts.cumsum(), counts)
-        start, stop = np.maximum(lower[cell], low[target]), np.minimum(upper[cell], high[target])
-        share = self._extent(start, stop) / self._extent(low, high)[target]
-        shape = len(low), len(self.centres)
-        return sparse.csr_array((share.astype(np.float32), (target, cell % shape[1])), shape=shape)
-
-    def _extent(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        if self.circular:
-            return high - low
-        return np.sin(np.radians(high.clip(-90, 90))) - np.sin(np.radians(low.clip(-90, 90)))
+def _ordered(centres: np.ndarray, circular: bool, source: str) -> tuple[np.ndarray, ...]:
+    """Ascending centres, their bounds and their positions in the file, from any convention."""
+    centres = np.asarray(centres, dtype=float)
+    name, limit = ("longitudes", 720) if circular else ("latitudes", 90.001)
+    if not len(centres) or not (np.abs(centres) <= limit).all():
+        raise InputError(f"{source}: its {name} are missing or are not in degrees")
+    wrapped = (centres + 180) % 360 - 180 if circular else centres
+    _, position = np.unique(wrapped.round(7), return_index=True)
+    centres = wrapped[position]
+    if len(centres) == 1:
+        return centres, centres[:, None] + [-0.25, 0.25], position
+    gaps = np.diff(centres, append=centres[0] + 360)
+    widest = int(gaps.argmax()) if circular else len(gaps) - 1
+    before, after = np.roll(gaps, 1), gaps.copy()
+    if not circular or gaps[widest] > 1.5 * np.delete(gaps, widest).max():
+        # The two ends of a regional axis are as wide as their neighbours.
+        first = (widest + 1) % len(gaps)
+        after[widest], before[first] = before[widest], after[first]
+    return centres, np.column_stack([centres - before / 2, centres + after / 2]), position
 
 
 @dataclass(frozen=True)
@@ -110,8 +43,8 @@ class Raster:
     """Layers on a grid that runs south to north and eastward from 180 W, however it is stored."""
 
     source: str
-    rows: Axis
-    columns: Axis
+    grid: Grid
+    positions: tuple[np.ndarray, np.ndarray]  # of the grid's rows and columns in the file
     fetch: Fetch
     layers: Sequence[str] = ("1",)
     name: str = ""
@@ -122,7 +55,8 @@ class Raster:
         cls, source: str, lat: np.ndarray, lon: np.ndarray, fetch: Fetch, layers: Sequence[str]
     ) -> "Raster":
         """Describe a raster by the centres of its rows and columns, in the order of ``fetch``."""
-        return cls(source, Axis.of(lat, False, source), Axis.of(lon, True, source), fetch, layers)
+        y, x = _ordered(lat, False, source), _ordered(lon, True, source)
+        return cls(source, Grid(y[0], x[0], y[1], x[1]), (y[2], x[2]), fetch, layers)
 
     @classmethod
     def of_array(cls, values: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> "Raster":
@@ -130,6 +64,16 @@ class Raster:
         stack = values.reshape(-1, *values.shape[-2:])
         layers = [str(number + 1) for number in range(len(stack))]
         return cls.on("array", lat, lon, lambda rows, columns: stack[:, rows, columns], layers)
+
+    @property
+    def rows(self) -> Axis:
+        """The grid's rows."""
+        return self.grid.y
+
+    @property
+    def columns(self) -> Axis:
+        """The grid's columns."""
+        return self.grid.x
 
     @property
     def lat(self) -> np.ndarray:
@@ -149,7 +93,7 @@ class Raster:
         self, rows: slice | np.ndarray = slice(None), columns: slice | np.ndarray = slice(None)
     ) -> np.ndarray:
         """A window as (layer, lat, lon) in single precision, with NaN where there is no value."""
-        down, across = self.rows.position[rows], self.columns.position[columns]
+        down, across = self.positions[0][rows], self.positions[1][columns]
         if not len(down) or not len(across):
             return np.empty((len(self.layers), len(down), len(across)), np.float32)
         span = slice(int(down.min()), int(down.max()) + 1)
@@ -172,10 +116,7 @@ class Raster:
         Gaps are left out of the mean, unless ``gaps_are_zero`` (as for cover). With ``smooth``, a
         raster coarser than those cells is interpolated linearly.
         """
-        north, east = (
-            self.rows.overlaps(lat_edges, smooth),
-            self.columns.overlaps(lon_edges, smooth),
-        )
+        north, east = self.rows.shares(lat_edges, smooth), self.columns.shares(lon_edges, smooth)
         rows, columns = np.unique(north.indices), np.unique(east.indices)
         east = east[:, columns]
         total = np.zeros((len(self.layers), north.shape[0], east.shape[0]), np.float32)
@@ -187,11 +128,15 @@ class Raster:
             first, last = np.flatnonzero(np.diff(weights.indptr))[[0, -1]]
             reached = slice(first, last + 1)
             weights = weights[reached]
+            gaps = None
             for layer, values in enumerate(self.read(part, columns)):
                 known = np.isfinite(values)
-                total[layer, reached] += (east @ (weights @ np.where(known, values, 0)).T).T
-                if not gaps_are_zero:
-                    covered[layer, reached] += (east @ (weights @ known).T).T
+                total[layer, reached] += weights @ (east @ np.where(known, values, 0).T).T
+                if gaps_are_zero:
+                    continue
+                if gaps is None or not np.array_equal(known, gaps[0]):  # layers often share theirs
+                    gaps = known, weights @ (east @ known.T.astype(np.float32)).T
+                covered[layer, reached] += gaps[1]
         if not gaps_are_zero:
             covered[covered == 0] = np.nan
             total /= covered
@@ -220,7 +165,7 @@ class Raster:
         with no such cell ``within_km``.
         """
         lat, lon = np.asarray(lat, dtype=float), np.asarray(lon, dtype=float)
-        row, column = self.rows.cell_of(lat), self.columns.cell_of(lon)
+        row, column = self.grid.locate(lat, lon)
         stranded = ~np.isfinite(self.at(row, column)).any(axis=1)
         row[stranded] = column[stranded] = -1
         distance = np.where(stranded, np.inf, 0)

@@ -14,7 +14,7 @@ from leafscape.geo.grid import Grid
 from leafscape.io.stores import open_store
 from leafscape.maps.covariates.kernels.land_cover import cover_by_pft
 from leafscape.maps.covariates.public_grids import COVARIATES
-from leafscape.maps.covariates.store import NO_ZONE, create_covariate_store, describe_covariates
+from leafscape.maps.covariates.store import NO_ZONE, covariate_layout, describe_covariates
 from leafscape.maps.pfts import COVER_FORMS, PAPER_SCHEME
 from leafscape.maps.traits import Trait, resolve_traits
 from leafscape.report.blocks import Facts, Section, Text
@@ -111,7 +111,7 @@ def run(settings: SimulateMapInputsSettings, ctx: Context) -> None:
     cover = cover_by_pft(forms, zone, pft_of, pfts)
     layers = {name: np.where(land, v, np.nan).astype(np.float32) for name, v in covariates.items()}
     labels = {name: (COVARIATES[name][0], f"simulated {COVARIATES[name][1]}") for name in layers}
-    store = create_covariate_store(ctx, _describe(settings), labels)
+    store = covariate_layout(_describe(settings), labels).create_store(ctx)
     rest = {"pft_fraction": cover, "vegetated": land, "zone": np.where(land, zone, NO_ZONE)}
     for name, values in (layers | rest).items():
         store.write(name, values)

@@ -1,145 +1,153 @@
 """The step that puts climate, soil and PFT cover on the map's grid."""
 
-import re
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from pydantic import Field, field_validator
+import numpy as np
+import pandas as pd
+import xarray as xr
 
 from leafscape.engine.context import Context
-from leafscape.engine.step import Estimate, Planned, Settings, StepKind
+from leafscape.engine.step import Estimate, Planned, StepKind
 from leafscape.errors import InputError
-from leafscape.geo.grid import Grid
+from leafscape.geo.grid import Grid, Window
 from leafscape.io.stores import StoreWriter
 from leafscape.maps.covariates import public_grids
-from leafscape.maps.covariates import store as covariate_store
-from leafscape.maps.covariates import summary as covariate_summary
+from leafscape.maps.covariates.gridding import CovariatesSettings
+from leafscape.maps.covariates.store import SITE_STORE
 from leafscape.maps.covariates.tiles import Sources, make_tile
-from leafscape.maps.covariates.user_grids import GridFile, LayerFile, open_layer, settle_cover
-from leafscape.maps.pfts import COVER_FORMS, PAPER_SCHEME, Pft, PftScheme, checked_pfts
+from leafscape.maps.pfts import PAPER_SCHEME, PftScheme
+from leafscape.maps.tiling import VEGETATED_SHARE, Layout, grid_attrs, preview_grid, write_tile
 from leafscape.report.blocks import Section
 
-_VEGETATED_SHARE = 0.24
 
-
-class CovariatesSettings(Settings):
-    """Settings of the ``covariates`` step."""
-
-    resolution: float = Field(0.5, description="Width of the map's cells, in degrees.")
-    layers: dict[str, LayerFile] = Field(
-        {},
-        description="Covariates to add or replace, by name: a netCDF, GeoTIFF or Zarr path, or "
-        "`{file, variable, units, combine}`.",
-    )
-    cover: GridFile | None = Field(
-        None,
-        description="Your own PFT cover, such as a CTSM or ELM surface data set: a path, or "
-        "`{file, variable, units}`. Default: derived from MODIS land cover.",
-    )
-    pfts: list[Pft] = Field([], description="Your own PFT scheme. Default: the paper's 14.")
-    zones: Literal["clm", "koppen"] = Field(
-        "clm", description="The rule for climate zones, of cover and records alike."
-    )
-    fill_km: float = Field(
-        100,
-        ge=0,
-        le=1000,
-        description="Land that lacks a covariate takes the nearest value this far.",
-    )
-    public_grids: bool = Field(
-        True, description="False: use only `layers` and `cover`, and download nothing."
-    )
-
-    _checked_pfts = field_validator("pfts")(checked_pfts)
-
-
-def _public(settings: CovariatesSettings) -> list[str]:
-    if not settings.public_grids:
-        return []
-    return public_grids.COVARIATE_FILES + ([] if settings.cover else public_grids.COVER_FILES)
-
-
-def _describe(settings: CovariatesSettings) -> dict[str, Any]:
-    built_in = list(public_grids.COVARIATES) if settings.public_grids else []
-    added = [name for name in settings.layers if name not in built_in]
-    zones = "cover" if settings.cover else settings.zones
-    grid, scheme = Grid.at(settings.resolution), PftScheme.declared(settings.pfts)
-    return covariate_store.describe_covariates(grid, scheme, built_in + added, added, zones)
+def _grids(settings: CovariatesSettings) -> dict[str, Grid]:
+    """The stores to write. Records need one of their own if the map is regional or fine."""
+    own, sites = settings.grid, settings.site_grid()
+    return {"covariates.zarr": own} | ({} if own.shape == sites.shape else {SITE_STORE: sites})
 
 
 def check(settings: CovariatesSettings, planned: Planned) -> Estimate:
     """Open every file of the user's, and see that each PFT will have cover."""
-    described, grid = _describe(settings), Grid.at(settings.resolution)
-    scheme = PftScheme.declared(settings.pfts)
-    if not settings.public_grids and not (settings.cover and settings.layers):
-        raise InputError("public_grids: without them, both `cover` and `layers` are needed")
-    taken = {name.lower(): name for name in described["covariates"][::-1]}
-    for name, layer in settings.layers.items():
-        if not re.fullmatch(r"[A-Za-z]\w*", name) or name in covariate_store.OWN_VARIABLES:
-            raise InputError(f"layers: {name!r} cannot name a covariate; choose another plain word")
-        if taken[name.lower()] != name:
-            raise InputError(f"layers: to replace {taken[name.lower()]}, spell it so, not {name}")
-        if planned.facts(layer.file) is None:
-            with open_layer(name, layer) as raster:
-                raster.read(slice(0, 1), slice(0, 1))
-    if settings.cover is None:
-        if all(pft < 0 for form in COVER_FORMS for pft in scheme.classify(form)):
-            raise InputError(
-                "pfts: land cover cannot be split among these PFTs. Give them rules (growth_form, "
-                "leaf_type, phenology, pathway, zone), or give their `cover`."
-            )
-    elif planned.facts(settings.cover.file) is None:
-        settle_cover(settings.cover, scheme)
-    cells, layers = 2 * grid.rows**2, len(described["covariates"]) + len(scheme)
+    settings.require_usable(planned)
+    grid, grids = settings.grid, _grids(settings).values()
+    described = settings.described(grid)
+    layers = len(described["covariates"]) + len(settings.scheme)
+    land = VEGETATED_SHARE if grid.is_global else 1
     return Estimate(
-        tasks=len(grid.tiles()),
-        task_memory=150e6 + 60 * layers * grid.tile**2,
-        disk=4 * layers * cells * _VEGETATED_SHARE,
-        facts=described | {"cells": int(cells * _VEGETATED_SHARE)},
+        tasks=sum(len(each.tiles()) for each in grids),
+        task_memory=(20e6 if settings.cover else 60e6) + 20 * layers * grid.tile**2,
+        disk=4 * layers * sum(np.prod(each.shape) for each in grids) * land,
+        facts=described | {"cells": int(np.prod(grid.shape) * land)},
     )
 
 
-def _sources(settings: CovariatesSettings) -> Sources:
-    scheme = PftScheme.declared(settings.pfts)
-    public, derived = settings.public_grids, settings.cover is None
-    return Sources(
-        scheme=scheme,
-        zones=settings.zones,
-        fill_km=settings.fill_km,
-        indicators=public_grids.read_zone_indicators() if public else None,
-        public=[public_grids.read_climate(), public_grids.read_soil()] if public else [],
-        layers=settings.layers,
-        cover=settle_cover(settings.cover, scheme) if settings.cover else None,
-        land_cover=public_grids.read_land_cover() if derived else None,
-        c4_share=public_grids.read_c4_share() if derived else None,
+def _shown_cells(grid: Grid, window: Window) -> list[np.ndarray]:
+    """The overview's rows and columns that lie in a tile, and the tile's own at those places."""
+    shown = preview_grid(grid)
+    row, column = grid.part(*window).locate(shown.lat, shown.lon)
+    whole = grid.locate(shown.lat, shown.lon)
+    down, across = (
+        np.flatnonzero((at >= part.start) & (at < part.stop))
+        for at, part in zip(whole, window, strict=True)
     )
+    return [down[:, None], across, row[down, None], column[across]]
 
 
-def _write_tile(
-    window: tuple[slice, slice], sources: Sources, grid: Grid, store: StoreWriter
-) -> dict[str, Any]:
+def _write_tile(window: Window, sources: Sources, grid: Grid, store: StoreWriter) -> dict[str, Any]:
+    """Write a tile, and return its cells, areas and ranges, and its part of the overview."""
     variables, counts = make_tile(sources, grid, *window)
-    for name, values in variables.items():
-        store.write(name, values, lat=window[0], lon=window[1])
-    return covariate_summary.summarise_tile(variables, counts, grid, *window)
+    write_tile(store, window, variables)
+    cover, vegetated = variables["pft_fraction"], variables["vegetated"]
+    held = {name: variables[name][vegetated] for name in counts["filled"]}
+    *_, row, column = _shown_cells(grid, window)
+    dominant = np.where(vegetated[row, column], cover[:, row, column].argmax(axis=0) + 1, 0)
+    return {
+        "cells": int(vegetated.sum()),
+        "area": cover.sum(axis=2) @ grid.part(*window).cell_areas()[:, 0],
+        **counts,
+        "lowest": {name: values.min(initial=np.inf) for name, values in held.items()},
+        "highest": {name: values.max(initial=-np.inf) for name, values in held.items()},
+        "overview": np.array([dominant, variables["zone"][row, column]], np.int8),
+    }
+
+
+def agreement(dominant: np.ndarray, reference: np.ndarray) -> dict[str, float]:
+    """How often two maps of the paper's PFTs agree, over the cells where both name one."""
+    both = (dominant > 0) & (reference > 0) & (reference <= len(PAPER_SCHEME))
+    ours, theirs, group = dominant[both] - 1, reference[both] - 1, PAPER_SCHEME.group_index
+    return {
+        "cells": int(both.sum()),
+        "pfts": float((ours == theirs).sum() / max(1, both.sum())),
+        "groups": float((group[ours] == group[theirs]).sum() / max(1, both.sum())),
+    }
+
+
+def _write_tables(
+    ctx: Context, tiles: Sequence[Mapping[str, Any]], layout: Layout, scheme: PftScheme
+) -> None:
+    lacking, filled, lowest, highest = (
+        pd.DataFrame([tile[part] for tile in tiles])
+        for part in ("lacking", "filled", "lowest", "highest")
+    )
+    if not any(tile["cells"] for tile in tiles):
+        worst = lacking.sum().idxmax()
+        cause = f"{worst} has no values there" if lacking[worst].any() else "there is no cover"
+        hint = "its coordinates" if layout.grid.is_global else "`region`: south,north,west,east"
+        raise InputError(f"no vegetated cell has every covariate: {cause}. Check {hint}.")
+    table = {
+        "covariate": lacking.columns,
+        "description": [layout.variables[name].long_name for name in lacking],
+        "units": [layout.variables[name].units for name in lacking],
+        "lowest": lowest.min().to_numpy(np.float32),
+        "highest": highest.max().to_numpy(np.float32),
+        "cells_filled": filled.sum().to_numpy(),
+        "cells_lacking": lacking.sum().to_numpy(),
+    }
+    ctx.write_table("covariates.csv", pd.DataFrame(table))
+    areas = {
+        "number": range(1, len(scheme) + 1),
+        "pft": scheme.names,
+        "group": np.array(scheme.groups)[scheme.group_index],
+        "million_km2": np.sum([tile["area"] for tile in tiles], axis=0) / 1e6,
+    }
+    ctx.write_table("cover.csv", pd.DataFrame(areas))
+
+
+def _write_overview(ctx: Context, tiles: Sequence[Mapping[str, Any]], grid: Grid) -> np.ndarray:
+    """Write the zone and the dominant PFT (from 1; 0 for none), and return the second."""
+    shown = preview_grid(grid)
+    whole = np.zeros((2, *shown.shape), np.int8)
+    whole[1] = -1
+    for tile, window in zip(tiles, grid.tiles(), strict=True):
+        down, across, *_ = _shown_cells(grid, window)
+        whole[:, down, across] = tile["overview"]
+    layers = {
+        name: (grid.dims, values, {"units": "1", "long_name": name.replace("_", " ")})
+        for name, values in zip(("dominant_pft", "zone"), whole, strict=True)
+    }
+    overview = xr.Dataset(layers, shown.coords(), grid_attrs(shown))
+    ctx.write_store("overview.zarr", "overview", overview)
+    return whole[0]
 
 
 def run(settings: CovariatesSettings, ctx: Context) -> None:
-    """Write the store tile by tile, then sum up what the tiles hold."""
-    described, grid, sources = _describe(settings), Grid.at(settings.resolution), _sources(settings)
-    labels = dict(public_grids.COVARIATES)
-    for name, layer in settings.layers.items():
-        with open_layer(name, layer) as raster:
-            labels[name] = (raster.units or "1", f"{name}, from {raster.source.rpartition('/')[2]}")
-    store = covariate_store.create_covariate_store(ctx, described, labels)
-    shared = {"sources": sources, "grid": grid, "store": store}
-    tiles = ctx.map(_write_tile, grid.tiles(), label="gridding", unit="tiles", shared=shared)
-    summary = covariate_summary.write_summary(ctx, tiles, grid, sources.scheme, labels)
-    if sources.cover is None and sources.scheme == PAPER_SCHEME:
-        dominant = covariate_summary.overview(tiles, grid)[0]
-        summary["agreement"] = covariate_summary.agreement(
-            dominant, public_grids.read_dominant_pft()
-        )
-    store.finish(**summary)
+    """Write the stores tile by tile, then sum up what the map's tiles hold."""
+    sources = settings.sources()
+    for name, grid in _grids(settings).items():
+        layout = settings.layout(grid)
+        store = layout.create_store(ctx, name)
+        shared = {"sources": sources, "grid": grid, "store": store}
+        tiles = ctx.map(_write_tile, grid.tiles(), label="gridding", unit="tiles", shared=shared)
+        summary: dict[str, Any] = {"cells": sum(tile["cells"] for tile in tiles)}
+        if name != SITE_STORE:
+            _write_tables(ctx, tiles, layout, sources.scheme)
+            dominant, shown = _write_overview(ctx, tiles, grid), preview_grid(grid)
+            if sources.cover is None and sources.scheme == PAPER_SCHEME:
+                row, column = public_grids.HALF_DEGREE.locate(shown.lat, shown.lon)
+                reference = public_grids.read_dominant_pft()[np.ix_(row, column)]
+                summary["agreement"] = agreement(dominant, reference)
+        store.finish(**summary)
 
 
 def report(folder: str) -> list[Section]:
@@ -150,7 +158,7 @@ def report(folder: str) -> list[Section]:
 
 
 STEP = StepKind(
-    summary="Put climate, soil and the cover of each PFT on one global grid.",
+    summary="Put climate, soil and the cover of each PFT on one grid.",
     settings=CovariatesSettings,
     check=check,
     run=run,
@@ -158,9 +166,11 @@ STEP = StepKind(
     outputs={
         "covariates.zarr": "each covariate, `zone` and `vegetated` (lat, lon); `pft_fraction` "
         "(pft, lat, lon), as shares of the cell's area",
+        SITE_STORE: "the same for the globe, to be read at the records; only if the map is "
+        "regional or fine",
         "covariates.csv": "each covariate's units and range, and the cells lost for lack of it",
         "cover.csv": "the area under each PFT",
-        "overview.zarr": "the dominant PFT and the zone at 0.5 degrees, for the report",
+        "overview.zarr": "the dominant PFT and the zone, for the report",
     },
-    public=_public,
+    public=CovariatesSettings.public_files,
 )

@@ -2,32 +2,39 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from leafscape.errors import InputError
 from leafscape.geo.grid import Grid
-from leafscape.io.stores import StoreWriter, Variable, open_store
+from leafscape.io import files
+from leafscape.io.stores import Variable, find_store, open_store, store_kind
 from leafscape.maps.pfts import ZONES, PftScheme
-
-if TYPE_CHECKING:
-    from leafscape.engine.context import Context
+from leafscape.maps.tiling import Layout, grid_attrs, pft_coords, stated_grid
 
 NO_ZONE = -1
+SITE_STORE = "site_covariates.zarr"
 OWN_VARIABLES = ("lat", "lon", "pft", "pft_name", "pft_fraction", "vegetated", "zone")
 
 
 @dataclass(frozen=True)
 class Tile:
-    """The vegetated cells of a window, row by row."""
+    """Some cells of a window, row by row."""
 
     mask: np.ndarray  # (row, column)
     lat: np.ndarray
     lon: np.ndarray
     covariates: np.ndarray  # (cell, covariate), in their own units
     fractions: np.ndarray  # (cell, PFT), shares of the cell's area
+
+    def take(self, kept: np.ndarray) -> "Tile":
+        """Keep the cells that are marked."""
+        mask = self.mask.copy()
+        mask[self.mask] = kept
+        parts = self.lat, self.lon, self.covariates, self.fractions
+        return Tile(mask, *(part[kept] for part in parts))
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Covariates:
     @property
     def grid(self) -> Grid:
         """Its grid."""
-        return Grid(self.dataset.sizes["lat"])
+        return Grid.of(self.dataset)
 
     @property
     def scheme(self) -> PftScheme:
@@ -51,15 +58,22 @@ class Covariates:
         """Its covariates."""
         return list(self.dataset.attrs["covariates"])
 
-    def tile(self, rows: slice, columns: slice, names: Sequence[str] | None = None) -> Tile:
-        """Read these covariates, or all, and the cover of a window's vegetated cells."""
+    def tile(
+        self, rows: slice, columns: slice, names: Sequence[str] | None = None, bare: bool = False
+    ) -> Tile:
+        """Read these covariates, or all, and the cover of a window's vegetated cells.
+
+        With ``bare``, also of the land that has no cover.
+        """
         names = self.names if names is None else names
         if absent := [name for name in names if name not in self.names]:
             raise InputError(
                 f"the covariate store has no {absent[0]}, only {', '.join(self.names)}"
             )
         window = self.dataset.isel(lat=rows, lon=columns)
-        mask = window["vegetated"].values > 0
+        if window["zone"].chunks:  # a lazy tile is made whole, whichever variable is read
+            window = window.compute(scheduler="synchronous")
+        mask = window["zone"].values != NO_ZONE if bare else window["vegetated"].values > 0
         row, column = np.nonzero(mask)
         covariates = np.empty((len(row), len(names)))
         fractions = np.empty((len(row), window.sizes["pft"]))
@@ -71,9 +85,20 @@ class Covariates:
         return Tile(mask, lat, lon, covariates, fractions)
 
 
-def open_covariates(url: str, check: bool = False) -> Covariates:
+def open_covariates(source: str | xr.Dataset, check: bool = False) -> Covariates:
     """Open a covariate store. ``check`` counts its chunks: do that once, not in every task."""
-    return Covariates(open_store(url, "covariates", check=check))
+    if not isinstance(source, xr.Dataset):
+        return Covariates(open_store(source, "covariates", check=check))
+    if not {"covariates", "scheme"} <= set(source.attrs):
+        raise InputError("covariates: need the Dataset of `covariate_grids`, or a step's folder")
+    return Covariates(source.transpose(..., "lat", "lon"))
+
+
+def open_site_covariates(url: str) -> Covariates:
+    """Open the grid that records are read from, which is global even if the map's is not."""
+    found = find_store(url, "covariates")
+    beside = files.join(files.parent_of(found), SITE_STORE) if found not in (None, url) else ""
+    return open_covariates(beside if beside and store_kind(beside) else url, check=True)
 
 
 def describe_covariates(
@@ -81,7 +106,7 @@ def describe_covariates(
 ) -> dict[str, Any]:
     """A store's attributes, which are also the facts that later steps' checks rely on."""
     return {
-        "resolution": grid.resolution,
+        **grid_attrs(grid),
         "covariates": list(names),
         "added": list(added),
         "scheme": scheme.model_dump(),
@@ -89,11 +114,9 @@ def describe_covariates(
     }
 
 
-def create_covariate_store(
-    ctx: "Context", described: Mapping[str, Any], labels: Mapping[str, tuple[str, str]]
-) -> StoreWriter:
+def covariate_layout(described: Mapping[str, Any], labels: Mapping[str, tuple[str, str]]) -> Layout:
     """Lay out the store that ``described`` describes; ``labels`` gives units and long names."""
-    grid, scheme = Grid.at(described["resolution"]), PftScheme.model_validate(described["scheme"])
+    grid, scheme = stated_grid(described), PftScheme.model_validate(described["scheme"])
     plane, chunks = ("lat", "lon"), (grid.tile, grid.tile)
     variables = {
         name: Variable(plane, "float32", chunks, *labels[name]) for name in described["covariates"]
@@ -109,10 +132,4 @@ def create_covariate_store(
         "vegetated": Variable(plane, "int8", chunks, "1", "has PFT cover and every covariate"),
         "zone": Variable(plane, "int8", chunks, "1", "climate zone", flags),
     }
-    coords = grid.coords() | {
-        "pft": xr.Variable("pft", np.arange(1, len(scheme) + 1), {"long_name": "PFT number"}),
-        "pft_name": xr.Variable("pft", scheme.names, {"long_name": "PFT"}),
-    }
-    return ctx.create_store(
-        "covariates.zarr", "covariates", coords=coords, variables=variables, attrs=dict(described)
-    )
+    return Layout("covariates", grid, pft_coords(scheme), variables, dict(described))

@@ -8,14 +8,16 @@ from leafscape.geo.grid import Grid
 from leafscape.geo.raster_grid import KM_PER_DEGREE, Raster
 from leafscape.maps.covariates.kernels import land_cover
 from leafscape.maps.covariates.kernels.climate import TEMPERATE, climate_zones
-from leafscape.maps.covariates.public_grids import Fields
+from leafscape.maps.covariates.public_grids import LAND_COVER_GRID, Fields
 from leafscape.maps.covariates.store import NO_ZONE
-from leafscape.maps.covariates.user_grids import GridFile, LayerFile, open_cover, open_layer
+from leafscape.maps.covariates.user_grids import GridFile, LayerFile, open_covariate, open_cover
 from leafscape.maps.pfts import COVER_FORMS, ZONES, PftScheme
+from leafscape.stats.compiled import frozen
 
-_LAND_COVER_GRID = Grid(3600)
 # Less than this is the residue of rounding, and not worth a prediction.
 _LEAST_COVER = 1e-5
+# Smooth rules leave a trace of every life form, each of which would cost a prediction.
+_TRACE = 0.0075
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Sources:
     indicators: Fields | None
     cover: GridFile | None = None
     land_cover: np.ndarray | None = None
-    c4_share: Fields | None = None
+    life_form_shares: Fields | None = None
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,13 @@ class _Window:
     columns: slice
 
     def edges(self, taller: int = 0, wider: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        rows = np.arange(
-            max(self.rows.start - taller, 0), min(self.rows.stop + taller, self.grid.rows) + 1
-        )
-        columns = np.arange(self.columns.start - wider, self.columns.stop + wider + 1)
-        return rows * self.grid.resolution - 90, columns * self.grid.resolution - 180
+        part, step = self.grid.part(self.rows, self.columns), self.grid.resolution
+        (south, _, west, _), (rows, columns) = part.box, part.shape
+        # Counting from the globe's corner gives a region the very edges of the global grid.
+        first = round((south + 90) / step)
+        down = np.arange(max(first - taller, 0), min(first + rows + taller, self.grid.rows) + 1)
+        across = round((west + 180) / step) + np.arange(-wider, columns + wider + 1)
+        return down * step - 90, across * step - 180
 
     def filled(
         self, raster: Raster, land: np.ndarray, within_km: float
@@ -91,7 +95,7 @@ def make_tile(
         variables |= zip(fields.names, values, strict=True)
         gaps |= dict.fromkeys(fields.names, missing)
     for name, layer in sources.layers.items():
-        with open_layer(name, layer) as raster:
+        with open_covariate(name, layer) as raster:
             (variables[name],), gaps[name] = window.filled(raster, land, sources.fill_km)
     cover[cover < _LEAST_COVER] = 0
     covered = cover.sum(axis=0) > 0
@@ -116,12 +120,11 @@ def _cover(sources: Sources, window: _Window) -> tuple[np.ndarray, np.ndarray, n
             cover = raster.regrid(*window.edges(), gaps_are_zero=True)
         land = cover.sum(axis=0) > 0
     elif (classes := sources.land_cover) is not None:
-        raster = Raster.of_array(classes, _LAND_COVER_GRID.lat, _LAND_COVER_GRID.lon)
-        raster = raster.derive(
-            lambda block: land_cover.kinds_of_classes(block[0]), land_cover.KINDS
-        )
-        kinds = raster.regrid(*window.edges(), gaps_are_zero=True)
-        land = kinds[-1] > 0
+        axes = zip((LAND_COVER_GRID.y, LAND_COVER_GRID.x), window.edges(), strict=True)
+        overlaps = (axis.shares(edges) for axis, edges in axes)
+        parts = ((o.indptr.astype(int), o.indices.astype(int), o.data) for o in overlaps)
+        by_class = land_cover.class_shares(frozen(classes, np.uint8), *parts)
+        land = by_class.any(axis=2)
     else:
         cover = np.zeros((len(scheme), *(len(edges) - 1 for edges in window.edges())), np.float32)
         land = cover.sum(axis=0) > 0
@@ -135,12 +138,13 @@ def _cover(sources: Sources, window: _Window) -> tuple[np.ndarray, np.ndarray, n
         climate = dict(zip(fields.names, values, strict=True))
         zone = np.where(unknown, zone, climate_zones(climate, sources.zones))
 
-    if sources.c4_share is None:
+    if sources.life_form_shares is None:
         allowed = np.array([[name in pft.zone for name in ZONES] for pft in scheme.pfts])
         return cover, land_cover.zones_of_cover(cover, allowed, zone), land
-    c4_share = sources.c4_share.raster().regrid(*window.edges(), smooth=True)[0]
-    on_land = {name: values[land] for name, values in climate.items()}
-    forms = land_cover.life_form_cover(kinds[:, land], on_land, c4_share[land])
+    shares = sources.life_form_shares.raster().regrid(*window.edges(), smooth=True)[:, land]
+    named = dict(zip(sources.life_form_shares.names, shares, strict=True))
+    kinds = np.einsum("kc,nc->kn", land_cover.KINDS_OF_CLASSES, by_class[land])
+    forms = land_cover.without_traces(land_cover.life_form_cover(kinds, named), _TRACE)
     pft_of = np.array([scheme.classify(form) for form in COVER_FORMS])
     cover = np.zeros((len(scheme), *land.shape), np.float32)
     cover[:, land] = land_cover.cover_by_pft(forms, zone[land], pft_of, len(scheme))

@@ -23,12 +23,16 @@ from leafscape.io.rasters import (
     open_raster,
     raster_variables,
 )
+from leafscape.maps.covariates.layer_units import conversion, is_rate
+from leafscape.maps.covariates.public_grids import COVARIATES, EXTRA_COVARIATES
 from leafscape.maps.pfts import PAPER_SCHEME, PftScheme
 
 _SURFACE_PFTS, _SURFACE_NATURAL = "PCT_NAT_PFT", "PCT_NATVEG"
 _SAMPLED_VALUES = 20_000_000
 # Cover that was rounded class by class may add up to a little over the whole.
 _ROUNDING = 1.06
+# No mean of sunlight reaches this many W m-2, and no sum of twelve monthly means is less.
+_MOST_SUNLIGHT = 450
 
 
 class GridFile(Settings):
@@ -66,6 +70,33 @@ def open_layer(name: str, layer: LayerFile) -> Iterator[Raster]:
         reduce = getattr(np, layer.combine or "mean")
         single = raster.derive(lambda block: reduce(block, axis=0, keepdims=True), [name])
         yield replace(single, units=layer.units or raster.units)
+
+
+@contextmanager
+def open_covariate(name: str, layer: LayerFile, units: str | None = None) -> Iterator[Raster]:
+    """Open a layer in ``units``: by default those of the built-in covariate that it replaces."""
+    units = units or (COVARIATES.get(name) or EXTRA_COVARIATES.get(name) or ("",))[0]
+    with open_layer(name, layer) as raster:
+        given = raster.units
+        if not (units and given):
+            yield raster
+            return
+    if (found := conversion(given, units)) is None:
+        raise InputError(
+            f"layers.{name}: {raster.source} is in {given}, and {name} in {units}. Choose another "
+            "`variable`, or correct its `units`."
+        )
+
+    def converted(block: np.ndarray) -> np.ndarray:
+        values = block * found[0] + found[1]
+        # The paper's radiation is the sum of the twelve months.
+        return np.where(values < _MOST_SUNLIGHT, 12 * values, values) if name == "rad" else values
+
+    # A year's total is the mean rate over a year, however many months or years the file has.
+    if layer.combine == "sum" and is_rate(given) and is_rate(units):
+        layer = layer.model_copy(update={"combine": "mean"})
+    with open_layer(name, layer) as raster:
+        yield replace(raster.derive(converted, [name]), units=units)
 
 
 @contextmanager
@@ -172,7 +203,7 @@ def _scattered(values: np.ndarray, lat: np.ndarray, lon: np.ndarray, source: str
 
     if not (np.abs(lat) <= 90).all() or not np.isfinite(lon).all():
         raise InputError(f"{source}: LATIXY and LONGXY are not all in degrees")
-    grid = Grid(720)
+    grid = Grid.at(0.25)
     tree = KDTree(unit_vectors(lat, lon))
     spacing = tree.query(tree.data, k=[2])[0][:, 0]
     reach = np.maximum(np.where(np.isfinite(spacing), spacing, 0), np.radians(grid.resolution))

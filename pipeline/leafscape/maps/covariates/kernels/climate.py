@@ -93,8 +93,6 @@ def zone_indicators(mean: np.ndarray, rain: np.ndarray, lat: np.ndarray) -> dict
         "coldest": mean.min(axis=0),
         "warmest": mean.max(axis=0),
         "degree_days": (np.maximum(mean - 5, 0) * DAYS).sum(axis=0),
-        "dry_months": (rain < 60).sum(axis=0).astype(float),
-        "rain": total,
         "rain_over_arid": total - 10 * (2 * mean.mean(axis=0) + allowance),
     }
 
