@@ -8,7 +8,8 @@ minimum_jobs: 1
 maximum_jobs: 8
 queue: null            # default: the site's default queue
 account: null
-interface: null        # the network that joins the nodes, such as ib0
+interface: null        # the workers' network, such as ib0
+scheduler_interface: null   # the client's; default: the same if it has it, or else its usual one
 directives: ["-V"]   # such as ["-V", "-l place=scatter"]
 prologue: []           # shell lines to run first, such as ["module load python"]
 shared_folder: ~/.cache/leafscape   # seen by every node; holds logs and the throwaway TLS keys

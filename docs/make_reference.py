@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from leafscape.engine.clusters.profiles import KINDS as PROFILES
 from leafscape.engine.jobfile import Job, load_job, parameter_behind
+from leafscape.folders import shipped
 from leafscape.registry import Kinds
-from leafscape.shipped import shipped
 
 NOTICE = "Generated from the code by `make docs`."
 

@@ -3,6 +3,7 @@ import os
 # Before NumPy loads: test processes share the cores.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+os.environ.setdefault("SOURCE_DATE_EPOCH", "1800000000")  # stores are compared byte for byte
 
 from pathlib import Path  # noqa: E402
 

@@ -7,7 +7,7 @@ import pytest
 
 from leafscape.cli import main
 from leafscape.engine.jobfile import load_job
-from leafscape.shipped import shipped
+from leafscape.folders import shipped
 
 JOB = "steps:\n  scans: {kind: simulate_spectra, samples: 12, sites: 2, spacing: 50}\n"
 

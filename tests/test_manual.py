@@ -12,13 +12,14 @@ import pytest
 
 from leafscape.cli import build_parser
 from leafscape.engine.jobfile import load_job, parse_assignments
+from leafscape.folders import shipped
 from leafscape.registry import Kinds
-from leafscape.shipped import shipped
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # What each tutorial must leave behind.
 RESULTS = {
+    "ctsm": "ctsm/export/traits.nc",
     "maps": "table1/comparison/scores.csv",
     "shapes": "placed/projection/leaves.csv",
     "spectra": "sunflower/prediction/predictions.csv",

@@ -2,6 +2,7 @@ from . import maps as maps
 from . import shapes as shapes
 from . import spectra as spectra
 from .api import check as check
+from .api import open as open
 from .api import run as run
 from .api import run_step as run_step
 from .errors import InputError as InputError

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Sequence
 
 from leafscape.errors import InputError, RunError
-from leafscape.shipped import shipped
+from leafscape.folders import shipped
 from leafscape.version import __version__
 
 _RESUME = "Finished work is kept; run the same command to resume."
@@ -79,7 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     options = build_parser().parse_args(arguments)
     from leafscape import commands
-    from leafscape.io.files import redact
+    from leafscape.io.files import is_store_error, redact
 
     class Redacting(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
@@ -102,7 +102,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status, message = 1, f"interrupted. {_RESUME}"
     except Exception as error:
         # A full disk or a lost connection needs no traceback; a fault in leafscape does.
-        plain = isinstance(error, OSError) and not os.environ.get("LEAFSCAPE_TRACEBACK")
+        plain = is_store_error(error) and not os.environ.get("LEAFSCAPE_TRACEBACK")
         trace = "" if plain else traceback.format_exc()
         status, message = 1, f"{trace}failed: {type(error).__name__}: {error}\n{_RESUME}"
     finally:

@@ -3,36 +3,42 @@
 import textwrap
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from dask.utils import format_bytes
 
-from leafscape.api import plan_job
+from leafscape.api import planned
 from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.clusters.preflight import check_memory
 from leafscape.engine.clusters.profiles import load_profile
-from leafscape.engine.execution import check_output, run_plan
+from leafscape.engine.execution import run_plan
 from leafscape.engine.jobfile import load_job, parse_assignments, suggest
+from leafscape.engine.output import check_output
+from leafscape.engine.plan import Plan
 from leafscape.engine.status import job_status
 from leafscape.errors import InputError
+from leafscape.folders import shipped
 from leafscape.io import files, public
 from leafscape.registry import Kinds
-from leafscape.shipped import shipped
 
 _FETCHED_BY_DEFAULT = ("traits", "grids", "spectra/ely2019.csv", "land_models")
 
 
+def _planned(options: Namespace) -> AbstractContextManager[Plan]:
+    return planned(options.job, options.output, parse_assignments(options.set))
+
+
 def _run(options: Namespace) -> int:
-    with Cluster(options.cluster) as cluster:
-        plan = plan_job(options.job, options.output, parse_assignments(options.set))
+    with Cluster(options.cluster) as cluster, _planned(options) as plan:
         report = run_plan(plan, cluster, options.redo)
     print(f"Report: {files.redact(report)}")
     return 0
 
 
 def _check(options: Namespace) -> int:
-    plan = plan_job(options.job, options.output, parse_assignments(options.set))
-    check_memory(plan, load_profile(options.cluster).worker_memory)
+    with _planned(options) as plan:
+        check_memory(plan, load_profile(options.cluster).worker_memory)
     if options.output:
         check_output(plan)
     rows = [["step", "kind", "tasks", "memory per task", "disk"]]

@@ -1,4 +1,4 @@
-"""Runs the three-domain job through seeded kills and store errors, and compares it to a clean run.
+"""Runs the three-domain job through seeded faults, and compares the result to a clean run.
 
 python tests/clusters/faults.py FAULTS [SEED]
 """
@@ -15,10 +15,14 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from three_domains import JOB, command, differences
 
-KINDS = ["worker", "client", "scheduler", "reset", "busy", "full"]
-WEIGHTS = [3, 2, 1, 2, 2, 1]
+from leafscape import InputError
+from leafscape.io.journal import require_finished
+
+KINDS = ["worker", "client", "scheduler", "reset", "busy", "full", "walltime", "rerun"]
+WEIGHTS = [3, 2, 1, 2, 2, 1, 2, 2]
 BURST = 8  # failures in a row, more than one operation is retried
 PATIENCE_SECONDS = 300
 
@@ -60,13 +64,42 @@ class Rig:
         self.scheduler = self.dask("scheduler", "--port", str(port))
         self.workers = [self.start_worker(), self.start_worker()]
 
-    def start_client(self, output):
-        self.client = self.start(command("run", JOB, "--cluster", self.address, "--output", output))
+    def start_client(self, output, *changes):
+        self.url = output
+        line = command("run", JOB, "--cluster", self.address, "--output", output, *changes)
+        self.client = self.start(line)
+
+    def interrupt_a_rerun(self):
+        """Run with other inputs until that has replaced a step's result, and kill it there."""
+        stop(self.client)
+        output = Path(self.url.removeprefix("flaky://"))
+
+        def replaced():
+            found = (path.read_text() for path in output.glob("*/provenance.json"))
+            return any('"seed": 99' in text for text in found)
+
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not replaced():
+            assert time.monotonic() < deadline, "the rerun hangs"
+            if self.client.poll() is not None:
+                self.start_client(self.url, "--set", "seed=99")
+            time.sleep(0.05)
+        stop(self.client)
+        with pytest.raises(InputError, match="has not finished"):
+            require_finished(str(output))
 
     def strike(self, kind, rng):
         if kind == "worker":
             stop(self.workers.pop(rng.randrange(2)))
             self.workers.append(self.start_worker())
+        elif kind == "walltime":  # a queue's warning to every worker at once, and later new ones
+            for worker in self.workers:
+                worker.terminate()
+            time.sleep(1)
+            stop(*self.workers)
+            self.workers = [self.start_worker(), self.start_worker()]
+        elif kind == "rerun":
+            self.interrupt_a_rerun()
         elif kind == "client":
             stop(self.client)
         elif kind == "scheduler":
@@ -93,7 +126,7 @@ def activity(output):
         (folder, name)
         for folder, _, names in os.walk(output)
         for name in names
-        if not folder.endswith("claims")
+        if not folder.endswith("locks")
     }
 
 

@@ -7,11 +7,11 @@ from dask_jobqueue.pbs import PBSJob
 from distributed import Security
 
 from leafscape.cli import main
-from leafscape.engine.clusters import profiles
-from leafscape.engine.clusters.batch import job_options
+from leafscape.engine.clusters import profiles, queues
+from leafscape.engine.clusters.batch import job_options, scheduler_options
 from leafscape.engine.clusters.kubernetes import cluster_manifest, secret_manifest
 from leafscape.errors import InputError
-from leafscape.shipped import shipped
+from leafscape.folders import shipped
 
 KUBERNETES = profiles.Kubernetes(kind="kubernetes", image="i", service_account="a", secrets=["s"])
 
@@ -42,6 +42,31 @@ def test_a_pbs_job_retires_its_workers_before_the_wall_time():
     assert "#PBS -l walltime=01:00:00" in script and "ncpus=2" in script
     assert "--lifetime 3240s --lifetime-stagger 90s" in script
     assert "export OPENBLAS_NUM_THREADS=1" in script
+
+
+def test_the_scheduler_needs_no_interface_that_only_compute_nodes_have():
+    def bound(**given):
+        return scheduler_options(profiles.Batch(kind="slurm", **given))["interface"]
+
+    assert (bound(interface="absent0"), bound(interface="lo")) == (None, "lo")
+    with pytest.raises(InputError, match="this machine has only"):
+        bound(scheduler_interface="absent0")
+
+
+@pytest.mark.parametrize(
+    ("answer", "state"),
+    [
+        (
+            "  job_state = Q\n  comment = Not Running: no\n\t cpus\n",
+            (True, "in state Q (Not Running: no cpus)"),
+        ),
+        ("qstat: 7.head Job has finished, use -x", (False, "no longer in the queue")),
+        ("qstat: cannot connect to server", None),
+    ],
+)
+def test_what_pbs_says_of_a_job(monkeypatch, answer, state):
+    monkeypatch.setattr(queues, "_answer", lambda *_: answer)
+    assert queues.pbs_state("7") == state
 
 
 def closed(schema):

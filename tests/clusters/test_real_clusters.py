@@ -11,7 +11,10 @@ from pathlib import Path
 import faults
 import psutil
 import pytest
+import wall_time
 from three_domains import JOB, command, contents, differences
+
+from leafscape.engine.clusters import batch
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 BIN = Path(sys.executable).parent
@@ -97,6 +100,18 @@ def test_a_refused_submission_is_explained(slurm, tmp_path):
     assert "invalid partition" in message.lower() and "Traceback" not in message
 
 
+def test_a_job_that_dies_as_it_starts_is_explained(slurm, tmp_path):
+    slurm.write_text(slurm.read_text() + "prologue: ['echo no module python >&2; exit 3']\n")
+    message = run("--cluster", slurm, "--output", tmp_path / "out", status=1)
+    assert "FAILED (NonZeroExitCode); its log ends: no module python" in message.splitlines()[-1]
+
+
+def test_a_run_outlives_three_generations_of_two_core_jobs(services, tmp_path, monkeypatch):
+    monkeypatch.setattr(batch, "_LEAST_MARGIN", 53)  # so that a worker lives for seconds
+    monkeypatch.setattr(batch, "_STAGGERS_IN_MARGIN", 53)
+    assert len(wall_time.jobs_that_served(tmp_path, 25)) > 3
+
+
 def test_s3(services, clean):
     import s3fs
 
@@ -124,8 +139,7 @@ c.DaskGateway.authenticator_class = "dask_gateway_server.auth.SimpleAuthenticato
 c.Proxy.address = "127.0.0.1:8000"
 c.LocalBackend.clusters_directory = "{tmp_path}/clusters"
 c.ClusterConfig.worker_memory = "2 G"
-c.ClusterConfig.scheduler_cmd = ["{BIN}/dask", "scheduler"]
-c.ClusterConfig.worker_cmd = ["{BIN}/dask", "worker", "--host", "127.0.0.1"]
+c.ClusterConfig.environment = {{"PATH": "{BIN}"}}
 """)
     profile = tmp_path / "gateway.yaml"
     profile.write_text(
@@ -143,5 +157,5 @@ c.ClusterConfig.worker_cmd = ["{BIN}/dask", "worker", "--host", "127.0.0.1"]
 
 
 def test_every_kind_of_fault_ends_as_the_clean_run(clean, tmp_path):
-    struck, _ = faults.survive(tmp_path, clean, count=6, seed=0)
+    struck, _ = faults.survive(tmp_path, clean, count=len(faults.KINDS), seed=0)
     assert set(struck) == set(faults.KINDS)

@@ -17,7 +17,7 @@ def contents(output, url=None):
     place = str(url or output).encode()
     return {
         entry.name: files.read_bytes(entry.url).replace(place, b"OUTPUT")
-        for entry in files.list_files(str(output))
+        for entry in files.list_files(str(output), results=True)
         if entry.name != "report.html"
     }
 

@@ -4,7 +4,9 @@ from concurrent.futures import CancelledError
 import numpy as np
 import pytest
 
+from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.dispatch import Dispatcher
+from leafscape.engine.runner import ClientRunner, Runner, ThreadRunner
 
 
 def load(number, scale):
@@ -15,9 +17,10 @@ def total(shard, offset):
     return shard.sum() + offset
 
 
-@pytest.fixture
-def dispatcher(client, tmp_path):
-    return Dispatcher(client, 0, str(tmp_path / "work"), str(tmp_path / "kept"))
+@pytest.fixture(params=["on workers", "here"])
+def dispatcher(request, client, tmp_path):
+    with Cluster("local" if request.param == "here" else client) as cluster:
+        yield Dispatcher(cluster, 0, str(tmp_path / "work"), str(tmp_path / "kept"))
 
 
 @pytest.mark.parametrize("count", [1, 5, 19])
@@ -42,3 +45,19 @@ def test_a_failure_stops_the_fits_beside_it(dispatcher):
     with pytest.raises(OSError, match="away"):
         dispatcher.together(lambda number: time.sleep(0.2) or fit(number), [0, 1, 2])
     assert sorted(stopped) == [1, 2]
+
+
+def test_shards_move_to_the_workers_once_they_start(client, tmp_path, monkeypatch):
+    with Cluster("local") as cluster:
+        shards = Dispatcher(cluster, 0, str(tmp_path), str(tmp_path)).shards(
+            load, [1, 2], {"scale": 1}
+        )
+        here = shards.apply(total, 0)
+        monkeypatch.setattr(cluster, "client_if_worthwhile", lambda ahead: client)
+        assert shards.apply(total, 0) == here == [3, 6]
+
+
+def test_every_runner_gives_the_same(client):
+    for runner in (Runner(), ThreadRunner(), ClientRunner(client)):
+        assert runner.map(len, [(len, "ab"), [1]]) == [2, 1]  # a tuple is no task
+        assert runner.shards(load, range(3), {"scale": 2}).apply(total, 1) == [1, 7, 13]

@@ -84,7 +84,13 @@ def test_credentials_are_taken_out_of_urls(url):
 
 
 def test_a_listing_follows_links_and_leaves_out_hidden_files_and_outputs(tmp_path):
-    for name in ["in/a[1].png", "in/.DS_Store", "in/out/.leafscape/x", "in/out/y", "other/b.png"]:
+    for name in [
+        "in/a[1].png",
+        "in/.DS_Store",
+        "in/out/.leafscape/x",
+        "in/out/report.html",
+        "other/b.png",
+    ]:
         files.write_bytes(str(tmp_path / name), b"")
     (tmp_path / "in/linked").symlink_to(tmp_path / "other")
     (tmp_path / "in/loop").symlink_to(tmp_path / "in")

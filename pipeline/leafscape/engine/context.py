@@ -1,13 +1,16 @@
 """What a running step is given: the workers, and a place to stage its files."""
 
+import functools
 import json
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import xarray as xr
-from distributed import Client
 
+from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.dispatch import Dispatcher
 from leafscape.engine.results import StepFiles
 from leafscape.io import documents, files, stores
@@ -16,20 +19,29 @@ from leafscape.io.tables import csv_bytes
 LEFT_OUT_FILE = "left_out.csv"
 
 
+def _write_part(func: Callable[..., Any], part: tuple[Any, str, bool], /, **shared: Any) -> Any:
+    item, url, first = part
+    content, summary = func(item, **shared)
+    if isinstance(content, pd.DataFrame):
+        content = csv_bytes(content)[0 if first else len(csv_bytes(content[:0])) :]
+    files.write_bytes(url, content)
+    return summary
+
+
 class Context(Dispatcher):
     """One step's run. Nothing that it writes is seen until the whole step is published."""
 
     def __init__(
         self,
-        client: Client,
+        cluster: Cluster,
         step: StepFiles,
         provenance: dict[str, Any],
         previous: Mapping[str, Any] | None,
     ) -> None:
-        super().__init__(client, provenance["seed"], step.work, step.kept)
+        super().__init__(cluster, provenance["seed"], step.work, step.kept, step.name)
         self.provenance = provenance
         self.previous = step.folder if previous else None
-        """The folder of this step's last whole result by this version of leafscape, if any."""
+        """The folder of this step's last whole result by this same code, if any."""
         self.previous_settings: dict[str, Any] | None = previous["settings"] if previous else None
         self.failure: str | None = None
         self._staging = step.staging
@@ -67,6 +79,33 @@ class Context(Dispatcher):
     def write_table(self, name: str, frame: pd.DataFrame) -> None:
         """Write a CSV file that is safe to open in a spreadsheet."""
         self.write_bytes(name, csv_bytes(frame))
+
+    def write_parts(
+        self,
+        name: str,
+        func: Callable[..., tuple[pd.DataFrame | bytes, Any]],
+        items: Iterable[Any],
+        label: str = "writing",
+        unit: str = "parts",
+        shared: Mapping[str, Any] | None = None,
+    ) -> list[Any]:
+        """Have the workers write a large file, which is never whole in memory.
+
+        ``func(item, **shared)`` gives one part, as bytes or as rows of a CSV file, and a small
+        summary of it. The summaries are returned.
+        """
+        parts = [(item, self.scratch(f"{name}/{n}"), n == 0) for n, item in enumerate(items)]
+        write = functools.update_wrapper(functools.partial(_write_part, func), func)
+        summaries = self.map(write, parts, label, unit, shared)
+        with tempfile.TemporaryDirectory() as folder:
+            local = files.is_local(self._staging)
+            whole = Path(self.path(name) if local else f"{folder}/whole")
+            whole.parent.mkdir(parents=True, exist_ok=True)
+            with whole.open("wb") as stream:
+                stream.writelines(files.read_bytes(url) for _, url, _ in parts)
+            if not local:
+                self.put_file(name, whole)
+        return summaries
 
     def write_json(self, name: str, value: Any) -> None:
         """Write a JSON file."""

@@ -4,14 +4,13 @@ import itertools
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any
 
-from distributed import Client, Future, as_completed
-
 from leafscape.engine import tasks
+from leafscape.engine.clusters.launch import Cluster, task_key
 from leafscape.engine.progress import log, progress
 from leafscape.engine.runner import Runner
 from leafscape.io import access, files
@@ -19,7 +18,6 @@ from leafscape.io.packing import digest, pack, unpack
 from leafscape.version import code_digest
 
 _INLINE_BYTES = 100_000
-_MIN_IN_FLIGHT = 256
 _MOST_SHARDS_A_TASK = 8
 _MOST_TOGETHER = 8
 
@@ -31,10 +29,11 @@ class Dispatcher(Runner):
     step itself, and serve it whatever else has changed.
     """
 
-    def __init__(self, client: Client, seed: int, work: str, kept: str) -> None:
-        self.client = client
+    def __init__(self, cluster: Cluster, seed: int, work: str, kept: str, name: str = "") -> None:
         super().__init__(seed)
         self.kept_in_use: set[str] = set()
+        self._cluster = cluster
+        self._name = name
         self._work = work
         self._kept = kept
         self._written: set[str] = set()
@@ -42,17 +41,17 @@ class Dispatcher(Runner):
         self._stopping = threading.Event()
 
     @property
-    def threads(self) -> int:
-        """How many tasks can run at once just now. Results must never depend on it."""
-        return max(1, sum(self.client.nthreads().values()))
+    def client(self) -> Any:
+        """The Dask client, started if need be."""
+        return self._cluster.client()
 
     def scheduler(self) -> Any:
         """The workers, for Dask's own collections."""
-        return self.client
+        return self._cluster.client_if_worthwhile() or "synchronous"
 
     def log(self, text: str) -> None:
         """Tell the user something about the step's progress."""
-        log.info("  %s", text)
+        log.info("  %s: %s", self._name, text)
 
     def map(
         self,
@@ -85,27 +84,18 @@ class Dispatcher(Runner):
         for index, url in enumerate(urls):
             if url in present and (found := tasks.load_checkpoint(url)) is not None:
                 results[index] = unpack(found)
-        waiting = (index for index in range(len(urls)) if index not in results)
-        running: dict[Future, int] = {}
-        finished = as_completed(loop=self.client.loop)
-        # A window of tasks, not all of them, keeps the scheduler's graph small.
-        window = max(_MIN_IN_FLIGHT, 4 * self.threads)
-        with progress(label, unit, len(urls), len(results)) as advance:
-            try:
-                while len(results) < len(urls):
-                    for index in itertools.islice(waiting, window - len(running)):
-                        arguments = (func, packed[index], common, urls[index])
-                        future = self._submit(func, tasks.run_task, *arguments)
-                        running[future] = index
-                        finished.add(future)
-                    future = next(finished)
-                    results[running.pop(future)] = unpack(future.result())
-                    future.release()
-                    advance()
-            finally:
-                for future in running:
-                    future.release()
+        waiting = [index for index in range(len(urls)) if index not in results]
+        calls = [(tasks.run_task, func, packed[index], common, urls[index]) for index in waiting]
+        with progress(f"{self._name}: {label}", unit, len(urls), len(results)) as advance:
+            for position, result in self._cluster.as_completed(func, calls, self._stopping):
+                results[waiting[position]] = unpack(result)
+                advance()
         return [results[index] for index in range(len(urls))]
+
+    def gather(self, func: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """``func(item)`` on the workers, with no checkpoints."""
+        found = dict(self._cluster.as_completed(func, [(func, item) for item in items]))
+        return [found[index] for index in range(len(items))]
 
     def remember(self, name: str, func: Callable[[], Any], keep: bool = False) -> Any:
         """The result of ``func()``, computed here and checkpointed under ``name``.
@@ -137,12 +127,6 @@ class Dispatcher(Runner):
                 self._stopping.set()
                 raise
 
-    def _submit(self, named_after: Callable[..., Any], *call: Any, **options: Any) -> Future:
-        if self._stopping.is_set():
-            raise CancelledError
-        key = f"{named_after.__name__.strip('_<>')}-{uuid.uuid4().hex}"
-        return self.client.submit(*call, key=key, **options)
-
     def _kept_url(self, key: Any) -> str:
         name = digest([code_digest(), self.seed, key])[:32]
         self.kept_in_use.add(name)
@@ -164,7 +148,7 @@ class Dispatcher(Runner):
 
 
 class Shards:
-    """Values that live on the workers. They are built on first use, and again if a worker dies."""
+    """Values that live where tasks run. They are built on first use, and again if a worker dies."""
 
     def __init__(
         self,
@@ -175,7 +159,8 @@ class Shards:
     ) -> None:
         self._dispatcher = dispatcher
         self._recipe = (load, items, shared)
-        self._resident: list[Future] = []
+        self._client: Any = None
+        self._resident: list[Any] = []
 
     def __len__(self) -> int:
         return len(self._recipe[1])
@@ -183,44 +168,53 @@ class Shards:
     def apply(self, func: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Evaluate ``func(shard, *arguments)`` on every shard, and return the results in order."""
         dispatcher = self._dispatcher
-        self._resident = self._resident or self._load()
-        shared_arguments = dispatcher._share(arguments)
-        groups = self._groups()
-        futures = [
-            dispatcher._submit(
-                func,
-                tasks.apply_to_shards,
-                [self._resident[i] for i in group],
-                func,
-                shared_arguments,
-            )
+        client = dispatcher._cluster.client_if_worthwhile(len(self))
+        if not self._resident or client is not self._client:
+            self._client = client
+            self._resident = self._deal() if client else self._load_here()
+        shared, groups = dispatcher._share(arguments), self._groups()
+        calls = [
+            (tasks.apply_to_shards, [self._resident[i] for i in group], func, shared)
             for group in groups
         ]
         results: dict[int, Any] = {}
-        for group, found in zip(groups, dispatcher.client.gather(futures), strict=True):
-            results.update(zip(group, found, strict=True))
+        for position, found in self._run(func, calls):
+            results.update(zip(groups[position], found, strict=True))
         return [results[index] for index in range(len(self))]
 
-    def _load(self) -> list[Future]:
-        """Deal the shards evenly: every round waits for the worker that holds most."""
+    def _run(self, func: Callable[..., Any], calls: list[Any]) -> Iterator[tuple[int, Any]]:
+        dispatcher = self._dispatcher
+        return dispatcher._cluster.as_completed(func, calls, dispatcher._stopping, not self._client)
+
+    def _loads(self) -> list[tuple[Any, ...]]:
         dispatcher, (load, items, shared) = self._dispatcher, self._recipe
-        common, workers = dispatcher._share_all(shared), sorted(dispatcher.client.nthreads())
-        first, futures = next(dispatcher._dealt) * len(items), []
-        for index, item in enumerate(items):
+        common = dispatcher._share_all(shared)
+        return [(tasks.load_shard, load, dispatcher._share(item), common) for item in items]
+
+    def _load_here(self) -> list[Any]:
+        found = dict(self._run(self._recipe[0], self._loads()))
+        return [found[index] for index in range(len(self))]
+
+    def _deal(self) -> list[Any]:
+        """Deal the shards evenly: every round waits for the worker that holds most."""
+        cluster, workers = self._dispatcher._cluster, sorted(self._client.nthreads())
+        first, futures = next(self._dispatcher._dealt) * len(self), []
+        for index, call in enumerate(self._loads()):
             turn = (first + index) % max(1, len(workers))
             place = {"workers": workers[turn], "allow_other_workers": True} if workers else {}
-            call = (tasks.load_shard, load, dispatcher._share(item), common)
-            futures.append(dispatcher._submit(load, *call, **place))
-        list(as_completed(futures, loop=dispatcher.client.loop))  # groups need their places
+            futures.append(self._client.submit(*call, key=task_key(self._recipe[0]), **place))
+        cluster.wait(futures)  # groups need their places
         return futures
 
     def _groups(self) -> list[list[int]]:
         """Shards that lie on one worker, a few to a task: each task costs the scheduler time."""
-        holders = self._dispatcher.client.who_has(self._resident)
         by_worker = defaultdict(list)
+        holders = self._client.who_has(self._resident) if self._client else {}
         for index, shard in enumerate(self._resident):
-            by_worker[min(holders.get(shard.key, ()), default=None)].append(index)
-        size = min(-(-len(self) // self._dispatcher.threads), _MOST_SHARDS_A_TASK)
+            by_worker[min(holders.get(shard.key, ()), default=None) if holders else None].append(
+                index
+            )
+        size = min(-(-len(self) // self._dispatcher._cluster.threads()), _MOST_SHARDS_A_TASK)
         return [
             own[at : at + size] for own in by_worker.values() for at in range(0, len(own), size)
         ]

@@ -1,48 +1,34 @@
 """Running a plan: reuse the steps that are whole and current, do the others, write the report."""
 
+import functools
 import hashlib
 import logging
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
+import dask.threaded
 from threadpoolctl import threadpool_limits
 
+from leafscape.engine import output
 from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.clusters.preflight import check_memory, prepare_workers
-from leafscape.engine.context import LEFT_OUT_FILE
-from leafscape.engine.job_report import job_report
 from leafscape.engine.jobfile import suggest
-from leafscape.engine.journal import REPORT_FILE, Journal
-from leafscape.engine.lock import Claim
-from leafscape.engine.plan import Plan
+from leafscape.engine.lock import Lock
+from leafscape.engine.plan import Plan, PlannedStep
 from leafscape.engine.provenance import PROVENANCE_FILE, Identity, describe, identify
-from leafscape.engine.results import StepFiles, refuse_to_overwrite, set_aside_if_edited
+from leafscape.engine.results import StepFiles, set_aside_if_edited
 from leafscape.engine.stepping import run_step
 from leafscape.errors import InputError, RunError
 from leafscape.io import access, files
 from leafscape.io.documents import write_json
+from leafscape.io.journal import Journal
 from leafscape.version import code_digest
 
 log = logging.getLogger("leafscape")
-
-
-def check_output(plan: Plan) -> None:
-    """Refuse an output in which the job would overwrite what it did not write."""
-    shown = files.redact(plan.output)
-    if files.exists(plan.output) and not files.is_folder(plan.output):
-        raise InputError(f"--output {shown}: need a folder, found a file")
-    journal = Journal.read(plan.output)
-    before = [(step["name"], step["kind"]) for step in journal.steps]
-    now = [(step.name, step.kind_name) for step in plan.steps]
-    # A job may gain, lose or change steps; one that ends in something else is another job.
-    if before and before[-1] not in now and now[-1] not in before:
-        raise InputError(f"{shown} holds the results of {journal.job!r}; choose another --output")
-    if not journal.reports and files.exists(report := files.join(plan.output, REPORT_FILE)):
-        refuse_to_overwrite(report)
-    for step in plan.steps:
-        names = [*step.kind.outputs, LEFT_OUT_FILE, PROVENANCE_FILE]
-        StepFiles(plan.output, step.name).refuse_foreign_files(names)
+_STEPS_AT_ONCE = 4
 
 
 def run_plan(plan: Plan, cluster: Cluster, redo: Collection[str] = ()) -> str:
@@ -51,62 +37,105 @@ def run_plan(plan: Plan, cluster: Cluster, redo: Collection[str] = ()) -> str:
         if name not in plan.job.steps:
             raise InputError(f"--redo {name}: no such step; {suggest(name, plan.job.steps)}")
     check_memory(plan, cluster.profile.worker_memory)
-    check_output(plan)
+    output.check_output(plan)
     # With one thread the client's sums, like the workers', are the same on any number of cores.
-    with Claim(plan.output) as claim, threadpool_limits(1):
+    with Lock(plan.output) as lock, threadpool_limits(1):
         identities = identify(plan)
+        fingerprints = {name: known.fingerprint for name, known in identities.items()}
         journal = Journal.read(plan.output)
-        journal.begin(plan, {name: known.fingerprint for name, known in identities.items()})
+        if plan.keeps_earlier:
+            output.set_aside(journal, fingerprints)
+        steps = [
+            {"name": step.name, "kind": step.kind_name, "fingerprint": fingerprints[step.name]}
+            for step in plan.steps
+        ]
+        journal.update(
+            job=plan.job.name,
+            command=plan.command,
+            steps=steps,
+            running=[],
+            ended=False,
+            error=None,
+        )
         try:
-            failures = _run_steps(plan, identities, cluster, set(redo), journal, claim)
-            report = _write_report(plan, journal)
-            if failures:
-                raise RunError(f"{'; '.join(failures)}. See {files.redact(report)}")
+            output.withdraw_removed_steps(plan)
+            _Run(plan, identities, cluster, journal, lock).bring_up_to_date(set(redo))
+            report = _write_report(plan, journal, cluster)
+            failures = {s.name: (journal.record(s.name) or {}).get("failure") for s in plan.steps}
+            if found := "; ".join(f"{name}: {text}" for name, text in failures.items() if text):
+                raise RunError(f"{found}. See {files.redact(report)}")
         except BaseException as error:
-            with suppress(OSError, RunError):
-                claim.confirm()
-                journal.end(str(error) or type(error).__name__)
+            with suppress(Exception):
+                lock.confirm()
+                journal.update(ended=True, error=str(error) or type(error).__name__)
             raise
-        journal.end(None)
+        finally:
+            files.drop_copies()
+        journal.update(ended=True)
     return report
 
 
-def _run_steps(
-    plan: Plan,
-    identities: dict[str, Identity],
-    cluster: Cluster,
-    redo: set[str],
-    journal: Journal,
-    claim: Claim,
-) -> list[str]:
-    """Bring every step up to date, and return the failures that they published."""
-    failures = []
-    prepared = None
-    for position, step in enumerate(plan.steps):
-        identity = identities[step.name]
-        places = StepFiles(plan.output, step.name, identity.fingerprint)
-        places.finish_publishing()
-        if step.name in redo or any(source.step in redo for source in step.sources):
-            redo.add(step.name)
-            places.discard_work()
-            places.keep_only([])
-        whole = None if step.name in redo else _whole_result(places)
-        if whole and whole["fingerprint"] == identity.fingerprint:
-            log.info("%s: unchanged, reused", step.name)
-            places.discard_work()
-        else:
-            journal.enter(step.name)
-            prepared = prepared or prepare_workers(cluster.client(), plan, cluster.profile)
-            provenance = describe(plan, step, identity)
+@dataclass
+class _Run:
+    plan: Plan
+    identities: dict[str, Identity]
+    cluster: Cluster
+    journal: Journal
+    lock: Lock
+
+    def bring_up_to_date(self, redo: set[str]) -> None:
+        """Run the steps as a Dask graph, so that those which do not read each other overlap."""
+        previous = {}
+        for step in self.plan.steps:
+            places = self._places(step)
+            places.finish_publishing()
+            if step.name in redo or any(source.step in redo for source in step.sources):
+                redo.add(step.name)
+                places.discard_work()
+                places.keep_only([])
+            whole = None if step.name in redo else _whole_result(places)
+            if whole and whole["fingerprint"] == places.fingerprint:
+                log.info("%s: unchanged, reused", step.name)
+                places.discard_work()
+            else:
+                previous[step.name] = whole
+        if not previous:
+            return
+        prepared = prepare_workers(self.cluster, self.plan, previous)
+        graph = {}
+        for step in prepared.steps:
+            if step.name in previous:
+                work = functools.partial(self._run, prepared, step, previous[step.name])
+                earlier = {source.step for source in step.sources}
+                graph[step.name] = (work, *(name for name in previous if name in earlier))
+        with ThreadPoolExecutor(_STEPS_AT_ONCE) as pool:
             try:
-                with access.reading_only(prepared.readable(prepared.steps[position])):
-                    run_step(prepared.steps[position], places, provenance, whole, cluster, claim)
-            except InputError as error:
-                raise InputError(f"{plan.job.source}: steps.{step.name}: {error}") from error
-        if failure := (places.record() or {}).get("failure"):
-            failures.append(f"{step.name}: {failure}")
-    journal.enter(None)
-    return failures
+                dask.threaded.get(graph, list(graph), pool=pool)
+            except BaseException:
+                self.cluster.stop_work()
+                raise
+
+    def _places(self, step: PlannedStep) -> StepFiles:
+        return StepFiles(self.plan.output, step.name, self.identities[step.name].fingerprint)
+
+    def _run(self, prepared: Plan, step: PlannedStep, previous: Any, *_: None) -> None:
+        identity = self.identities[step.name]
+        [planned] = (each for each in self.plan.steps if each.name == step.name)
+        self.journal.note_running(step.name, True)
+        provenance = describe(self.plan, planned, identity)
+
+        def confirm() -> None:
+            self.lock.confirm()
+            if changed := identity.changed_inputs():
+                self._places(step).discard_work()
+                raise RunError(f"{changed[0]} changed while it was being read; run the job again")
+
+        try:
+            with access.reading_only(prepared.readable(step)):
+                run_step(step, self._places(step), provenance, previous, self.cluster, confirm)
+        except InputError as error:
+            raise InputError(f"{self.plan.job.source}: steps.{step.name}: {error}") from error
+        self.journal.note_running(step.name, False)
 
 
 def _whole_result(places: StepFiles) -> dict[str, Any] | None:
@@ -123,13 +152,15 @@ def _whole_result(places: StepFiles) -> dict[str, Any] | None:
     return record
 
 
-def _write_report(plan: Plan, journal: Journal) -> str:
-    url = files.join(plan.output, REPORT_FILE)
-    page, provenance = job_report(plan)
+def _write_report(plan: Plan, journal: Journal, cluster: Cluster) -> str:
+    from leafscape.engine.job_report import job_report
+
+    url = files.join(plan.output, files.REPORT_FILE)
+    page, provenance = job_report(plan, cluster)
     content = files.redact(page).encode(errors="replace")
     if files.exists(url):
         set_aside_if_edited(url, journal.reports)
-    journal.own_report(hashlib.sha256(content).hexdigest())
+    journal.update(reports=[*journal.reports[-1:], hashlib.sha256(content).hexdigest()])
     files.write_bytes(url, content)
     write_json(files.join(plan.output, files.STATE_FOLDER, PROVENANCE_FILE), provenance)
     return url

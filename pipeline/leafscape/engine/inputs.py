@@ -9,8 +9,10 @@ from typing import Any
 from leafscape.engine.jobfile import suggest
 from leafscape.errors import InputError
 from leafscape.io import files, public
+from leafscape.io.journal import require_finished
 
 _STEP_OUTPUT = re.compile(r"\$\{steps\.([^{}]*)\}(/.*)?")
+_COMMAS = 8  # more than any path has
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,25 @@ def texts_in(value: Any) -> Iterator[str]:
         for item in value.values() if isinstance(value, dict) else value:
             yield from texts_in(item)
     elif isinstance(value, str):
-        yield from (value, *(part.strip() for part in value.split(",")))
+        yield from (value, *split_list(value))
+
+
+def split_list(text: str, folder: str = ".") -> list[str]:
+    """The items of ``a,b,c``. A comma that is part of an existing path divides nothing."""
+    parts, items = text.split(","), []
+    while parts:
+        joined = (",".join(parts[:end]).strip() for end in range(min(len(parts), _COMMAS), 1, -1))
+        path = next((each for each in joined if _is_path(each, folder)), None)
+        count = path.count(",") + 1 if path else 1
+        items.append(path or parts[0].strip())
+        del parts[:count]
+    return [item for item in items if item]
+
+
+def _is_path(text: str, folder: str) -> bool:
+    if files.is_local(text):
+        return any(os.path.exists(files.absolute(text, base)) for base in (".", folder))
+    return text.count("://") == 1 and not text.startswith("http") and files.exists(text)
 
 
 @dataclass(frozen=True)
@@ -71,6 +91,8 @@ class Resolver:
                     f"{files.redact(url)} lies in the folder that the step {step!r} is about to "
                     f"replace; choose another --output"
                 )
+        if url != self.output:
+            require_finished(url)
         return Source(given, url)
 
     def _holds_a_job(self) -> bool:

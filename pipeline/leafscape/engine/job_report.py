@@ -1,24 +1,25 @@
 """A job's report: each step's sections, what was left out, and what it was all made from."""
 
+import functools
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
+from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.context import LEFT_OUT_FILE
 from leafscape.engine.plan import Plan
 from leafscape.engine.provenance import PROVENANCE_FILE
 from leafscape.io import files
 from leafscape.io.documents import read_json
 from leafscape.report.blocks import Block, Section, Table, Text
-from leafscape.report.page import render
+from leafscape.report.page import assemble, draw
 
 _LEFT_OUT_SHOWN = 1_000
 
 
-def job_report(plan: Plan) -> tuple[str, dict[str, Any]]:
+def job_report(plan: Plan, cluster: Cluster) -> tuple[str, dict[str, Any]]:
     """The page, from the published files alone, and the provenance of the job as a whole."""
     records = {s.name: read_json(files.join(s.folder, PROVENANCE_FILE)) for s in plan.steps}
     made = list(records.values())
@@ -29,22 +30,26 @@ def job_report(plan: Plan) -> tuple[str, dict[str, Any]]:
         "versions": made[-1]["versions"],
     }
 
-    def sections() -> Iterator[Section]:
-        chapters = {step.name: plan.job.chapters.get(step.name, "") for step in plan.steps}
-        for chapter in dict.fromkeys(chapters.values()):
-            steps = [step for step in plan.steps if chapters[step.name] == chapter]
-            for step in sorted(steps, key=lambda step: -step.kind.prominence):
-                yield from (
-                    replace(part, chapter=chapter) for part in step.kind.report(step.folder)
-                )
+    simulated = provenance["simulated"]
+    chapters = {step.name: plan.job.chapters.get(step.name, "") for step in plan.steps}
+    order = list(dict.fromkeys(chapters.values()))
+    steps = sorted(plan.steps, key=lambda s: (order.index(chapters[s.name]), -s.kind.prominence))
+    calls = [functools.partial(step.kind.report, step.folder) for step in steps]
+    drawn = cluster.nearby_map(functools.partial(draw, simulated=simulated), calls)
+    sections = [
+        section._replace(chapter=chapters[step.name])
+        for step, own in zip(steps, drawn, strict=True)
+        for section in own
+    ]
+
+    def closing() -> Iterator[Section]:
         if left_out := list(_left_out(plan)):
             yield Section("Left out", left_out)
         yield Section("Inputs and credits", list(_inputs(provenance)))
         yield Section("Files and settings", list(_settings(plan, records, provenance)))
 
-    return render(
-        plan.job.title, plan.job.description, provenance["simulated"], sections
-    ), provenance
+    sections += draw(closing, simulated)
+    return assemble(plan.job.title, plan.job.description, simulated, sections), provenance
 
 
 def _left_out(plan: Plan) -> Iterator[Block]:

@@ -1,15 +1,16 @@
 """Job files: their outline, their parameters, and what the command line changes in them."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from leafscape.errors import InputError
+from leafscape.folders import shipped
 from leafscape.io import files
 from leafscape.io.documents import parse_yaml, read_yaml
-from leafscape.shipped import shipped
 
 _KEYS = ("title", "description", "include", "parameters", "steps")
 _STEP_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -105,9 +106,13 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         name, equals, text = assignment.partition("=")
         if not equals or not name.strip():
             raise InputError(f"--set {files.redact(assignment)}: need NAME=VALUE")
-        structured = text.startswith(("{", "[")) or text in ("", "null")
+        structured = text in ("", "null") or (text.startswith(("{", "[")) and not _is_paths(text))
         values[name.strip()] = parse_yaml(text, f"--set {name}") if structured else text
     return values
+
+
+def _is_paths(text: str) -> bool:
+    return os.path.exists(text) or os.path.exists(text.partition(",")[0])
 
 
 def substitute(value: Any, parameters: Mapping[str, Any], place: str) -> Any:

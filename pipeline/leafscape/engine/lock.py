@@ -1,10 +1,11 @@
-"""One run at a time on an output. A claim is renewed while its run lives, and lapses with it.
+"""One run at a time on an output. A lock is renewed while its run lives, and lapses with it.
 
-Each run writes a claim of its own and then looks for others, which needs no lock and so works on
-network file systems and object stores alike.
+Each run writes a lock file of its own and then looks for others, which works on network file
+systems and object stores alike.
 """
 
 import contextlib
+import errno
 import json
 import os
 import socket
@@ -26,7 +27,7 @@ _RACE_SECONDS = 3.0
 
 
 def _folder(output: str) -> str:
-    return files.join(output, files.STATE_FOLDER, "claims")
+    return files.join(output, files.STATE_FOLDER, "locks")
 
 
 def _machine() -> str:
@@ -44,36 +45,36 @@ def _read(url: str) -> dict[str, Any] | None:
         return None
 
 
-def _is_alive(url: str, claim: dict[str, Any]) -> bool:
-    if claim["machine"] == _machine():
+def _is_alive(url: str, held: dict[str, Any]) -> bool:
+    if held["machine"] == _machine():
         with contextlib.suppress(psutil.NoSuchProcess):
-            process = psutil.Process(claim["pid"])
-            same = abs(process.create_time() - claim["process_started"]) < 2
+            process = psutil.Process(held["pid"])
+            same = abs(process.create_time() - held["process_started"]) < 2
             return same and process.status() != psutil.STATUS_ZOMBIE
         return False
-    if time.time() - claim["renewed"] > _SURELY_LAPSED_SECONDS:
+    if time.time() - held["renewed"] > _SURELY_LAPSED_SECONDS:
         return False
     # Another machine's clock is too rough a guide, so watch for a renewal.
     deadline = time.monotonic() + LAPSE_SECONDS
     while time.monotonic() < deadline:
         time.sleep(RENEWAL_SECONDS / 4)
-        if (latest := _read(url)) != claim:
+        if (latest := _read(url)) != held:
             return latest is not None
     return False
 
 
-def _claims(output: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _locks(output: str) -> Iterator[tuple[str, dict[str, Any]]]:
     for entry in files.walk(_folder(output)):
-        if entry.name.endswith(".json") and (claim := _read(entry.url)):
-            yield entry.url, claim
+        if entry.name.endswith(".json") and (held := _read(entry.url)):
+            yield entry.url, held
 
 
-def is_claimed(output: str) -> bool:
+def is_locked(output: str) -> bool:
     """Whether a run is going on."""
-    return any(_is_alive(url, claim) for url, claim in _claims(output))
+    return any(_is_alive(url, held) for url, held in _locks(output))
 
 
-class Claim:
+class Lock:
     """Holds an output for this run, or refuses if another run holds it. Use it in ``with``."""
 
     def __init__(self, output: str) -> None:
@@ -89,11 +90,19 @@ class Claim:
         self._ended = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
 
-    def __enter__(self) -> "Claim":
-        self._renew()
+    def __enter__(self) -> "Lock":
+        try:
+            self._renew()
+        except OSError as error:
+            if files.is_transient(error) or error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise InputError(
+                f"cannot write to {files.redact(self._output)} ({error.strerror or error}); "
+                f"choose another --output"
+            ) from error
         self._renewer.start()
         try:
-            for url, other in _claims(self._output):
+            for url, other in _locks(self._output):
                 if url != self._url:
                     self._contest(url, other)
         except BaseException:
@@ -104,7 +113,7 @@ class Claim:
     def __exit__(self, *_: object) -> None:
         self._ended.set()
         self._renewer.join()
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Exception):
             files.remove(self._url)
 
     def confirm(self) -> None:
@@ -130,7 +139,7 @@ class Claim:
 
     def _keep_renewing(self) -> None:
         while not self._lost and not self._ended.wait(RENEWAL_SECONDS):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(Exception):  # each store's library has errors of its own
                 self._lost = not files.exists(self._url)
                 if not self._lost:
                     self._renew()

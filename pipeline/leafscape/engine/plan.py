@@ -1,5 +1,7 @@
 """From a job to a checked plan, before any cluster starts."""
 
+import json
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +12,10 @@ from leafscape.engine.inputs import Resolver, Source, texts_in
 from leafscape.engine.jobfile import Job, parameter_behind, substitute, suggest
 from leafscape.engine.step import Estimate, Planned, Settings, StepKind
 from leafscape.errors import InputError
+from leafscape.folders import shipped
 from leafscape.io import files, public
+from leafscape.io.journal import require_finished
+from leafscape.io.stores import ARCHIVE_ATTRS
 
 _MAX_SEED = 2**32 - 1
 
@@ -63,6 +68,16 @@ class Plan:
     seed: int
     output: str
     steps: tuple[PlannedStep, ...]
+    command: str = ""
+    """The command that runs or finishes it."""
+    keeps_earlier: bool = False
+    """Whether results that it would replace are set aside first, as in a default output."""
+
+    @property
+    def archive(self) -> dict[str, str]:
+        """What the job says of itself for data archives."""
+        given = self.job.parameters
+        return {name: str(given[name]) for name in ARCHIVE_ATTRS if given.get(name) is not None}
 
     def readable(self, step: PlannedStep) -> list[str]:
         """Every file and folder that is in a step's fingerprint, and the step's own."""
@@ -76,7 +91,8 @@ class Plan:
     def resolved_job(self) -> dict[str, Any]:
         """A job file that repeats this run, with nothing left to a default."""
         steps = {s.name: {"kind": s.kind_name, **s.settings_as_given()} for s in self.steps}
-        return {"title": self.job.title, "parameters": {"seed": self.seed}, "steps": steps}
+        about = {"title": self.job.title, "description": self.job.description}
+        return {**about, "parameters": {"seed": self.seed, **self.archive}, "steps": steps}
 
 
 def make_plan(
@@ -106,11 +122,23 @@ def make_plan(
         planned = Planned(dict(estimates))
         try:
             estimates[step.folder] = estimate = step.kind.check(step.settings, planned)
+            for url in planned.indirect:
+                require_finished(url)
         except InputError as error:
             raise InputError(f"{job.source}: steps.{step.name}: {error}") from error
         indirect = tuple(dict.fromkeys(planned.indirect))
         checked.append(replace(step, estimate=estimate, indirect=indirect))
-    return Plan(job, seed, output, tuple(checked))
+    return Plan(job, seed, output, tuple(checked), _command(job, overrides, output))
+
+
+def _command(job: Job, overrides: Mapping[str, Any], output: str) -> str:
+    if job.source == job.name and job.name not in shipped("jobs"):
+        return ""  # a single step, from Python
+    words = ["leafscape", "run", job.source]
+    for name, value in overrides.items():
+        text = value if isinstance(value, str) else json.dumps(value, default=str)
+        words += ["--set", f"{name}={text}"]
+    return shlex.join([*words, "--output", output])
 
 
 def _seed(job: Job) -> int:
@@ -126,7 +154,7 @@ def _with_overrides(job: Job, overrides: Mapping[str, Any], kinds: Mapping[str, 
     steps = {name: dict(settings) for name, settings in job.steps.items()}
     fields = {name: kinds[step["kind"]].settings.model_fields for name, step in steps.items()}
     for key, value in overrides.items():
-        if key in parameters:
+        if key in parameters or key in ARCHIVE_ATTRS:
             parameters[key] = value
             continue
         step, _, setting = key.rpartition(".")
@@ -181,7 +209,9 @@ def _validated(
         return sources.setdefault(source.url, source).url
 
     try:
-        settings = kind.settings.model_validate(values, context={"take_input": take_input})
+        settings = kind.settings.model_validate(
+            values, context={"take_input": take_input, "folder": job.folder}
+        )
     except pydantic.ValidationError as error:
         raise InputError("\n".join(_problems(error, name, written, kind))) from None
     folder = files.join(resolver.output, name)

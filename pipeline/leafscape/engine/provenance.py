@@ -7,7 +7,7 @@ from importlib import metadata
 from typing import Any
 
 from leafscape.engine.plan import Plan, PlannedStep
-from leafscape.io import files, public
+from leafscape.io import access, files, public
 from leafscape.io.checksums import input_checksum
 from leafscape.io.documents import read_json
 from leafscape.io.packing import digest
@@ -24,11 +24,32 @@ class Identity:
 
     fingerprint: str
     checksums: dict[str, str]
+    listings: dict[str, list[files.FileEntry]]
+    """The size and time of each input's files, when their checksums were taken."""
+
+    def changed_inputs(self) -> list[str]:
+        """The inputs that have been written to since."""
+        return [files.redact(url) for url, was in self.listings.items() if _listing(url) != was]
+
+
+def _is_busy(url: str, plan: Plan) -> bool:
+    """Whether a folder holds the output or the working folder, where logs grow during a run."""
+    return any(access.lies_in(place, url) for place in (plan.output, files.absolute(".")))
+
+
+def _listing(url: str) -> list[files.FileEntry]:
+    return files.list_files(url, results=True)
 
 
 def identify(plan: Plan) -> dict[str, Identity]:
     """Fingerprint each step by its settings, seed, inputs, earlier steps and the code."""
-    checksum = functools.cache(input_checksum)
+    listing = functools.cache(_listing)
+
+    @functools.cache
+    def checksum(url: str) -> str:
+        listing(url)
+        return input_checksum(url, results=url != plan.output)
+
     identities: dict[str, Identity] = {}
     for step in plan.steps:
         checksums = {public.PREFIX + n: public.registry()[n].sha256 for n in step.public_names}
@@ -39,9 +60,10 @@ def identify(plan: Plan) -> dict[str, Identity]:
         # Results may point to their inputs, so an input that has moved counts as changed.
         places = [files.redact(source.url) for source in own]
         made_of = [step.kind_name, step.settings_as_given(), checksums, places, earlier]
-        identities[step.name] = Identity(
-            digest([code_digest(), plan.seed, made_of])[:24], checksums
-        )
+        fingerprint = digest([code_digest(), plan.seed, plan.archive, made_of])[:24]
+        read = [*(source.url for source in own), *step.indirect]
+        listings = {url: listing(url) for url in read if not _is_busy(url, plan)}
+        identities[step.name] = Identity(fingerprint, checksums, listings)
     return identities
 
 
@@ -81,7 +103,7 @@ def _provenance_near(url: str) -> dict[str, Any]:
 
 
 def _written_beside(url: str) -> dict[str, Any]:
-    if url.startswith("http") or "::" in url:
+    if url.startswith("http") or ("::" in url and not files.is_local(url)):
         return {}
     found = _own_record(files.join(files.parent_of(url), PROVENANCE_FILE))
     return found if files.name_of(url) in found.get("files", []) else {}

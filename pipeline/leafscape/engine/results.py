@@ -16,6 +16,7 @@ from leafscape.errors import InputError
 from leafscape.io import files
 from leafscape.io.checksums import file_checksum, file_checksums
 from leafscape.io.documents import read_json, write_json
+from leafscape.io.journal import record_url
 from leafscape.io.stores import ROOT_METADATA, is_scaffolding
 
 log = logging.getLogger("leafscape")
@@ -55,7 +56,7 @@ class StepFiles:
 
     def record(self) -> dict[str, Any] | None:
         """What was last published, or is being published."""
-        return read_json(self._state("steps", f"{self.name}.json"))
+        return read_json(record_url(self.output, self.name))
 
     def damage(self, record: Mapping[str, Any]) -> dict[str, str]:
         """Each published file that is now ``missing`` or ``changed``."""
@@ -82,9 +83,9 @@ class StepFiles:
             if name in taken:
                 refuse_to_overwrite(files.join(self.folder, name))
 
-    def staged(self) -> list[str]:
-        """The names of the files that are waiting to be published."""
-        return [entry.name for entry in files.walk(self.staging) if not is_scaffolding(entry.name)]
+    def staged(self) -> list[files.FileEntry]:
+        """The files that are waiting to be published."""
+        return [entry for entry in files.walk(self.staging) if not is_scaffolding(entry.name)]
 
     def publish(self, details: Mapping[str, Any], checksums: Mapping[str, str]) -> None:
         """Replace the step's published files by the staged ones, which have these checksums."""
@@ -120,11 +121,25 @@ class StepFiles:
             (move, [name for name in waiting if not _is_root(name)]),
             (move, [name for name in waiting if _is_root(name)]),
         ]:
-            with ThreadPoolExecutor(1 if files.is_local(self.output) else _THREADS) as pool:
-                list(pool.map(action, names))
+            with ThreadPoolExecutor(_THREADS) as pool:
+                list((map if files.is_local(self.output) else pool.map)(action, names))
         self._prune_emptied_folders(stale)
         self._write_record(record)
         self.discard_work()
+
+    def withdraw(self) -> str:
+        """Move the files of a step that its job no longer has, and say where they are now."""
+        self.finish_publishing()
+        record = self.record() or {"files": {}, "fingerprint": ""}
+        name = f"{self.name}-{record['fingerprint'][:8]}"
+        target = files.join(self.output, files.REMOVED_FOLDER, name)
+        names = sorted(self._present() & {*record["files"]}, key=_is_root)
+        for name in names:
+            files.move(files.join(self.folder, name), files.join(target, name))
+        self._prune_emptied_folders(names)
+        for url in (self._state("work", self.name), self.kept, record_url(self.output, self.name)):
+            files.remove(url)
+        return target
 
     def discard_work(self) -> None:
         """Drop the checkpoints and staged files of every fingerprint."""
@@ -138,7 +153,7 @@ class StepFiles:
                 files.remove(entry.url)
 
     def _write_record(self, record: Mapping[str, Any]) -> None:
-        write_json(self._state("steps", f"{self.name}.json"), record)
+        write_json(record_url(self.output, self.name), record)
 
     def _present(self) -> set[str]:
         return {entry.name for entry in files.walk(self.folder)}

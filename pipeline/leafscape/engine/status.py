@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from leafscape.engine.journal import REPORT_FILE, Journal
-from leafscape.engine.lock import is_claimed
+from leafscape.engine.lock import is_locked
 from leafscape.engine.results import StepFiles
 from leafscape.errors import InputError
 from leafscape.io import files
+from leafscape.io.journal import Journal
 
 _DAMAGE_SHOWN = 10
 
@@ -23,23 +23,16 @@ class Status:
 
 def job_status(url: str) -> list[Status]:
     """Check every file of the job at ``url``, which may also be one of its folders or stores."""
-    candidates = [url, files.parent_of(url), files.parent_of(files.parent_of(url))]
-    journals = (
-        Journal.read(candidate)
-        for candidate in candidates
-        if "/" in candidate.strip("/") or candidate == url
-    )
-    journal = next((found for found in journals if found.steps), None)
+    journal = Journal.around(url)
     if journal is None or not files.exists(url):
         raise InputError(f"{files.redact(url)}: no leafscape job has run here")
-    running = is_claimed(journal.output)
+    running = is_locked(journal.output)
     steps = [_step_status(journal, step, running) for step in journal.steps]
-    reported = journal.ended and journal.current is None and not journal.error
-    if reported and files.exists(files.join(journal.output, REPORT_FILE)):
-        return [*steps, Status(REPORT_FILE, "done")]
-    if journal.error and journal.current is None:
-        return [*steps, Status(REPORT_FILE, "failed", journal.error)]
-    return [*steps, Status(REPORT_FILE, "missing")]
+    if journal.error and not journal.running:
+        return [*steps, Status(files.REPORT_FILE, "failed", journal.error)]
+    written = files.exists(files.join(journal.output, files.REPORT_FILE))
+    done = journal.ended and not journal.error and written
+    return [*steps, Status(files.REPORT_FILE, "done" if done else "missing")]
 
 
 def _step_status(journal: Journal, step: dict[str, str], running: bool) -> Status:
@@ -47,7 +40,7 @@ def _step_status(journal: Journal, step: dict[str, str], running: bool) -> Statu
     places = StepFiles(journal.output, name, step["fingerprint"])
     record = places.record()
     published = record is not None and "replaces" not in record
-    if journal.current == name:
+    if name in journal.running:
         saved = sum(
             not entry.name.startswith(("files/", "shared/")) for entry in files.walk(places.work)
         )
@@ -56,7 +49,7 @@ def _step_status(journal: Journal, step: dict[str, str], running: bool) -> Statu
             return Status(name, "running", progress)
         if journal.error:
             return Status(name, "failed", f"{journal.error} ({progress})")
-        if not (record and published and record["fingerprint"] == places.fingerprint):
+        if not journal.is_published(step):
             return Status(name, "interrupted", progress)
     if record is None or not published:
         return Status(name, "missing", "not run yet")

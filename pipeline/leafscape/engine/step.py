@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import pydantic
 
+from leafscape.engine.inputs import split_list
 from leafscape.report.blocks import Section
 
 if TYPE_CHECKING:
@@ -52,7 +53,9 @@ class Settings(pydantic.BaseModel):
         if not {list, tuple} & set(allowed) or value is None or isinstance(value, list | tuple):
             return value
         if isinstance(value, str) and "," in value:
-            return [item.strip() for item in value.split(",") if item.strip()]
+            items = split_list(value, (info.context or {}).get("folder", "."))
+            if items != [value]:
+                return items
         return [value] if set(allowed) <= {list, tuple, type(None)} else value
 
 

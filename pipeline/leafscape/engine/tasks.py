@@ -119,5 +119,6 @@ def load_shard(load: Callable[..., Any], task: Shared, shared: Mapping[str, Shar
 
 def apply_to_shards(shards: list[Resident], func: Callable[..., Any], shared: Shared) -> list[Any]:
     """Evaluate a function on each of these shards."""
-    arguments = shared.value()
-    return [func(shard.value, *arguments) for shard in shards]
+    with access.reading_only(shared.readable):
+        arguments = shared.value()
+        return [func(shard.value, *arguments) for shard in shards]

@@ -20,18 +20,22 @@ def file_checksum(url: str) -> str:
 
 def file_checksums(urls: Sequence[str]) -> list[str]:
     """The SHA-256 of each file."""
+    size = max(1, -(-len(urls) // _THREADS))
+    batches = [urls[start : start + size] for start in range(0, len(urls), size)]
     with ThreadPoolExecutor(_THREADS) as pool:
-        return list(pool.map(file_checksum, urls))
+        found = pool.map(lambda batch: [file_checksum(url) for url in batch], batches)
+        return [checksum for batch in found for checksum in batch]
 
 
-def input_checksum(url: str) -> str:
+def input_checksum(url: str, results: bool = True) -> str:
     """The SHA-256 of a file, or of a folder's names and checksums.
 
     The files of a folder in an object store are not downloaded: their ETags stand in.
+    ``results`` is that of ``list_files``.
     """
     if not files.is_folder(url):
         return file_checksum(url)
-    entries = files.list_files(url)
+    entries = files.list_files(url, results)
     untagged = [entry.url for entry in entries if not entry.tag]
     computed = dict(zip(untagged, file_checksums(untagged), strict=True))
     listing = "".join(f"{entry.tag or computed[entry.url]} {entry.name}\n" for entry in entries)

@@ -2,13 +2,17 @@
 
 import codecs
 import errno
+import functools
+import json
 import os
 import posixpath
 import re
 import shutil
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
@@ -18,15 +22,24 @@ import tenacity
 from fsspec.implementations.local import LocalFileSystem
 
 from leafscape.errors import InputError
-from leafscape.io import access
+from leafscape.io import access, omissions
 
 STATE_FOLDER = ".leafscape"
 """Where a job keeps its bookkeeping, inside its output folder."""
+REPORT_FILE = "report.html"
+REMOVED_FOLDER = "removed_steps"
+"""Where the results go of steps that a job no longer has."""
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+_TRY_AGAIN = (408, 429)
+_REMOVERS = 16
 _STORE_LIBRARIES = ("aiohttp", "azure", "botocore", "gcsfs")
 _USER_INFO = re.compile(r"(?<=://)[^/\s:@<>\"]*:[^/\s<>\"]*@|(?<=https://)[^/\s@<>\"]+@")
 _QUERY = re.compile(r"(://[^\s?'\"<>]*)\?[^\s'\"<>\\]+")
+_EDITED = re.compile(r"\.edited-[0-9a-f]{8}$")
+_downloading = threading.Lock()
+_copies: list[tempfile.TemporaryDirectory[str]] = []
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,7 @@ class FileEntry:
     size: int
     tag: str = ""
     """An object store's own checksum of the file, if it keeps one."""
+    modified: int = 0
 
 
 def redact(text: str) -> str:
@@ -95,16 +109,34 @@ def parent_of(url: str) -> str:
     return posixpath.dirname(url.rstrip("/"))
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether an error may not happen again, as with a dropped connection or a busy store."""
-    lasting = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+    if isinstance(error, _LASTING):
+        return False
     if isinstance(error, OSError):
-        return not isinstance(error, lasting) and error.errno not in _NO_ROOM
-    return type(error).__module__.partition(".")[0] in _STORE_LIBRARIES
+        # gcsfs reports a 403 as a bare OSError.
+        return error.errno not in _NO_ROOM and not str(error).startswith("Forbidden")
+    if type(error).__module__.partition(".")[0] not in _STORE_LIBRARIES:
+        return False
+    answer = getattr(error, "response", None)
+    statuses = [getattr(error, name, None) for name in ("status", "status_code", "code")]
+    if isinstance(answer, dict):
+        statuses.append(answer.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    status = next((found for found in statuses if isinstance(found, int) and found), 500)
+    unauthorised = re.search("Credential|Authentication", type(error).__name__)
+    return not unauthorised and (status >= 500 or status in _TRY_AGAIN)
+
+
+is_passing = is_transient
+
+
+def is_store_error(error: BaseException) -> bool:
+    """Whether an error comes from a disk or an object store, and is no fault of leafscape's."""
+    return isinstance(error, OSError) or type(error).__module__.split(".")[0] in _STORE_LIBRARIES
 
 
 _retried = tenacity.retry(
-    retry=tenacity.retry_if_exception(is_passing),
+    retry=tenacity.retry_if_exception(is_transient),
     wait=tenacity.wait_random_exponential(0.1, max=5),
     stop=tenacity.stop_after_attempt(6),
     reraise=True,
@@ -193,34 +225,42 @@ def move(source: str, target: str) -> None:
     if isinstance(filesystem, LocalFileSystem):
         os.makedirs(os.path.dirname(target_path), exist_ok=True)
         os.replace(path, target_path)
+        return
+    if "abfs" in filesystem.protocol:
+        # Azure's own copy returns before it is done, and fails if its source then goes.
+        with tempfile.TemporaryDirectory() as folder:
+            filesystem.get_file(path, copy := os.path.join(folder, "file"))
+            filesystem.put_file(copy, target_path, overwrite=True)
     else:
         filesystem.cp_file(path, target_path)
-        remove(source)
+    remove(source)
 
 
 @_retried
 def remove(url: str) -> None:
     """Delete a file or a folder, if it is there."""
     filesystem, path = locate(url)
+    # Never fsspec's rm, which reads brackets and stars as a pattern that other files may fit.
     if isinstance(filesystem, LocalFileSystem):
-        # fsspec would read brackets and stars in the path as a pattern.
         if os.path.isdir(path):
             shutil.rmtree(path)
         elif os.path.lexists(path):
             os.remove(path)
-    elif is_folder(url):
-        if found := filesystem.find(path):
-            filesystem.rm(found)
-    else:
+        return
+
+    def remove_file(found: str) -> None:
         with suppress(FileNotFoundError):
-            filesystem.rm_file(path)
+            filesystem.rm_file(found)
+
+    with ThreadPoolExecutor(_REMOVERS) as pool:
+        list(pool.map(remove_file, filesystem.find(path) if is_folder(url) else [path]))
 
 
 @_retried
 def walk(url: str) -> list[FileEntry]:
     """Every file at or below ``url``, sorted by name."""
     if (details := _details(url)).get("type") != "directory":
-        return [FileEntry(url, name_of(url), details.get("size") or 0)] if details else []
+        return [_entry(url, name_of(url), details)] if details else []
     filesystem, path = locate(url)
     if isinstance(filesystem, LocalFileSystem):
         return sorted(_walk_folder(url, "", set()), key=lambda entry: entry.name)
@@ -229,9 +269,14 @@ def walk(url: str) -> list[FileEntry]:
     for found, details in sorted(filesystem.find(path, detail=True).items()):
         name = found.removeprefix(prefix).lstrip("/")
         if name and not name.endswith("/"):
-            tag = str(details.get("ETag") or details.get("etag") or "")
-            entries.append(FileEntry(join(url, name), name, details.get("size") or 0, tag))
+            entries.append(_entry(join(url, name), name, details))
     return entries
+
+
+def _entry(url: str, name: str, details: dict[str, Any]) -> FileEntry:
+    tag = str(details.get("ETag") or details.get("etag") or "")
+    modified = int(details["mtime"] * 1e9) if is_local(url) else 0
+    return FileEntry(url, name, details.get("size") or 0, tag, modified)
 
 
 def _walk_folder(folder: str, prefix: str, above: set[str]) -> Iterator[FileEntry]:
@@ -240,34 +285,88 @@ def _walk_folder(folder: str, prefix: str, above: set[str]) -> Iterator[FileEntr
         return
     for entry in list(os.scandir(folder)):
         with suppress(FileNotFoundError):  # gone since it was listed
-            if entry.is_dir():
+            if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
                 yield from _walk_folder(entry.path, f"{prefix}{entry.name}/", above | {real})
-            elif entry.is_file():
-                yield FileEntry(entry.path, prefix + entry.name, entry.stat().st_size)
+            elif os.path.isfile(entry.path) if entry.is_symlink() else entry.is_file():
+                found = entry.stat()
+                yield FileEntry(
+                    entry.path, prefix + entry.name, found.st_size, "", found.st_mtime_ns
+                )
+            elif entry.is_symlink() and not _is_hidden(prefix + entry.name):
+                omissions.note(entry.path, "", "a link to a file that is not there")
 
 
-def list_files(url: str) -> list[FileEntry]:
-    """A user's files at or below ``url``, less hidden files and the outputs of jobs."""
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith((".", "__MACOSX")) for part in name.split("/"))
+
+
+def list_files(url: str, results: bool = False) -> list[FileEntry]:
+    """A user's files at or below ``url``, less hidden files and what jobs have written there.
+
+    With ``results``, those of a job whose output is ``url`` itself count too.
+    """
     entries = walk(str(url))
-    marker = f"/{STATE_FOLDER}/"
-    outputs = tuple({e.name.partition(marker)[0] + "/" for e in entries if marker in e.name})
-    return [
-        entry
-        for entry in entries
-        if not entry.name.startswith(outputs)
-        and not any(part.startswith((".", "__MACOSX")) for part in entry.name.split("/"))
-    ]
+    written: dict[str, set[str]] = {}
+    for entry in entries:
+        output, marked, state = f"/{entry.name}".partition(f"/{STATE_FOLDER}/")
+        if marked and (output or not results):
+            written.setdefault(output, set()).update(_written_by_job(entry, state))
+    kept = []
+    for entry in entries:
+        name = _EDITED.sub("", f"/{entry.name}")
+        owners = (
+            o
+            for o, own in written.items()
+            if name.startswith(f"{o}/") and _fits(name[len(o) + 1 :], own)
+        )
+        if (output := next(owners, None)) is not None:
+            omissions.note(join(url, output[1:]).rstrip("/"), "", "the results of a leafscape job")
+        elif not _is_hidden(entry.name):
+            kept.append(entry)
+    return kept
+
+
+def _written_by_job(entry: FileEntry, state: str) -> list[str]:
+    """The files of an output that one file of its bookkeeping vouches for."""
+    names = [REPORT_FILE]
+    if step := re.fullmatch(r"steps/(.*)\.json", state):
+        record = json.loads(read_bytes(entry.url))
+        names += [f"{step[1]}/{name}" for name in (*record["files"], *record.get("replaces", ()))]
+    return names
+
+
+def _fits(name: str, written: set[str]) -> bool:
+    return name in written or name.startswith(f"{REMOVED_FOLDER}/")
 
 
 @contextmanager
 def local_copy(url: str) -> Iterator[str]:
-    """A path on this machine for a file, for libraries that cannot read a URL."""
-    access.require_readable(str(url))
-    if is_local(str(url)):
-        yield str(url)
+    """A path on this machine for a file, for libraries that cannot read a URL.
+
+    A process downloads each version of a file once, and keeps it until :func:`drop_copies`.
+    """
+    access.require_readable(url := str(url))
+    if is_local(url):
+        yield url
         return
-    with tempfile.TemporaryDirectory() as folder:
-        copy = os.path.join(folder, name_of(url))
-        filesystem, path = locate(url)
-        filesystem.get_file(path, copy)
-        yield copy
+    with _downloading:
+        folder = _download(_entry(url, name_of(url), _details(url)))
+    yield os.path.join(folder.name, name_of(url))
+
+
+@functools.cache
+@_retried
+def _download(entry: FileEntry) -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="leafscape-")
+    filesystem, path = locate(entry.url)
+    filesystem.get_file(path, os.path.join(folder.name, entry.name))
+    _copies.append(folder)
+    return folder
+
+
+def drop_copies() -> None:
+    """Delete what :func:`local_copy` has downloaded."""
+    with _downloading:
+        _download.cache_clear()
+        while _copies:
+            _copies.pop().cleanup()

@@ -1,6 +1,7 @@
 """Public inputs: downloaded on first use, and checked against their registered checksums."""
 
 import functools
+import hashlib
 import logging
 import os
 import tomllib
@@ -8,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-import pooch
+import platformdirs
 
 from leafscape.errors import InputError
+from leafscape.folders import private_folder
 from leafscape.io import access
 from leafscape.io.files import redact
 
@@ -50,9 +52,13 @@ def registry() -> dict[str, PublicFile]:
 
 
 def data_folder() -> Path:
-    """``LEAFSCAPE_DATA``, or the user's cache folder."""
-    chosen = os.environ.get("LEAFSCAPE_DATA") or pooch.os_cache("leafscape")
-    return Path(chosen).expanduser().absolute()
+    """``LEAFSCAPE_DATA``, or the user's cache folder, or for want of a home a temporary one."""
+    if chosen := os.environ.get("LEAFSCAPE_DATA"):
+        return Path(chosen).expanduser().absolute()
+    cache = platformdirs.user_cache_path("leafscape").absolute()
+    nearest = next(folder for folder in (cache, *cache.parents) if folder.exists())
+    usable = nearest == cache or (nearest.is_dir() and os.access(nearest, os.W_OK))
+    return cache if usable else private_folder() / "data"
 
 
 def names_under(name: str) -> list[str]:
@@ -75,8 +81,10 @@ def fetch_all(names: list[str]) -> None:
     """Download those of these files that are absent or damaged."""
     wanted = [registry()[name] for name in dict.fromkeys(names)]
     absent = [file for file in wanted if not _is_intact(file)]
-    pooch.get_logger().setLevel(logging.WARNING)
     for done, file in enumerate(absent):
+        import pooch
+
+        pooch.get_logger().setLevel(logging.WARNING)
         target = data_folder() / file.name
         if target.exists():
             raise InputError(
@@ -93,7 +101,10 @@ def fetch_all(names: list[str]) -> None:
 
 def _is_intact(file: PublicFile) -> bool:
     target = data_folder() / file.name
-    return target.is_file() and pooch.file_hash(str(target)) == file.sha256
+    if not target.is_file():
+        return False
+    with target.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest() == file.sha256
 
 
 def _by_hand(absent: list[PublicFile], error: Exception) -> str:

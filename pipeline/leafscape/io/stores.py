@@ -5,21 +5,25 @@ import importlib.util
 import itertools
 import json
 import math
+import os
+import time
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import dask.array
 import numpy as np
 import xarray as xr
 import zarr
+from xarray.backends.zarr import FillValueCoder
 from zarr.codecs import ZstdCodec
 
 from leafscape.errors import InputError, RunError
-from leafscape.io import files
+from leafscape.io import access, files
+from leafscape.io.journal import Journal, require_finished
 
+ARCHIVE_ATTRS = {"creator": "creator_name", "license": "license", "id": "id"}
+"""The parameters that every job takes for data archives, and their ACDD attributes."""
 ROOT_METADATA = "zarr.json"
 _WITHHELD_ROOT = "unfinished.json"
 # The checksum turns a damaged chunk into an error for every reader, plain xarray included.
@@ -75,7 +79,18 @@ class StoreWriter:
         files.write_bytes(files.join(self.url, ROOT_METADATA), json.dumps(root).encode())
 
     def _array(self, name: str) -> zarr.Array:
-        return zarr.open_array(files.join(self.url, name), mode="r+", zarr_format=3)
+        return open_array(self.url, name, "r+")
+
+
+def location(url: str) -> Any:
+    """A store's location for Zarr or xarray, which take ``::`` in plain text for a chained URL."""
+    return zarr.storage.LocalStore(url) if files.is_local(str(url)) else url
+
+
+def open_array(url: str, name: str, mode: Any = "r") -> zarr.Array:
+    """One array of a store, with none of the cost of opening the others."""
+    access.require_readable(url)
+    return zarr.open_array(location(files.join(url, name)), mode=mode, zarr_format=3)
 
 
 class LostChunksError(RunError):
@@ -95,7 +110,7 @@ def _migration(kind: str, version: int) -> str:
 def stamp(kind: str) -> dict[str, Any]:
     """The attributes that make a dataset a store of this kind."""
     return {
-        "Conventions": "CF-1.8",
+        "Conventions": "CF-1.8, ACDD-1.3",
         "leafscape_store": kind,
         "format_version": format_version(kind),
     }
@@ -123,52 +138,37 @@ def create_store(
     withheld = files.join(url, _WITHHELD_ROOT)
     if not files.exists(withheld):
         template = xr.Dataset(coords=coords, attrs=dict(attrs))
-        lengths: dict[Any, int] = {**template.sizes, **(sizes or {})}
-        encoding = {}
-        for name, declared in variables.items():
-            shape = [lengths[dim] for dim in declared.dims]
-            described = {"units": declared.units, "long_name": declared.long_name}
-            placeholder = dask.array.empty(shape, dtype=declared.dtype, chunks=-1)
-            template[name] = (declared.dims, placeholder, {**described, **declared.attrs})
-            encoding[name] = tuple(
-                max(1, size if chunk == -1 else min(chunk, size))
-                for chunk, size in zip(declared.chunks, shape, strict=True)
-            )
-        root = _write(url, kind, template, encoding)
-        files.write_bytes(withheld, root)
+        files.write_bytes(withheld, _write(url, kind, template, variables, sizes or {}))
     return StoreWriter(url)
 
 
 def write_store(url: str, kind: str, dataset: xr.Dataset) -> None:
     """Write a dataset that fits in memory."""
-    root = _write(url, kind, dataset.compute(), {})
+    root = _write(url, kind, dataset.compute(), {}, {})
     files.write_bytes(files.join(url, ROOT_METADATA), root)
 
 
-def _write(url: str, kind: str, dataset: xr.Dataset, chunks: Mapping[Any, Any]) -> bytes:
-    """Write all but the lazy arrays' chunks, and return the root metadata without writing it."""
-    dataset = dataset.drop_encoding()
-    dataset.attrs = plain({**dataset.attrs, **stamp(kind)})
-    encoding: dict[Any, dict[str, Any]] = {}
-    for name, variable in list(dataset.variables.items()):
-        if variable.dtype.kind in "UO":
-            # Variable-length text is the only kind that the Zarr 3 specification has.
-            text = variable.values.astype(np.dtypes.StringDType())
-            dataset[name] = xr.Variable(variable.dims, text, variable.attrs)
-        encoding[name] = {"compressors": _COMPRESSORS}
-        if name in chunks:
-            encoding[name]["chunks"] = chunks[name]
+def _write(
+    url: str,
+    kind: str,
+    dataset: xr.Dataset,
+    declared: Mapping[str, Variable],
+    sizes: Mapping[str, int],
+) -> bytes:
+    """Write a dataset and lay out the declared arrays, and return the root metadata unwritten."""
+    dataset = storable(dataset.drop_encoding())
+    dataset.attrs = plain({**_extent(dataset), **dataset.attrs, **stamp(kind)})
+    encoding = {name: {"compressors": _COMPRESSORS} for name in dataset.variables}
     contents: dict[str, Any] = {}
-    with _quiet_zarr():
-        dataset.to_zarr(
-            zarr.storage.MemoryStore(contents),
-            compute=False,
-            encoding=encoding,
-            zarr_format=3,
-            consolidated=True,
-            write_empty_chunks=True,
-            safe_chunks=False,
-        )
+    memory = zarr.storage.MemoryStore(contents)
+    options: dict[str, Any] = {"zarr_format": 3, "write_empty_chunks": True}
+    dataset.to_zarr(memory, encoding=encoding, consolidated=False, **options)
+    lengths: dict[Any, int] = {**dataset.sizes, **sizes}
+    for name, variable in declared.items():
+        _lay_out(memory, name, variable, [lengths[dim] for dim in variable.dims], dataset)
+    # Not within catch_warnings, which is unsafe where steps run side by side.
+    warnings.filterwarnings("ignore", message="Consolidated metadata is currently not part")
+    zarr.consolidate_metadata(memory)
     root = contents.pop(ROOT_METADATA).to_bytes()
     files.remove(url)
     for name, content in contents.items():
@@ -176,11 +176,71 @@ def _write(url: str, kind: str, dataset: xr.Dataset, chunks: Mapping[Any, Any]) 
     return root
 
 
-@contextmanager
-def _quiet_zarr() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="Consolidated metadata is currently not part")
-        yield
+def _lay_out(
+    store: Any, name: str, variable: Variable, shape: list[int], dataset: xr.Dataset
+) -> None:
+    """An empty array as xarray would write it, without the import of Dask that it would need."""
+    attrs = {"units": variable.units, "long_name": variable.long_name, **variable.attrs}
+    dtype = np.dtype(variable.dtype)
+    beside = (
+        str(n)
+        for n, c in dataset.coords.items()
+        if n not in c.dims and {*c.dims} <= {*variable.dims}
+    )
+    if coordinates := " ".join(sorted(beside)):
+        attrs["coordinates"] = coordinates
+    if dtype.kind == "f":
+        attrs.setdefault("_FillValue", np.nan)
+    if "_FillValue" in attrs:
+        attrs["_FillValue"] = FillValueCoder.encode(attrs["_FillValue"], dtype)
+    chunks = zip(variable.chunks, shape, strict=True)
+    zarr.create_array(
+        store,
+        name=name,
+        shape=shape,
+        dtype=dtype,
+        chunks=tuple(max(1, size if chunk == -1 else min(chunk, size)) for chunk, size in chunks),
+        compressors=_COMPRESSORS,
+        fill_value=np.nan if dtype.kind == "f" else None,
+        dimension_names=variable.dims,
+        attributes=plain(attrs),
+    )
+
+
+def storable(dataset: xr.Dataset) -> xr.Dataset:
+    """A dataset whose text has variable length, the only kind in the Zarr 3 specification."""
+    dataset = dataset.copy()
+    for name, variable in list(dataset.variables.items()):
+        if variable.dtype.kind in "UO":
+            text = variable.values.astype(np.dtypes.StringDType())
+            dataset[name] = xr.Variable(variable.dims, text, variable.attrs)
+    return dataset
+
+
+def _extent(dataset: xr.Dataset) -> dict[str, Any]:
+    """The ACDD attributes of a gridded store: the range of its cells' centres."""
+    extent: dict[str, Any] = {}
+    for axis, units in (("lat", "degrees_north"), ("lon", "degrees_east")):
+        if axis in dataset.indexes and (centres := dataset.indexes[axis]).size:
+            described = {"min": centres.min(), "max": centres.max(), "units": units}
+            extent |= {f"geospatial_{axis}_{name}": value for name, value in described.items()}
+    return extent
+
+
+def labelled_view(dataset: xr.Dataset) -> xr.Dataset:
+    """A store's dataset with its PFTs selected by name; their numbers become ``pft_number``."""
+    if "pft" not in dataset.indexes or "pft_name" not in dataset or "pft_number" in dataset:
+        return dataset
+    names = np.array(dataset["pft_name"].values.tolist(), dtype=object)
+    numbers = dataset["pft"].variable.to_base_variable()
+    return dataset.assign_coords(pft_number=numbers, pft=("pft", names, {"long_name": "PFT"}))
+
+
+def numbered_view(dataset: xr.Dataset) -> xr.Dataset:
+    """The reverse of :func:`labelled_view`: PFTs as stores hold them."""
+    if "pft_number" not in dataset.coords:
+        return dataset
+    return dataset.assign_coords(pft=dataset["pft_number"].variable).drop_vars("pft_number")
 
 
 def missing_chunks(url: str, root: Mapping[str, Any]) -> list[str]:
@@ -226,11 +286,8 @@ def find_store(url: str, kind: str) -> str | None:
     for candidate in (url, files.join(url, f"{kind}.zarr")):
         if store_kind(candidate) == kind:
             return candidate
-    if not files.is_folder(files.join(url, files.STATE_FOLDER)):
-        return None
-    filesystem, path = files.locate(url)
-    steps = sorted(files.name_of(step) for step in filesystem.ls(path, detail=False))
-    candidates = [files.join(url, step, f"{kind}.zarr") for step in steps]
+    steps = Journal.read(url).steps
+    candidates = [files.join(url, step["name"], f"{kind}.zarr") for step in steps]
     found = [candidate for candidate in candidates if store_kind(candidate) == kind]
     if len(found) > 1:
         raise InputError(files.redact(f"{url} holds several; name one of: {', '.join(found)}"))
@@ -243,6 +300,8 @@ def open_store(url: str, kind: str, chunks: Any = None, check: bool = True) -> x
     ``check=False`` skips counting the chunks, for tasks that read a store which their step has
     opened already.
     """
+    if check and access.readable() is None:  # a step's inputs were checked as it was planned
+        require_finished(url)
     found = find_store(url, kind)
     shown = files.redact(str(url))
     if found is None:
@@ -260,8 +319,7 @@ def open_store(url: str, kind: str, chunks: Any = None, check: bool = True) -> x
         raise InputError(
             f"{shown}: chunks of {', '.join(absent)} are missing; run its job again to restore them"
         )
-    with _quiet_zarr():
-        dataset = xr.open_zarr(found, chunks=chunks, consolidated=True, zarr_format=3)
+    dataset = xr.open_zarr(location(found), chunks=chunks, consolidated=True, zarr_format=3)
     dataset.encoding["source"] = found
     if version != current:
         try:
@@ -277,8 +335,18 @@ def provenance_attrs(provenance: Mapping[str, Any]) -> dict[str, Any]:
     """A step's provenance as attributes, flat so that the store converts to netCDF as it is."""
     label = " from SIMULATED data" if provenance["simulated"] else ""
     version = provenance["versions"]["leafscape"]
+    job = provenance["job"]
+    given = {ARCHIVE_ATTRS[k]: str(v) for k, v in job["parameters"].items() if k in ARCHIVE_ATTRS}
+    # As reproducible builds do, so that two runs can be the same byte for byte.
+    now = time.gmtime(float(os.environ.get("SOURCE_DATE_EPOCH") or time.time()))
     return {
-        "title": provenance["job"]["title"],
+        "title": job["title"],
+        "summary": job.get("description") or job["title"],
+        "keywords": "plant traits, leaves, leafscape",
+        "source": f"leafscape {version}{label}",
+        "date_created": time.strftime("%Y-%m-%d", now),
+        "license": "none stated",
+        **given,
         "history": f"Written by leafscape {version}, step {provenance['step']}{label}",
         "seed": provenance["seed"],
         "simulated": int(provenance["simulated"]),
@@ -292,10 +360,10 @@ def provenance_attrs(provenance: Mapping[str, Any]) -> dict[str, Any]:
 def provenance_of(url: str) -> dict[str, Any]:
     """The inputs, credits and simulated label that a store records; empty for anything else."""
     attrs = store_attrs(url)
-    if "input_checksums" not in attrs:
+    if not attrs:
         return {}
     return {
-        "inputs": json.loads(attrs["input_checksums"]),
-        "credits": attrs["credits"].splitlines(),
-        "simulated": bool(attrs["simulated"]),
+        "inputs": json.loads(attrs.get("input_checksums", "{}")),
+        "credits": attrs.get("credits", "").splitlines(),
+        "simulated": bool(attrs.get("simulated")),
     }

@@ -11,6 +11,8 @@ import pandas as pd
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_WEBP = {"quality": 88, "method": 1}  # a third of the default's time, for a tenth more bytes
+
 
 @dataclass(frozen=True)
 class Text:
@@ -53,7 +55,7 @@ class Picture:
     def webp(self) -> str:
         """The figure as base64 WebP, a fraction of the size of PNG for maps and scatter plots."""
         content = io.BytesIO()
-        self.figure.savefig(content, format="webp", dpi=130, pil_kwargs={"quality": 88})
+        self.figure.savefig(content, format="webp", dpi=130, pil_kwargs=_WEBP)
         return base64.b64encode(content.getvalue()).decode()
 
 

@@ -1,10 +1,12 @@
 """Sections to one self-contained HTML page."""
 
+import functools
 import math
 import numbers
 import re
+import threading
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib
@@ -13,6 +15,8 @@ from markupsafe import Markup, escape
 
 from leafscape.report.blocks import Section
 from leafscape.report.figures import STYLE
+
+_drawing = threading.Lock()  # matplotlib's style is one for the whole process
 
 
 def _cell(value: Any) -> str:
@@ -32,10 +36,16 @@ def _prose(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def render(
-    title: str, description: str, simulated: bool, sections: Callable[[], Iterable[Section]]
-) -> str:
-    """The page. ``sections`` is called here, so that its figures are drawn in the shared style."""
+class Drawn(NamedTuple):
+    """A section as HTML."""
+
+    title: str
+    html: str
+    chapter: str = ""
+
+
+@functools.cache
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("leafscape.report", "."),
         autoescape=True,
@@ -46,7 +56,28 @@ def render(
     environment.filters["prose"] = _prose
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.tests["numeric"] = lambda value: isinstance(value, numbers.Real)
-    with matplotlib.rc_context(STYLE):
-        return environment.get_template("page.html").render(
-            title=title, description=description, simulated=simulated, sections=list(sections())
-        )
+    return environment.get_template(name)
+
+
+def draw(sections: Callable[[], Iterable[Section]], simulated: bool) -> list[Drawn]:
+    """Call ``sections`` and turn them to HTML, with their figures in the shared style."""
+    template = _template("blocks.html")
+    with _drawing, matplotlib.rc_context(STYLE):
+        return [
+            Drawn(each.title, template.render(section=each, simulated=simulated), each.chapter)
+            for each in sections()
+        ]
+
+
+def assemble(title: str, description: str, simulated: bool, sections: Iterable[Drawn]) -> str:
+    """The page."""
+    return _template("page.html").render(
+        title=title, description=description, simulated=simulated, sections=list(sections)
+    )
+
+
+def render(
+    title: str, description: str, simulated: bool, sections: Callable[[], Iterable[Section]]
+) -> str:
+    """Draw sections, and make a page of them."""
+    return assemble(title, description, simulated, draw(sections, simulated))

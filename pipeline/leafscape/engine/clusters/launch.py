@@ -2,19 +2,23 @@
 
 import importlib
 import logging
+import os
+import queue
 import signal
+import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
-
-import dask
-from distributed import Client, Future
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
 
 from leafscape.engine.clusters.profiles import Profile, load_profile
-from leafscape.engine.clusters.workers import ALLOCATOR
 from leafscape.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 log = logging.getLogger("leafscape")
 _STARTERS = {
@@ -27,32 +31,45 @@ _STARTERS = {
     "gateway": "gateway.start_gateway",
     "kubernetes": "kubernetes.start_kubernetes",
 }
-_DASK_SETTINGS = {
-    # Workers die at wall-time limits and on spot machines through no fault of their tasks.
-    "distributed.scheduler.allowed-failures": 10,
-    # The sampling profiler costs a tenth of a busy worker's time.
-    "distributed.worker.profile.enabled": False,
-    # By default every scheduler, nanny and worker wakes 50 times a second, on the workers' cores.
-    "distributed.admin.tick.interval": "500ms",
-    "distributed.admin.system-monitor.interval": "2s",
-    "distributed.worker.memory.monitor-interval": "250ms",
-    **{f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in ALLOCATOR.items()},
-}
-_WATCH_SECONDS = 2.0
+_RESUME = "Finished work is kept; run the same command to resume"
+_WATCH_SECONDS = 1.0
+_MIN_IN_FLIGHT = 256
+_MOST_THREADS_HERE = 4
+# Local worker processes take a few seconds to start, which less work than this does not repay.
+_WORTHWHILE_SECONDS = 10.0
+_GENERATIONS_WITHOUT_PROGRESS = 3
+
+
+def task_key(func: Callable[..., Any]) -> str:
+    """A new key, by which Dask's dashboard and messages name a task after this function."""
+    return f"{getattr(func, '__name__', 'task').strip('_<>')}-{uuid.uuid4().hex}"
 
 
 class Cluster:
-    """Whatever ``--cluster`` names, or a client that the caller keeps. Use it in ``with``."""
+    """Whatever ``--cluster`` names, or a client that the caller keeps. Use it in ``with``.
+
+    Until a local cluster is worth starting, its tasks run in threads of this process.
+    """
 
     def __init__(self, cluster: Any) -> None:
-        given = isinstance(cluster, Client)
+        given = "distributed" in sys.modules and isinstance(
+            cluster, sys.modules["distributed"].Client
+        )
         self.profile = Profile(kind="scheduler") if given else load_profile(str(cluster))
         self.trouble: str | None = None
         """Why the cluster can do no more work, once that is so."""
-        self._given: Client | None = cluster if given else None
-        self._started: Client | None = None
-        self._watching = False
+        self._given = given
+        self._client: Client | None = cluster if given else None
+        self._ready = False
+        self._starting = threading.Lock()
+        self._stopping = threading.Event()
         self._stack = ExitStack()
+        self._threads_here = min(
+            getattr(self.profile, "workers", None) or os.cpu_count() or 1, _MOST_THREADS_HERE
+        )
+        self._here = ThreadPoolExecutor(self._threads_here)
+        self._seconds_here: list[float] = []
+        self._last_progress: dict[object, float] = {}
 
     def __enter__(self) -> "Cluster":
         if self.profile.kind == "mpi":
@@ -61,24 +78,128 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+        self._here.shutdown(cancel_futures=True)
 
-    def client(self) -> Client:
+    def client(self) -> "Client":
         """A client with at least one worker."""
-        client = self._given or self._started or self._start()
-        if not self._watching:
-            if self.profile.kind != "threads" and not self._given:
-                log.info("dashboard: %s", client.dashboard_link)
-            if not client.nthreads():
-                log.info("waiting up to %.0f s for a worker", self.profile.wait)
-            try:
-                client.wait_for_workers(1, timeout=self.profile.wait)
-            except TimeoutError:
-                raise RunError(self._no_workers()) from None
-            self._stack.enter_context(self._watched(client))
-            self._watching = True
+        with self._starting:
+            client = self._client or self._start()
+            if not self._ready:
+                self._await_a_worker(client)
+                self._ready = True
         return client
 
-    def _start(self) -> Client:
+    def client_if_worthwhile(self, tasks_ahead: int = 0) -> "Client | None":
+        """The client, unless the work so far and ahead is too little for local processes."""
+        if self.profile.kind == "local" and not self._client:
+            times = self._seconds_here
+            typical = sorted(times[-9:])[len(times[-9:]) // 2] if times else 0
+            if tasks_ahead < 2 or sum(times) + tasks_ahead * typical < _WORTHWHILE_SECONDS:
+                return None
+        return self.client()
+
+    def threads(self) -> int:
+        """How many tasks can run at once just now. Results must never depend on it."""
+        return max(1, sum(self._client.nthreads().values())) if self._client else self._threads_here
+
+    def as_completed(
+        self,
+        named_after: Callable[..., Any],
+        calls: Sequence[tuple[Any, ...]],
+        stopping: threading.Event | None = None,
+        here: bool = False,
+    ) -> Iterator[tuple[int, Any]]:
+        """Run each ``(function, *arguments)``, and yield its position and result as it ends."""
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        running: dict[Any, int] = {}
+        submitted, client, window = 0, None, self._threads_here
+        try:
+            while running or submitted < len(calls):
+                self._stop_if_asked(stopping)
+                ahead = len(calls) - submitted
+                if not (client or here) and ahead and (client := self.client_if_worthwhile(ahead)):
+                    # A window of tasks, not all of them, keeps the scheduler's graph small.
+                    window = max(_MIN_IN_FLIGHT, 4 * self.threads())
+                for call in calls[submitted : submitted + window - len(running)]:
+                    if client:
+                        future = client.submit(*call, key=task_key(named_after))
+                    else:
+                        future = self._here.submit(self._timed, *call)
+                    running[future], submitted = submitted, submitted + 1
+                    future.add_done_callback(lambda _, done=future: finished.put(done))
+                self._last_progress[finished] = time.monotonic()
+                future = self._next(finished, stopping)
+                yield running.pop(future), future.result()
+                _drop(future)
+        finally:
+            self._last_progress.pop(finished, None)
+            for future in running:
+                _drop(future)
+
+    def wait(self, futures: Sequence[Any]) -> None:
+        """Wait until these futures of the client have ended, and leave their results there."""
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for future in futures:
+            future.add_done_callback(finished.put)
+        for _ in futures:
+            self._next(finished, None)
+
+    def nearby_map(self, func: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """``func(item)`` on this machine: on its workers if they are running, or else here."""
+        if self.profile.kind != "local" or not self._client:
+            return [func(item) for item in items]
+        found = dict(self.as_completed(func, [(func, item) for item in items]))
+        return [found[index] for index in range(len(items))]
+
+    def stop_work(self) -> None:
+        """Have everything that waits for tasks give up."""
+        self._stopping.set()
+
+    def raise_if_failed(self, error: Exception) -> None:
+        """Say what happened to the cluster, if that is the cause of a step's error."""
+        if self._stopping.is_set():
+            raise error
+        if self.trouble:
+            raise RunError(f"{self.trouble}. {_RESUME}") from error
+        if self._client is None:
+            return
+        from distributed import KilledWorker
+        from distributed.client import ClosedClientError
+        from distributed.comm import CommClosedError
+
+        if isinstance(error, KilledWorker):
+            raise RunError(
+                f"every worker that ran the task {str(error.task).partition('-')[0]} died, most "
+                f"likely for want of memory or time. {_RESUME}, with larger workers"
+            ) from error
+        lost = isinstance(error, CancelledError | CommClosedError | ClosedClientError)
+        if lost or self._client.status != "running":
+            raise RunError(f"the connection to the scheduler was lost. {_RESUME}") from error
+
+    def _timed(self, func: Callable[..., Any], *arguments: Any) -> Any:
+        started = time.monotonic()
+        try:
+            return func(*arguments)
+        finally:
+            self._seconds_here.append(time.monotonic() - started)
+
+    def _stop_if_asked(self, stopping: threading.Event | None) -> None:
+        if self.trouble or self._stopping.is_set() or (stopping and stopping.is_set()):
+            raise CancelledError
+
+    def _next(self, finished: "queue.SimpleQueue[Any]", stopping: threading.Event | None) -> Any:
+        while True:
+            with suppress(queue.Empty):
+                return finished.get(timeout=_WATCH_SECONDS / 4)
+            self._stop_if_asked(stopping)
+            if self._client and self._client.status in ("closing", "closed"):
+                raise CancelledError
+
+    def _start(self) -> "Client":
+        import dask
+
+        from leafscape.engine.clusters.workers import DASK_SETTINGS
+
         module, function = _STARTERS[self.profile.kind].split(".")
         on_interrupt = signal.getsignal(signal.SIGINT)
         try:
@@ -91,34 +212,61 @@ class Cluster:
         # Importing dask-jobqueue makes Ctrl-C exit with status 0, as if the job were done.
         if signal.getsignal(signal.SIGINT) is not on_interrupt:
             signal.signal(signal.SIGINT, on_interrupt)
-        self._stack.enter_context(dask.config.set(_DASK_SETTINGS))
-        self._started = self._stack.enter_context(start(self.profile))
-        return self._started
+        self._stack.enter_context(dask.config.set(DASK_SETTINGS))
+        self._client = client = self._stack.enter_context(start(self.profile))
+        return client
 
-    def _no_workers(self) -> str:
-        return (
-            f"the {self.profile.kind} cluster had no worker for {self.profile.wait:.0f} s. Look at "
-            f"its queue and its workers' logs, or raise `wait` in the cluster profile"
-        )
+    def _await_a_worker(self, client: "Client") -> None:
+        from leafscape.engine.clusters.workers import WorkerSetup
 
-    @contextmanager
-    def _watched(self, client: Client) -> Iterator[None]:
-        """Cancel the work if the workers go and none come back, since Dask would wait for ever."""
+        if self.profile.kind != "threads" and not self._given:
+            log.info("dashboard: %s", client.dashboard_link)
+        if not client.nthreads():
+            log.info("waiting up to %.0f s for a worker", self.profile.wait)
         ended = threading.Event()
+        self._stack.callback(ended.set)
+        threading.Thread(target=self._watch, args=(client, ended), daemon=True).start()
+        while not client.nthreads():
+            if self.trouble:
+                raise RunError(self.trouble)
+            time.sleep(_WATCH_SECONDS / 4)
+        if self.profile.kind == "local":  # other workers are checked first
+            client.register_plugin(WorkerSetup(own_cluster=True))
 
-        def watch() -> None:
-            last_seen = time.monotonic()
-            while not ended.wait(_WATCH_SECONDS):
-                with suppress(Exception):  # losing the scheduler cancels the work by itself
-                    if client.nthreads():
-                        last_seen = time.monotonic()
-                    elif time.monotonic() - last_seen > self.profile.wait:
-                        self.trouble = self._no_workers()
-                        if keys := list(client.futures):
-                            client.cancel([Future(key, client) for key in keys])
+    def _watch(self, client: "Client", ended: threading.Event) -> None:
+        """Cancel the work once it cannot end, since Dask would wait for ever."""
+        from distributed import Future
 
-        threading.Thread(target=watch, daemon=True).start()
-        try:
-            yield
-        finally:
-            ended.set()
+        last_seen = last_look = time.monotonic()
+        worked = 0.0  # seconds with workers, since a task last ended
+        while not ended.wait(_WATCH_SECONDS):
+            with suppress(Exception):  # losing the scheduler cancels the work by itself
+                now, staffed = time.monotonic(), bool(client.nthreads())
+                progress = max(self._last_progress.values(), default=now)
+                worked = 0 if progress > last_look else worked + staffed * (now - last_look)
+                last_look = now
+                last_seen = now if staffed else last_seen
+                self.trouble = self.trouble or self._diagnosis(client, now - last_seen, worked)
+                if self.trouble and (keys := list(client.futures)):
+                    client.cancel([Future(key, client) for key in keys])
+
+    def _diagnosis(self, client: "Client", without_workers: float, worked: float) -> str | None:
+        kind, queue_says = self.profile.kind, getattr(client.cluster, "queue_says", "")
+        if without_workers and getattr(client.cluster, "hopeless", False):
+            return f"the {kind} cluster can get no worker: {queue_says}"
+        if without_workers > self.profile.wait:
+            advice = queue_says or "Look at its queue and its workers' logs"
+            return (
+                f"the {kind} cluster had no worker for {self.profile.wait:.0f} s. {advice}. Raise "
+                f"`wait` in the cluster profile to wait longer"
+            )
+        if worked > _GENERATIONS_WITHOUT_PROGRESS * getattr(self.profile, "walltime", float("inf")):
+            return (
+                "a task takes longer than a worker's job may run; raise `walltime` in the profile"
+            )
+        return None
+
+
+def _drop(future: Any) -> None:
+    """Let go of a future: Dask's is released, and a thread's is cancelled if it has not begun."""
+    (future.release if hasattr(future, "release") else future.cancel)()

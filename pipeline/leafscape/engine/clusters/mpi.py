@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import dask
 from dask_mpi import initialize, send_close_signal
 from distributed import Client, Security
+from distributed.system import MEMORY_LIMIT
 from distributed.utils import silence_logging_cmgr
 from mpi4py import MPI
 
@@ -27,6 +28,7 @@ def start_mpi(profile: Mpi) -> Iterator[Client]:
             "--cluster mpi: need at least 3 ranks (scheduler, client, worker); start leafscape "
             "with `mpiexec -n 4 leafscape run ...`"
         )
+    on_this_node = world.Split_type(MPI.COMM_TYPE_SHARED).size
     made = Security.temporary() if world.rank == 0 else None
     certificate, key = world.bcast(made and (made.tls_ca_file, made.tls_scheduler_key))
     security = {"distributed.comm.require-encryption": True, f"{_TLS}.ca-file": certificate}
@@ -37,7 +39,7 @@ def start_mpi(profile: Mpi) -> Iterator[Client]:
             is_client = initialize(
                 interface=profile.interface,
                 protocol="tls",
-                memory_limit=profile.memory or "auto",
+                memory_limit=profile.memory or MEMORY_LIMIT // on_this_node,
                 dashboard_address=LOOPBACK_ANY_PORT,
                 worker_options={"dashboard_address": LOOPBACK_ANY_PORT},
                 exit=False,

@@ -1,19 +1,23 @@
 """Before any work: do the workers have this leafscape, the inputs, the output and the memory?"""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dask.utils import format_bytes
-from distributed import Client
 
-from leafscape.engine.clusters.profiles import Profile
-from leafscape.engine.clusters.workers import WorkerSetup
+from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.plan import Plan, PlannedStep
 from leafscape.errors import InputError, RunError
 from leafscape.io import files, public
-from leafscape.version import __version__
+from leafscape.version import code_digest
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# A plan with a step past either of these starts its local workers at once.
+_MOST_BYTES_HERE, _MOST_TASKS_HERE = 1_000_000_000, 500
 
 
 def check_memory(plan: Plan, available: float | None) -> None:
@@ -28,37 +32,61 @@ def check_memory(plan: Plan, available: float | None) -> None:
             )
 
 
-def prepare_workers(client: Client, plan: Plan, profile: Profile) -> Plan:
+def prepare_workers(cluster: Cluster, plan: Plan, to_run: Collection[str]) -> Plan:
     """Check and set up the workers. The plan returned reads public inputs where workers can."""
+    if cluster.profile.kind == "local":
+        needs = [step.estimate for step in plan.steps if step.name in to_run]
+        if any(
+            each.task_memory > _MOST_BYTES_HERE or each.tasks > _MOST_TASKS_HERE for each in needs
+        ):
+            _check_worker_memory(cluster.client(), plan)
+        return plan
+    from leafscape.engine.clusters.workers import WorkerSetup
 
-    def installed_version() -> str:
-        # Defined here so that it travels whole, and runs on a worker with no leafscape.
-        try:
-            from leafscape.version import __version__ as version
-        except ImportError:
-            return "no leafscape"
-        return f"leafscape {version}"
-
-    for worker, found in _ask(client, installed_version).items():
-        if found != f"leafscape {__version__}":
-            raise RunError(
-                f"the worker at {worker} has {found}, but this is leafscape {__version__}; install "
-                f"the same version everywhere"
-            )
-    client.register_plugin(WorkerSetup(own_cluster=profile.kind != "scheduler"))
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    limits = [(worker["memory_limit"] or 0) / worker["nthreads"] for worker in workers]
-    check_memory(plan, min(limits, default=None))
+    client = cluster.client()
+    _check_versions(client)
+    client.register_plugin(WorkerSetup(own_cluster=cluster.profile.kind != "scheduler"))
+    _check_worker_memory(client, plan)
     _check_output(client, plan.output)
     return replace(plan, steps=tuple(_reachable(client, plan, step) for step in plan.steps))
 
 
-def _ask(client: Client, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+def _check_worker_memory(client: "Client", plan: Plan) -> None:
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    limits = [(worker["memory_limit"] or 0) / worker["nthreads"] for worker in workers]
+    check_memory(plan, min(limits, default=None))
+
+
+def _check_versions(client: "Client") -> None:
+    """Ask first by Dask's own request: a pickled function crashes another version of Python."""
+    versions = client.get_versions(packages=["leafscape"])
+
+    def software(found: dict[str, Any]) -> str:
+        python = ".".join(found["host"]["python"].split(".")[:2])
+        version = found["packages"].get("leafscape")
+        return f"Python {python} and {f'leafscape {version}' if version else 'no leafscape'}"
+
+    own = software(versions["client"])
+    found = {worker: software(theirs) for worker, theirs in versions["workers"].items()}
+    if set(found.values()) <= {own}:
+        digests = _ask(client, code_digest).items()
+        found = {
+            worker: f"{own}, with other code" for worker, code in digests if code != code_digest()
+        }
+    for worker, theirs in found.items():
+        if theirs != own:
+            raise RunError(
+                f"the worker at {worker} has {theirs}, but this is {own}; install the same "
+                f"everywhere"
+            )
+
+
+def _ask(client: "Client", question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
     """Each worker's answer. One that dies meanwhile has no say."""
     return client.run(question, *arguments, on_error="ignore")
 
 
-def _check_output(client: Client, output: str) -> None:
+def _check_output(client: "Client", output: str) -> None:
     folder = files.join(output, files.STATE_FOLDER, "probes")
     probe = files.join(folder, uuid.uuid4().hex)
     files.write_bytes(probe, b"")
@@ -94,7 +122,7 @@ def _cannot_read(url: str) -> str:
     return ""
 
 
-def _reachable(client: Client, plan: Plan, step: PlannedStep) -> PlannedStep:
+def _reachable(client: "Client", plan: Plan, step: PlannedStep) -> PlannedStep:
     """The step, with any public input that workers cannot see copied to the output."""
     copies = {}
     for source in step.sources:

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from leafscape.engine.jobfile import suggest
 from leafscape.errors import InputError
+from leafscape.folders import shipped
 from leafscape.io import files
 from leafscape.io.documents import read_yaml
-from leafscape.shipped import shipped
 
 
 def _seconds(value: Any) -> float:
@@ -75,7 +75,11 @@ class Batch(Profile):
     maximum_jobs: int = Field(8, ge=1, description="The most batch jobs at one time.")
     queue: str | None = Field(None, description="The partition or queue.")
     account: str | None = Field(None, description="The account to charge.")
-    interface: str | None = Field(None, description="The network that joins the nodes, as ib0.")
+    interface: str | None = Field(None, description="The workers' network, as ib0.")
+    scheduler_interface: str | None = Field(
+        None,
+        description="The client's. Default: `interface` if it has that, or else its usual one.",
+    )
     directives: list[str] = Field([], description="More options for sbatch or qsub.")
     prologue: list[str] = Field([], description="Shell lines that start each batch job.")
     shared_folder: str = Field(
@@ -90,7 +94,7 @@ class Batch(Profile):
 class Mpi(Profile):
     """The ranks of ``mpiexec leafscape run``: a scheduler, the client, and workers."""
 
-    memory: Size | None = Field(None, description="Of each worker. Default: a core's share.")
+    memory: Size | None = Field(None, description="Of each worker. Default: a rank's share.")
     interface: str | None = Field(None, description="The network that joins the nodes, as ib0.")
 
 

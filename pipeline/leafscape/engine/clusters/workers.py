@@ -7,6 +7,8 @@ import sys
 from distributed import Worker, WorkerPlugin
 from threadpoolctl import threadpool_limits
 
+from leafscape.io import files
+
 # Dask gives each task a thread; libraries that start more would only compete for the same cores,
 # and their sums would depend on how many there are.
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
@@ -15,6 +17,17 @@ ONE_THREAD["OPENCV_FOR_THREADS_NUM"] = "1"
 # half their time in page faults. With these they keep some freed memory for the next array.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 ENVIRONMENT = ONE_THREAD | ALLOCATOR
+DASK_SETTINGS = {
+    # Workers die at wall-time limits and on spot machines through no fault of their tasks.
+    "distributed.scheduler.allowed-failures": 10,
+    # The sampling profiler costs a tenth of a busy worker's time.
+    "distributed.worker.profile.enabled": False,
+    # By default every scheduler, nanny and worker wakes 50 times a second, on the workers' cores.
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.worker.memory.monitor-interval": "250ms",
+    **{f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in ALLOCATOR.items()},
+}
 
 
 class WorkerSetup(WorkerPlugin):
@@ -40,3 +53,6 @@ class WorkerSetup(WorkerPlugin):
             # would wait for ever. One that outgrows its limit is restarted instead.
             worker.memory_manager.memory_pause_fraction = False
             logging.getLogger("distributed.worker.memory").setLevel(logging.ERROR)
+
+    def teardown(self, worker: Worker) -> None:
+        files.drop_copies()

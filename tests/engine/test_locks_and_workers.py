@@ -6,6 +6,7 @@ import threading
 import time
 from dataclasses import replace
 
+import botocore.exceptions
 import dask
 import psutil
 import pytest
@@ -13,13 +14,14 @@ import threadpoolctl
 import toy
 from distributed import Client, LocalCluster
 
-from leafscape.engine import lock as claim
+from leafscape.engine import lock
 from leafscape.engine.clusters import preflight
 from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.clusters.workers import WorkerSetup
 from leafscape.engine.execution import run_plan
 from leafscape.engine.step import Estimate
 from leafscape.errors import InputError, RunError
+from leafscape.io import public
 
 
 @pytest.fixture
@@ -28,26 +30,26 @@ def job(tmp_path):
     return toy.write_job(tmp_path)
 
 
-def leave_claim(out, **changes):
-    with claim.Claim(str(out)):
-        [path] = (out / ".leafscape/claims").iterdir()
+def leave_lock(out, **changes):
+    with lock.Lock(str(out)):
+        [path] = (out / ".leafscape/locks").iterdir()
         details = json.loads(path.read_text())
     path.write_text(json.dumps(details | changes))
 
 
 def test_a_second_run_is_refused(job, client):
-    with claim.Claim(str(job.parent / "out")), pytest.raises(InputError, match="in use"):
+    with lock.Lock(str(job.parent / "out")), pytest.raises(InputError, match="in use"):
         toy.run(job, client)
 
 
 def test_of_runs_that_start_together_one_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(claim, "_RACE_SECONDS", 1)
+    monkeypatch.setattr(lock, "_RACE_SECONDS", 1)
     outcomes, start = [], threading.Barrier(4)
 
     def contend():
         start.wait()
         try:
-            with claim.Claim(str(tmp_path)):
+            with lock.Lock(str(tmp_path)):
                 outcomes.append("ran")
                 while len(outcomes) < 4:
                     time.sleep(0.05)
@@ -62,23 +64,71 @@ def test_of_runs_that_start_together_one_goes_on(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("changes", [{"process_started": 0}, {"machine": "another node"}])
 def test_a_dead_run_does_not_block(job, client, monkeypatch, changes):
-    monkeypatch.setattr(claim, "LAPSE_SECONDS", 0.5)
-    leave_claim(job.parent / "out", **changes)
+    monkeypatch.setattr(lock, "LAPSE_SECONDS", 0.5)
+    leave_lock(job.parent / "out", **changes)
     toy.run(job, client)
     assert (job.parent / "out/report.html").exists()
 
 
 def test_a_run_on_another_machine_is_known_by_its_renewals(tmp_path, monkeypatch):
-    monkeypatch.setattr(claim, "RENEWAL_SECONDS", 0.1)
-    with claim.Claim(str(tmp_path)):
-        monkeypatch.setattr(claim, "_machine", lambda: "another node")
-        assert claim.is_claimed(str(tmp_path))
+    monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.1)
+    with lock.Lock(str(tmp_path)):
+        monkeypatch.setattr(lock, "_machine", lambda: "another node")
+        assert lock.is_locked(str(tmp_path))
 
 
-def test_workers_with_another_version_are_refused(job, client, monkeypatch):
-    monkeypatch.setattr(preflight, "__version__", "0.0.0")
-    with pytest.raises(RunError, match=r"but this is leafscape 0\.0\.0"):
+@pytest.mark.parametrize(
+    ("part", "name", "value", "message"),
+    [
+        ("host", "python", "2.7.1.final.0", "has Python 2.7"),
+        ("packages", "leafscape", None, "no leaf"),
+    ],
+)
+def test_other_software_is_found_with_no_pickle_sent(
+    job, client, monkeypatch, part, name, value, message
+):
+    versions = client.get_versions(packages=["leafscape"])
+    next(iter(versions["workers"].values()))[part][name] = value
+    monkeypatch.setattr(client, "get_versions", lambda packages: versions)
+    monkeypatch.setattr(client, "run", lambda *_, **__: pytest.fail("sent a pickle"))
+    with pytest.raises(RunError, match=message):
         toy.run(job, client)
+
+
+def test_a_lock_is_renewed_after_an_error_of_a_stores_library(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.01)
+    tries, again = [], threading.Event()
+
+    def renew():
+        tries.append(1)
+        if len(tries) == 1:
+            raise botocore.exceptions.EndpointConnectionError(endpoint_url="x")
+        again.set()
+
+    with lock.Lock(str(tmp_path)) as held:
+        held._renew = renew
+        assert again.wait(30)
+
+
+def test_a_small_plan_starts_no_cluster_and_a_long_one_does(job, monkeypatch):
+    with Cluster("local") as cluster:
+        run_plan(toy.plan(job), cluster)
+        assert cluster.client_if_worthwhile(2) is None
+        monkeypatch.setattr(cluster, "client", lambda: "started")
+        assert cluster.client_if_worthwhile(10**7) == "started"
+
+
+def test_a_task_that_outlasts_every_job_ends_the_wait(client):
+    assert Cluster("slurm")._diagnosis(client, 0, 3600) is None
+    assert "raise `walltime`" in Cluster("slurm")._diagnosis(client, 0, 4 * 3600)
+
+
+def test_a_user_with_no_home_gets_a_data_folder(tmp_path, monkeypatch):
+    (tmp_path / "home").write_text("a file, which blocks root too")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home/.cache"))
+    monkeypatch.delenv("LEAFSCAPE_DATA", raising=False)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert public.data_folder() == tmp_path / f"leafscape-{os.getuid()}/data"
 
 
 def test_workers_that_cannot_read_an_input_are_named(job, client):
@@ -88,7 +138,7 @@ def test_workers_that_cannot_read_an_input_are_named(job, client):
         Cluster(client) as cluster,
         pytest.raises(RunError, match=r"worker at .* cannot read .*rows"),
     ):
-        preflight.prepare_workers(client, plan, cluster.profile)
+        preflight.prepare_workers(cluster, plan, [])
 
 
 def test_a_task_too_large_for_a_worker_is_refused_before_any_starts(job, tmp_path):
@@ -124,7 +174,6 @@ def test_a_local_cluster_is_on_loopback_with_one_thread_a_worker(job, monkeypatc
     before = {each.laddr for each in psutil.Process().net_connections()}
     with Cluster("local") as cluster:
         client = cluster.client()
-        preflight.prepare_workers(client, toy.plan(job), cluster.profile)
         pools = client.run(threadpoolctl.threadpool_info).values()
         processes = [psutil.Process(), *map(psutil.Process, client.run(os.getpid).values())]
         sockets = [each for process in processes for each in process.net_connections()]
