@@ -1,5 +1,6 @@
 """Numbers and text from the cells of a table, as people and spreadsheets write them."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Callable
@@ -13,6 +14,7 @@ MISSING = frozenset(
     | {"\N{EN DASH}", "\N{EM DASH}"}
 )
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average", "median", "sd", "stdev"}
 _SPACING = re.compile(r"(?<=\d)[ '\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(?!\d))")
 _POINT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+|[1-9]\d{0,2}(,\d{3})+\.?\d*)([eE][+-]?\d+)?")
 _COMMA = re.compile(r"[+-]?(\d+,?\d*|,\d+|[1-9]\d{0,2}(\.\d{3})+,?\d*)([eE][+-]?\d+)?")
@@ -31,6 +33,7 @@ class CellError(ValueError):
         self.position = position
 
 
+@functools.lru_cache(1 << 15)
 def key(name: str) -> str:
     """A name without its letter case, spacing and punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
@@ -62,6 +65,15 @@ def is_number(cell: Any) -> bool:
     return bool(_POINT.fullmatch(text) or _COMMA.fullmatch(text))
 
 
+def closing_kind(row: list[Any]) -> str | None:
+    """What a row is if no data follows it: a footnote, a total, or None for data."""
+    written = (text for text in map(as_text, row) if text)
+    first = next(written, "")
+    if key(first) in _SUMMARIES and all(map(is_number, written)):
+        return "a total or other summary below the table"
+    return "a note below the table" if len(row) == 1 and not is_number(first) else None
+
+
 def censored(cells: np.ndarray) -> np.ndarray:
     """The text of each cell that gives a laboratory's limit in place of a value; else empty."""
     if cells.dtype.kind in "fiub":
@@ -73,7 +85,7 @@ def censored(cells: np.ndarray) -> np.ndarray:
 def decimal_marks(cells: Any) -> set[str]:
     """The decimal marks that cells show beyond doubt: 1,5 shows one, and 1,500 does not."""
     marks = set()
-    for text in map(_bare, cells):
+    for text in map(_bare, {cell for cell in cells if not cell.isdecimal()}):
         point, comma = _POINT.fullmatch(text), _COMMA.fullmatch(text)
         if bool(point) != bool(comma):
             marks.add("." if point else ",")

@@ -11,7 +11,6 @@ from leafscape.io import cells
 from leafscape.io.rows import Row
 
 TITLE_ROWS = 50
-_SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average", "median", "sd", "stdev"}
 _skipped: ContextVar[dict[tuple[str, str], str] | None] = ContextVar("skipped", default=None)
 
 
@@ -33,7 +32,7 @@ def _skip(source: str, line: int, reason: str) -> None:
 
 def filled(row: list[Any]) -> int:
     """How many cells are not empty."""
-    return sum(cells.as_text(cell) != "" for cell in row)
+    return sum(bool(c.strip() if type(c) is str else cells.as_text(c)) for c in row)
 
 
 def matches(row: list[Any], expected: set[str]) -> int:
@@ -78,15 +77,6 @@ def take_units(below: list[Row], source: str) -> list[str]:
     return units
 
 
-def _closing_kind(row: list[Any]) -> str | None:
-    """What a row is if no data follows it: a footnote, a total, or None for data."""
-    written = (text for text in map(cells.as_text, row) if text)
-    first = next(written, "")
-    if cells.key(first) in _SUMMARIES and all(map(cells.is_number, written)):
-        return "a total or other summary below the table"
-    return "a note below the table" if len(row) == 1 and not cells.is_number(first) else None
-
-
 def data_rows(header: list[Any], rows: Iterable[Row], source: str) -> Iterator[Row]:
     """The rows, less repeats of the header (joined exports) and the totals and notes at the end."""
     if len(header) == 1:
@@ -96,7 +86,7 @@ def data_rows(header: list[Any], rows: Iterable[Row], source: str) -> Iterator[R
     for line, row in rows:
         if row == header:
             _skip(source, line, "the header again")
-        elif len(held) < TITLE_ROWS and (kind := _closing_kind(row)):
+        elif len(held) < TITLE_ROWS and (kind := cells.closing_kind(row)):
             held.append(((line, row), kind))
         else:
             yield from itertools.chain((each for each, _ in held), [(line, row)])
