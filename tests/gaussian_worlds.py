@@ -36,7 +36,6 @@ def simulate(seed, sites=60, per_site=3, degrees=8.0, lon=0.0):
         cell=cell,
         pft=rng.integers(4, size=count),
         species=rng.integers(80, size=count),
-        genus=np.zeros(count, int),
         covariates=covariates[cell],
         covariate_names=("warmth", "rain"),
         pft_names=("fir", "pine", "oak", "beech"),
@@ -61,6 +60,21 @@ def with_predicted_records(data, share, offset, seed=0):
         bias_loading=predicted * 0.3,
         bias_source=np.where(predicted, 0, -1),
     )
+
+
+class Forgetful(Runner):
+    """Keeps checkpoints, and fails after a number of new rounds."""
+
+    def __init__(self, kept, rounds):
+        self.kept, self.rounds = kept, rounds
+
+    def remember(self, name, func):
+        if name not in self.kept:
+            if not self.rounds:
+                raise KeyboardInterrupt
+            self.rounds -= 1
+            self.kept[name] = func()
+        return self.kept[name]
 
 
 def fit(name, data, runner=None, **options):

@@ -14,10 +14,10 @@ from leafscape.maps.models.pooled.kernels.covariance import RANGES_KM
 from leafscape.maps.models.pooled.kernels.loops import JITTER
 
 
-def field_covariance(table, xyz, kinds, other_xyz, other_kinds):
+def field_covariance(table, xyz, variates, other_xyz, other_variates):
     km = cdist(xyz, other_xyz) * EARTH_RADIUS_KM
     return sum(
-        table[:, :, index][np.ix_(kinds, other_kinds)] * np.exp(-km / reach)
+        table[:, :, index][np.ix_(variates, other_variates)] * np.exp(-km / reach)
         for index, reach in enumerate(RANGES_KM)
     )
 
@@ -26,7 +26,7 @@ def data_covariance(rows, structure, variances):
     """The covariance of the observations, and their design."""
     table = structure.field_table(variances)
     design = rows.combine(rows.design(structure.basis), np.eye(structure.weights))
-    covariance = field_covariance(table, rows.xyz, rows.kind, rows.xyz, rows.kind)
+    covariance = field_covariance(table, rows.xyz, rows.variate, rows.xyz, rows.variate)
     one, other = np.nonzero(rows.unit[:, None] == rows.unit)
     noise = rows.units.noise(variances.within)
     covariance[one, other] += noise[rows.unit[one], rows.trait[one], rows.trait[other]]
@@ -41,16 +41,23 @@ def dense_prediction(model, lat, lon, covariates, pft):
     factor = linalg.cholesky(covariance, lower=True)
     values = linalg.solve_triangular(factor, rows.of(rows.units.value), lower=True)
     prior, xyz = structure.weight_prior(model.variances), unit_vectors(lat, lon)
-    columns = basis.design(xyz, basis.environment(covariates), pft)
+    shared, own = basis.terms(xyz, covariates)
+    by_pft = np.eye(basis.pfts)[pft][:, :, None] * own[:, None]
+    columns = np.hstack([shared, by_pft.reshape(len(xyz), -1)])
     excess = np.square(basis.excess(covariates)).sum(axis=1)
     means, variances = [], []
     for trait in range(structure.traits):
-        own, kinds = slice(trait * basis.size, (trait + 1) * basis.size), trait * basis.pfts + pft
-        cross = field_covariance(model.table, rows.xyz, rows.kind, xyz, kinds)
+        own, variates = (
+            slice(trait * basis.size, (trait + 1) * basis.size),
+            trait * basis.pfts + pft,
+        )
+        cross = field_covariance(model.table, rows.xyz, rows.variate, xyz, variates)
         cross = linalg.solve_triangular(
             factor, cross + design @ prior[:, own] @ columns.T, lower=True
         )
-        total = model.table[kinds, kinds].sum(axis=1) + (columns @ prior[own, own] * columns).sum(1)
+        total = model.table[variates, variates].sum(axis=1) + (
+            columns @ prior[own, own] * columns
+        ).sum(1)
         total += excess * model.variances.novelty()[trait, trait]
         means.append(values @ cross)
         variances.append(total - np.square(cross).sum(axis=0))
@@ -106,7 +113,6 @@ class World:
             cell=cell,
             pft=pft,
             species=unknown,
-            genus=unknown,
             covariates=self.covariates[cell],
             covariate_names=("myT", "pH"),
             pft_names=PFTS,

@@ -11,7 +11,7 @@ from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
 from leafscape.maps.models.catalogue import get_model
 from leafscape.maps.models.interface import FitOptions, TrainingData
-from leafscape.maps.models.training import FEWEST_RECORDS, cell_centres, genus_codes
+from leafscape.maps.models.training import FEWEST_RECORDS, cell_centres
 from leafscape.maps.pfts import PAPER_SCHEME, UNKNOWN, PftScheme
 from leafscape.maps.validation.evaluation import Forecast, forecast
 
@@ -107,7 +107,7 @@ class TraitRegressor(RegressorMixin, BaseEstimator):
             if None in found:
                 raise InputError(f"X: {labels[found.index(None)]!r} is not a PFT of the scheme")
             pft = np.array(found)[codes]
-        species, names = pd.factorize(frame.get("species", np.full(len(frame), np.nan)))
+        species = pd.factorize(frame.get("species", np.full(len(frame), np.nan)))[0]
         position = cell_centres(numbers[:, 0], numbers[:, 1], self.cell_size)
         return TrainingData(
             traits=("y",),
@@ -118,7 +118,6 @@ class TraitRegressor(RegressorMixin, BaseEstimator):
             cell=np.unique(position[:, 0] + 1j * position[:, 1], return_inverse=True)[1],
             pft=pft,
             species=species,
-            genus=genus_codes(species, [str(name) for name in names]),
             covariates=numbers[:, 2:],
             covariate_names=tuple(map(str, self.covariate_names_)),
             pft_names=tuple(scheme.names),

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.datasets import make_friedman1
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.tree import DecisionTreeRegressor
 
@@ -12,9 +14,9 @@ from leafscape.errors import InputError
 from leafscape.io.packing import pack, unpack
 from leafscape.maps.estimator import TraitRegressor
 from leafscape.maps.models.catalogue import MODEL_NAMES
-from leafscape.maps.models.forest import _add_tree
 from leafscape.maps.models.kernels.splits import block_folds, random_cells
-from leafscape.stats.compiled import frozen
+from leafscape.maps.models.kernels.trees import Trees, grow_tree
+from leafscape.stats.scores import rmse
 
 SINGLE_TRAIT = [name for name in MODEL_NAMES if name != "pooled"]
 
@@ -92,14 +94,26 @@ def test_categorical_mean_is_the_mean_over_species():
     np.testing.assert_allclose(found, by_species.groupby(level=0).mean())
 
 
-def test_stored_trees_predict_as_scikit_learn_does():
+def test_a_tree_with_many_cuts_is_scikit_learns():
     rng = np.random.default_rng(0)
-    features, fresh = frozen(rng.normal(size=(2, 200, 4)), np.float32)
-    learner = DecisionTreeRegressor(min_samples_leaf=3).fit(features, rng.normal(size=200))
-    tree, total = learner.tree_, np.zeros(200)
-    columns = tree.feature, tree.threshold, tree.children_left, tree.children_right
-    _add_tree(frozen(np.column_stack([*columns, tree.value.ravel()])), fresh, total)
-    np.testing.assert_array_equal(total, learner.predict(fresh))
+    features = rng.integers(4, size=(300, 4)).astype(float)
+    values, weights = rng.normal(size=300) + features[:, 0] ** 2, rng.uniform(1, 3, 300)
+    rules = {"share": 1, "cuts": 32, "smallest_leaf": 8}
+    tree = grow_tree(features.T, values, weights, np.ones(300), rng, **rules)
+    expected = DecisionTreeRegressor(min_samples_leaf=8).fit(features, values, weights)
+    np.testing.assert_allclose(tree.predict(features), expected.predict(features))
+
+
+@pytest.mark.parametrize(("cuts", "peer"), [(32, RandomForestRegressor), (1, ExtraTreesRegressor)])
+def test_ensembles_of_trees_are_as_good_as_scikit_learns(cuts, peer):
+    inputs, outputs = make_friedman1(1200, noise=1, random_state=0)
+    (features, fresh), (values, truth) = np.split(inputs, 2), np.split(outputs, 2)
+    rng, ones = np.random.default_rng(0), np.ones(600)
+    rules = {"share": 0.5, "cuts": cuts, "smallest_leaf": 3}
+    bags = rng.poisson(size=(60, 600)) if cuts > 1 else [ones] * 60
+    trees = Trees.joined(grow_tree(features.T, values, bag, ones, rng, **rules) for bag in bags)
+    theirs = peer(60, max_features=0.5, min_samples_leaf=3, random_state=0).fit(features, values)
+    assert rmse(truth, trees.predict(fresh)) < 1.04 * rmse(truth, theirs.predict(fresh))
 
 
 def test_splits_keep_cells_and_blocks_whole_and_follow_the_seed():

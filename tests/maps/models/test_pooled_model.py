@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from pooled_reference import DIVERSITY, PLANT_CORRELATION, World, as_predicted, fit
 
+from gaussian_worlds import Forgetful
 from leafscape.errors import InputError, RunError
 from leafscape.io.packing import pack, unpack
-from leafscape.maps.models.interface import Points
+from leafscape.maps.models.interface import FitOptions, Points
 from leafscape.maps.models.pooled.ensemble import draw_members
+from leafscape.maps.models.pooled.fitting import fit_pooled
 from leafscape.maps.models.pooled.kernels import tuning
 
 SAMPLED, UNSAMPLED = np.arange(150), np.arange(150, 400)
@@ -117,6 +119,33 @@ def test_ensemble_moments_match_the_predicted_ones(world, fitted):
         np.testing.assert_allclose(by_pft.std(axis=2), claimed, rtol=0.09)
         assert np.mean(by_pft.std(axis=2) / claimed) == pytest.approx(1, abs=0.02)
         np.testing.assert_allclose(pixel.std(axis=1), found[name].pixel_se, rtol=0.12)
+
+
+def test_a_scenarios_change_and_its_doubt_match_paired_draws(world, fitted):
+    before = world.points(np.arange(140, 160))
+    cover = np.tile([0.8, 0.0, 0.2], (20, 1))
+    after = replace(before, covariates=before.covariates + np.array([6, 0]), cover=cover)
+    layers = fitted.predict(after, before).layers
+    old, new = (draw_members(fitted, each, 1, range(500), False) for each in (before, after))
+    for name in old:
+        change, claimed = new[name].pixel - old[name].pixel, layers[f"{name}_change_se"]
+        assert np.abs((change.mean(axis=1) - layers[f"{name}_change"]) / claimed).max() < 0.2
+        np.testing.assert_allclose(change.std(axis=1), claimed, rtol=0.17)
+    same = fitted.predict(before, before).layers
+    assert not same["sla_change_se"].any()
+    np.testing.assert_allclose(same["sla_change"], 0, atol=1e-12)
+
+
+def test_the_search_reports_progress_and_resumes_from_its_last_round(records):
+    data, kept, lines = records.take(records.cell < 40), {}, []
+    with pytest.raises(KeyboardInterrupt):
+        fit_pooled(data, FitOptions(), Forgetful(kept, 7))
+    earlier, runner = dict(kept), Forgetful(kept, 1000)
+    runner.log = lines.append
+    resumed = fit_pooled(data, FitOptions(), runner)
+    assert 1000 - runner.rounds == len(kept) - len(earlier)
+    assert resumed.posterior().equals(fit(data).posterior())
+    assert [line.split(":")[0] for line in lines][-2:] == ["variances of leaf_p", "correlations"]
 
 
 @pytest.mark.parametrize("bias", [0.0, 0.3])

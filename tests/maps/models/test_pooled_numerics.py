@@ -9,13 +9,17 @@ from hypothesis import strategies as st
 from pooled_reference import World, as_predicted, data_covariance, dense_prediction, fit
 from scipy.stats import multivariate_normal
 
+from leafscape.geo.sphere import unit_vectors
+from leafscape.maps.models.interface import Points
 from leafscape.maps.models.kernels.applicability import Applicability
+from leafscape.maps.models.kernels.site_tree import build_tree
 from leafscape.maps.models.pooled.kernels import tuning
-from leafscape.maps.models.pooled.kernels.design import rank_cells
-from leafscape.maps.models.pooled.kernels.likelihood import likelihood
-from leafscape.maps.models.pooled.kernels.moments import change_moments, weighted_moments
+from leafscape.maps.models.pooled.kernels.anchors import LATTICE_DEGREES, find_anchors
+from leafscape.maps.models.pooled.kernels.covariance import COMPONENTS, Variances
+from leafscape.maps.models.pooled.kernels.ranking import rank_cells
 from leafscape.maps.models.pooled.kernels.units import number_rows
 from leafscape.maps.models.pooled.preparation import prepare
+from leafscape.maps.models.pooled.sampling import pixel_covariance
 from leafscape.maps.validation.kernels.agreement import agreement, mixture_scores
 from leafscape.stats.mixture import crps
 
@@ -30,34 +34,44 @@ def small():
     return world, replace(data, values=values).select(data.traits)
 
 
-def evaluate(prepared, neighbours):
-    parts = prepared.observations, prepared.tree, prepared.structure, prepared.diversity
-    terms, parameters = tuning.sample_terms(*parts, neighbours), tuning.Parameters(parts[-1])
-    vector = parameters.start() + np.random.default_rng(0).normal(0, 0.3, len(parameters.start()))
-    return terms, parameters, vector
+def searches(data, neighbours):
+    """Each sort of search, with its data, a way to sum over regions, and some parameters."""
+    rng = np.random.default_rng(0)
+    for prepared in prepare(data.select(["sla"])), prepare(data):
+        structure, known = prepared.structure, prepared.diversity
+        search = tuning.SpreadSearch(structure, known.variance[0], known.freedom[0, 0])
+        if structure.traits > 1:
+            scales = rng.uniform(0.1, 0.3, (COMPONENTS, 3))
+            apart = Variances(scales, np.eye(3), np.diag(known.variance))
+            weights = rng.normal(0, 0.05, structure.weights)
+            search = tuning.CorrelationSearch(structure, known, apart, weights)
+        rows = prepared.observations
+        shared = rows, prepared.tree, structure, search.guess(), neighbours or len(rows)
+        regions = [tuning.Region(part, *shared) for part in np.array_split(np.arange(len(rows)), 3)]
+
+        def total(function, *arguments, regions=regions):
+            return [
+                sum(each) for each in zip(*(function(r, *arguments) for r in regions), strict=True)
+            ]
+
+        yield search, rows, total, search.start() + rng.normal(0, 0.3, len(search.start()))
 
 
 def test_with_all_neighbours_the_likelihood_is_the_dense_one(small):
-    prepared = prepare(small[1])
-    rows = prepared.observations
-    terms, parameters, vector = evaluate(prepared, len(rows))
-    variances = parameters.variances(vector)
-    covariance = data_covariance(rows, prepared.structure, variances)[0]
+    search, rows, total, vector = next(searches(small[1], None))
+    covariance = data_covariance(rows, search.structure, search.variances(vector))[0]
     dense = multivariate_normal(cov=covariance).logpdf(rows.of(rows.units.value))
-    found = likelihood(terms, prepared.structure, variances).value
-    assert found - len(rows) / 2 * np.log(2 * np.pi) == pytest.approx(dense, abs=1e-7)
+    found = replace(search, freedom=0).evaluate(vector, total)[0]
+    prior = -2 * np.sum((vector[:-1] - search.start()[:-1]) ** 2)
+    assert found - prior - len(rows) / 2 * np.log(2 * np.pi) == pytest.approx(dense, abs=1e-7)
 
 
-def test_the_gradient_matches_differences(small):
-    prepared = prepare(small[1])
-    terms, parameters, vector = evaluate(prepared, 8)
-    found = likelihood(terms, prepared.structure, parameters.variances(vector))
-    for direction in np.random.default_rng(1).normal(0, 1e-5, (6, len(vector))):
-        up, down = (parameters.variances(vector + sign * direction) for sign in (1, -1))
-        exact = np.vdot(found.by_component, up.by_component() - down.by_component())
-        exact += np.vdot(found.by_within, up.within - down.within)
-        high, low = (likelihood(terms, prepared.structure, each).value for each in (up, down))
-        assert exact == pytest.approx(high - low, rel=1e-4)
+def test_the_gradients_match_differences(small):
+    for search, _, total, vector in searches(small[1], 8):
+        slope = search.evaluate(vector, total)[1]
+        for direction in np.random.default_rng(1).normal(0, 1e-5, (4, len(vector))):
+            high, low = (search.evaluate(vector + sign * direction, total)[0] for sign in (1, -1))
+            assert 2 * slope @ direction == pytest.approx(high - low, rel=1e-4)
 
 
 def test_with_all_neighbours_predictions_are_the_dense_ones(small):
@@ -86,7 +100,7 @@ def test_a_sample_of_the_terms_tunes_nearly_as_all_do(monkeypatch):
     whole = fit(data)
     monkeypatch.setattr(tuning, "MOST_TERMS", 512)
     sampled = fit(data)
-    assert sampled.tuned_terms < whole.tuned_terms / 2
+    assert sampled.tuned_terms[0] < whole.tuned_terms[0] / 2
     one, other = (each.predict(points).traits["sla"] for each in (whole, sampled))
     assert np.abs(one.mean - other.mean).mean() < 0.02
     assert np.sqrt(other.mean_variance / one.mean_variance).mean() == pytest.approx(1, abs=0.12)
@@ -100,22 +114,44 @@ def test_rows_get_one_number_exactly_when_they_are_equal(rows):
     assert len(first) == len(set(rows))
 
 
-@pytest.mark.parametrize("log_scale", [True, False])
-def test_moments_of_sums_and_changes_match_sampling(log_scale):
-    rng = np.random.default_rng(3)
-    root, mean = rng.normal(0, 0.15, (6, 6)), rng.normal(1, 0.3, 6)
-    covariance, weights = (root @ root.T)[None], rng.dirichlet(np.ones(3), (2, 1))
-    draws = mean + rng.standard_normal((200_000, 6)) @ root.T
-    draws = np.exp(draws) if log_scale else draws
-    old, new = draws[:, :3] @ weights[0, 0], draws[:, 3:] @ weights[1, 0]
-    halves = slice(0, 3), slice(3, 6)
-    blocks = [[covariance[:, one, other] for other in halves] for one in halves]
-    means = [mean[None, half] for half in halves]
-    for found, sampled in (
-        (weighted_moments(weights[0], means[0], blocks[0][0], log_scale), old),
-        (change_moments(weights, means, blocks, log_scale), new - old),
-    ):
-        np.testing.assert_allclose(np.ravel(found), [sampled.mean(), sampled.std()], 0.01, 0.005)
+@given(st.integers(0, 1000), st.floats(-90, 90), st.floats(-180, 180))
+def test_anchors_hold_their_nearest_sites_and_share_each_point_without_a_jump(seed, lat, lon):
+    rng = np.random.default_rng(seed)
+    sites = unit_vectors(*rng.normal([lat, lon], rng.uniform(0.1, 5), (200, 2)).T)
+    tree, path = build_tree(sites, np.arange(200))[0], np.linspace(-3, 3, 1500)
+    anchors = find_anchors(tree, (lat + path).clip(-90, 90), lon + path, LATTICE_DEGREES, 10)
+    inside = np.linalg.norm(anchors.xyz[:, None] - sites, axis=2) < anchors.radius[:, None]
+    assert inside.sum(axis=1).max() <= 10
+    anchor = np.repeat(np.arange(len(anchors.xyz)), np.diff(anchors.starts))
+    on_lattice = np.where(anchors.radius > 0, rng.random(len(anchors.xyz)), 0)[anchor]
+    for shares, jump in (anchors.share, 0.03), (anchors.variance_share, 0.3):
+        np.testing.assert_allclose(np.bincount(anchors.point, shares), 1)
+        assert np.abs(np.diff(np.bincount(anchors.point, shares * on_lattice))).max() < jump
+
+
+def test_shared_neighbours_predict_as_well_as_each_points_own():
+    world = World(3, cells=500)
+    world.lat, world.lon = world.lat / 2, (world.lon % 360 - 180) / 2
+    fitted, points = fit(world.records(np.arange(200))), world.points(np.arange(150, 500))
+    alone = replace(fitted, model=replace(fitted.model, lattices=()))
+    place = points.lat, points.lon, points.covariates, np.zeros(350, int)
+    mean, variance = (each[:, 0] for each in dense_prediction(fitted.model, *place))
+    gaps = []
+    for each in fitted, alone:
+        found = each.predict(points).traits["sla"]
+        gaps.append(np.std((found.mean[:, 0] - mean) / np.sqrt(variance)))
+        np.testing.assert_allclose(found.mean_variance[:, 0], variance, rtol=0.2)
+    assert gaps[0] < min(0.15, 1.3 * gaps[1])
+
+
+def test_the_covariance_between_cells_has_the_maps_variances(small):
+    fitted, points = fit(small[1], neighbours=200), small[0].points(np.arange(5, 40))
+    found = fitted.predict(replace(points, covariates=points.covariates * 1.2)).traits
+    covariance = pixel_covariance(
+        fitted, Points(points.lat, points.lon, points.covariates * 1.2, points.cover)
+    )
+    for trait, matrix in zip(fitted.traits, covariance, strict=True):
+        np.testing.assert_allclose(np.diag(matrix), found[trait].pixel_variance, rtol=1e-6)
 
 
 @given(st.integers(0, 1000))

@@ -6,8 +6,7 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.special import softmax
 from scipy.stats import invgamma
 
-from gaussian_worlds import at, correlation, fit, simulate, with_predicted_records
-from leafscape.engine.runner import Runner
+from gaussian_worlds import Forgetful, at, correlation, fit, simulate, with_predicted_records
 from leafscape.errors import RunError
 from leafscape.geo.sphere import EARTH_RADIUS_KM, unit_vectors
 from leafscape.maps.models.nngp.kernels.field_posterior import FieldPosterior
@@ -117,21 +116,6 @@ def test_a_shared_bias_is_learned_and_does_not_average_away(name):
     assert abs(np.mean(mixed.mean - truth)) < 0.08
     only = fit(name, with_predicted_records(data, 1.0, 0.4)).predict(data.points()).traits["y"]
     assert np.nanmin(only.mean_variance) > 0.95 * 0.3**2
-
-
-class Forgetful(Runner):
-    """Keeps checkpoints, and fails after a number of new rounds."""
-
-    def __init__(self, kept, rounds):
-        self.kept, self.rounds = kept, rounds
-
-    def remember(self, name, func):
-        if name not in self.kept:
-            if not self.rounds:
-                raise KeyboardInterrupt
-            self.rounds -= 1
-            self.kept[name] = func()
-        return self.kept[name]
 
 
 def test_an_interrupted_fit_resumes_from_its_last_round():

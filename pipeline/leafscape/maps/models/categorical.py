@@ -2,21 +2,22 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from leafscape.engine.runner import Runner
 from leafscape.maps.models.interface import (
+    LEVELS,
     FitOptions,
-    Layer,
     Model,
     Points,
     Prediction,
     TrainingData,
     TraitPrediction,
 )
-from leafscape.maps.models.levels import LEVELS, classes_at
+from leafscape.stats.labels import Label
 
 _FEWEST_SPECIES = 3  # a class with fewer takes the distribution of the next wider class
 
@@ -25,8 +26,11 @@ _FEWEST_SPECIES = 3  # a class with fewer takes the distribution of the next wid
 class CategoricalFit:
     """A distribution for each PFT."""
 
+    KIND: ClassVar[str] = "categorical"
+    has_field: ClassVar[bool] = False
+
     trait: str
-    by_pft: pd.DataFrame
+    by_pft: Annotated[pd.DataFrame, Label(long_name="species means of each PFT's class")]
 
     def predict(self, points: Points) -> Prediction:
         """Give each PFT its class's distribution, wherever it grows."""
@@ -35,9 +39,9 @@ class CategoricalFit:
         layers = {name: present * self.by_pft[name].to_numpy() for name in names}
         return Prediction({self.trait: TraitPrediction(**layers)})
 
-    def layers(self) -> dict[str, Layer]:
-        """There are no further layers."""
-        return {}
+    def diversity(self) -> np.ndarray:
+        """Give the (trait, PFT) variance among the plants of one cell."""
+        return self.by_pft["within_variance"].to_numpy()[None]
 
     def posterior(self) -> pd.DataFrame:
         """Describe the species' means in each class."""
@@ -54,7 +58,7 @@ class CategoricalFit:
 
 def _describe_classes(level: str, data: TrainingData) -> list[dict[str, float | str] | None]:
     """Describe each PFT's class at this level, or give None if it has too few species."""
-    class_of_pft, names = classes_at(level, data)
+    class_of_pft, names = data.classes(level)
     log_scale = data.log_scale[0]
     values = np.exp(data.values[:, 0]) if log_scale else data.values[:, 0]
     # A record with no species name counts as a species of its own.

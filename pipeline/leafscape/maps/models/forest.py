@@ -1,6 +1,7 @@
 """A random forest on covariates, position and PFT: the baseline that a map model has to beat."""
 
 from dataclasses import dataclass
+from typing import Annotated, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -9,29 +10,18 @@ from leafscape.engine.runner import Runner
 from leafscape.geo.sphere import unit_vectors
 from leafscape.maps.models.interface import (
     FitOptions,
-    Layer,
     Model,
     Points,
     Prediction,
     TrainingData,
     TraitPrediction,
 )
-from leafscape.stats.compiled import frozen, kernel
+from leafscape.maps.models.kernels.trees import Trees, grow_tree
+from leafscape.stats.labels import Label
 from leafscape.stats.seeds import generator
 
 _BATCHES, _TREES_IN_BATCH = 4, 50
-_MOST_RECORDS = 50_000  # in one tree, which bounds the forest's size
-_FEATURE, _THRESHOLD, _LEFT, _RIGHT, _VALUE = range(5)  # the columns of a tree's nodes
-
-
-@kernel
-def _add_tree(nodes: np.ndarray, features: np.ndarray, total: np.ndarray) -> None:
-    for row in range(len(features)):
-        node = 0
-        while nodes[node, _LEFT] >= 0:
-            below = features[row, int(nodes[node, _FEATURE])] <= nodes[node, _THRESHOLD]
-            node = int(nodes[node, _LEFT if below else _RIGHT])
-        total[row] += nodes[node, _VALUE]
+_MOST_ROWS = 25_000  # in one tree, which bounds the forest's size
 
 
 def _features(points: Points, pft_group: np.ndarray) -> np.ndarray:
@@ -39,35 +29,34 @@ def _features(points: Points, pft_group: np.ndarray) -> np.ndarray:
     point, pft = np.nonzero(points.cover > 0)
     place = np.hstack([points.covariates, unit_vectors(points.lat, points.lon)])
     plant = np.hstack([np.eye(len(pft_group)), np.eye(pft_group.max() + 1)[pft_group]])
-    return frozen(np.hstack([place[point], plant[pft]]), np.float32)
+    return np.hstack([place[point], plant[pft]], dtype=np.float32)
 
 
 @dataclass(frozen=True)
 class ForestFit:
     """The trees as plain arrays, and the variances that held-out cells showed."""
 
+    KIND: ClassVar[str] = "forest"
+    has_field: ClassVar[bool] = False
+
     trait: str
-    pft_group: np.ndarray
-    trees: list[np.ndarray]
-    mean_variance: float
-    within_variance: float
+    pft_group: Annotated[np.ndarray, Label("pft", long_name="position among the broad groups")]
+    trees: Trees  # on the covariates, x, y and z, then a 0 or 1 for each PFT and for each group
+    mean_variance: Annotated[float, Label(long_name="variance of a mean, on the model's scale")]
+    within_variance: Annotated[float, Label(long_name="variance among plants, likewise")]
     sites: int
     records: int
 
     def predict(self, points: Points) -> Prediction:
         """Average the trees."""
-        features = _features(points, self.pft_group)
-        total = np.zeros(len(features))
-        for nodes in self.trees:
-            _add_tree(frozen(nodes), features, total)
         mean = np.where(points.cover > 0, 1.0, np.nan)
         variances = mean * self.mean_variance, mean * self.within_variance
-        mean[points.cover > 0] = total / len(self.trees)
+        mean[points.cover > 0] = self.trees.predict(_features(points, self.pft_group))
         return Prediction({self.trait: TraitPrediction(mean, *variances)})
 
-    def layers(self) -> dict[str, Layer]:
-        """There are no further layers."""
-        return {}
+    def diversity(self) -> np.ndarray:
+        """Give the (trait, PFT) variance among the plants of one cell."""
+        return np.full((1, len(self.pft_group)), self.within_variance)
 
     def posterior(self) -> pd.DataFrame:
         """A forest has no posterior."""
@@ -75,44 +64,48 @@ class ForestFit:
 
     def diagnostics(self) -> pd.DataFrame:
         """Count the records; nothing is sampled."""
-        counts = {"sites": self.sites, "records": self.records, "note": f"{len(self.trees)} trees."}
+        counts = {
+            "sites": self.sites,
+            "records": self.records,
+            "note": f"{len(self.trees.roots)} trees.",
+        }
         return pd.DataFrame([{"trait": self.trait, "part": "all plants"} | counts])
 
 
 def grow_trees(
-    batch: int, features: np.ndarray, values: np.ndarray, site: np.ndarray, seed: int
-) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    batch: int,
+    features: np.ndarray,
+    means: np.ndarray,
+    counts: np.ndarray,
+    site: np.ndarray,
+    seed: int,
+) -> tuple[Trees, np.ndarray, np.ndarray]:
     """Grow trees on resampled cells. Also sums and counts predictions for the cells left out."""
-    from sklearn.tree import DecisionTreeRegressor
-
-    rng = generator(seed, "forest", batch)
-    sites = site.max() + 1
-    drawn = max(1, round(sites * min(1, _MOST_RECORDS / len(site))))
+    rng, sites, columns = generator(seed, "forest", batch), site.max() + 1, features.T.copy()
+    drawn = max(1, round(sites * min(1, _MOST_ROWS / len(site))))
     trees, total, votes = [], np.zeros(len(site)), np.zeros(len(site))
     for _ in range(_TREES_IN_BATCH):
-        weights = np.bincount(rng.integers(sites, size=drawn), minlength=sites)[site]
-        bag = weights > 0
-        learner = DecisionTreeRegressor(
-            min_samples_leaf=5, max_features=1 / 3, random_state=rng.integers(2**31)
+        weights = np.bincount(rng.integers(sites, size=drawn), minlength=sites)[site] * counts
+        trees.append(
+            grow_tree(columns, means, weights, counts, rng, share=1 / 3, cuts=32, smallest_leaf=5)
         )
-        tree = learner.fit(features[bag], values[bag], sample_weight=weights[bag]).tree_
-        columns = tree.feature, tree.threshold, tree.children_left, tree.children_right
-        trees.append(np.column_stack([*columns, tree.value.ravel()]))
-        predicted = np.zeros(len(site))
-        _add_tree(frozen(trees[-1]), frozen(features, np.float32), predicted)
-        total += predicted * ~bag
-        votes += ~bag
-    return trees, total, votes
+        unseen = weights == 0
+        total[unseen] += trees[-1].predict(features[unseen])
+        votes += unseen
+    return Trees.joined(trees), total, votes
 
 
 def fit_forest(data: TrainingData, options: FitOptions, runner: Runner) -> ForestFit:
     """Grow the forest. Its predictive variance is the out-of-bag error on whole cells."""
     values, site = data.values[:, 0], np.unique(data.cell, return_inverse=True)[1]
-    features = _features(data.points(), data.pft_group)
-    shared = {"features": features, "values": values, "site": site, "seed": options.seed}
+    # No split parts the records of one PFT at one place, so they stand as one weighted row.
+    first, row = data.distinct_points()
+    counts = np.bincount(row).astype(float)
+    shared = {"features": _features(data.take(first).points(), data.pft_group), "site": site[first]}
+    shared |= {"means": np.bincount(row, values) / counts, "counts": counts, "seed": options.seed}
     grown = runner.map(grow_trees, range(_BATCHES), label="growing", unit="batches", shared=shared)
     trees, totals, votes = zip(*grown, strict=True)
-    total, count = np.sum(totals, axis=0), np.sum(votes, axis=0)
+    total, count = np.sum(totals, axis=0)[row], np.sum(votes, axis=0)[row]
     predicted = np.divide(total, count, out=np.full(len(data), values.mean()), where=count > 0)
     variance = max(float(np.mean((predicted - values) ** 2)), 1e-12)
 
@@ -122,7 +115,7 @@ def fit_forest(data: TrainingData, options: FitOptions, runner: Runner) -> Fores
     return ForestFit(
         trait=data.traits[0],
         pft_group=data.pft_group,
-        trees=[tree for batch in trees for tree in batch],
+        trees=Trees.joined(trees),
         mean_variance=variance - within,
         within_variance=within,
         sites=int(site.max()) + 1,

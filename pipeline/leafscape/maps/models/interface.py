@@ -6,12 +6,16 @@ the trait itself for a normal one. PFTs are positions, from 0, in the PFT scheme
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from typing import Annotated, Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
 
 from leafscape.engine.runner import Runner
+from leafscape.stats.labels import Label
+
+LEVELS = ("free", "broad", "narrow")  # the paper's three classifications of PFTs
+ALL_PLANTS = "all plants"
 
 
 @dataclass(frozen=True)
@@ -20,27 +24,35 @@ class TrainingData:
 
     traits: tuple[str, ...]
     log_scale: tuple[bool, ...]  # by trait: whether `values` holds its log
-    values: np.ndarray  # (record, trait); NaN where not measured
-    lat: np.ndarray
-    lon: np.ndarray
-    cell: np.ndarray  # records with one number share a grid cell, and are held out together
-    pft: np.ndarray
-    species: np.ndarray  # codes from 0; -1 where unknown
-    genus: np.ndarray
-    covariates: np.ndarray  # (record, covariate), finite, in their own units
+    values: Annotated[np.ndarray, Label("record", "trait", long_name="value on the model's scale")]
+    lat: Annotated[np.ndarray, Label("record", long_name="latitude", units="degrees_north")]
+    lon: Annotated[np.ndarray, Label("record", long_name="longitude", units="degrees_east")]
+    cell: Annotated[np.ndarray, Label("record", long_name="number shared by a cell's records")]
+    pft: Annotated[np.ndarray, Label("record", long_name="position among the PFTs, or -1")]
+    species: Annotated[np.ndarray, Label("record", long_name="position among the species, or -1")]
+    covariates: Annotated[
+        np.ndarray, Label("record", "covariate", long_name="covariates, each in its own units")
+    ]
     covariate_names: tuple[str, ...]
     pft_names: tuple[str, ...]
-    pft_group: np.ndarray  # by PFT: its position in `group_names`
+    pft_group: Annotated[np.ndarray, Label("pft", long_name="position among the broad groups")]
     group_names: tuple[str, ...]
     # A predicted record is truth + error_sd * e + bias_loading * b[bias_source], where e is its
     # own standard normal, and b one that it shares with the records of the same calibration.
-    error_sd: np.ndarray  # (record, trait); 0 for a laboratory value
-    bias_loading: np.ndarray  # (record, trait); 0 for a laboratory value
-    bias_source: np.ndarray  # (record, trait); codes from 0, or -1
-    # (record, 2): latitude and longitude of the record's cell. If None, a cell's first record's.
-    cell_position: np.ndarray | None = None
-    # (record, trait): its loading on a further error, shared by the predicted records of its cell.
-    site_error_sd: np.ndarray | None = None
+    error_sd: Annotated[np.ndarray, Label("record", "trait", long_name="SD of its own error")]
+    bias_loading: Annotated[np.ndarray, Label("record", "trait", long_name="SD of a shared bias")]
+    bias_source: Annotated[np.ndarray, Label("record", "trait", long_name="calibration, or -1")]
+    # If None, a cell lies at its first record.
+    cell_position: Annotated[
+        np.ndarray | None,
+        Label("record", "lat_lon", long_name="latitude and longitude of its cell", units="degree"),
+    ] = None
+    site_error_sd: Annotated[
+        np.ndarray | None, Label("record", "trait", long_name="SD of an error shared in its cell")
+    ] = None
+    cover: Annotated[
+        np.ndarray | None, Label("record", "pft", long_name="share of its cell's vegetation")
+    ] = None
 
     def __len__(self) -> int:
         return len(self.lat)
@@ -78,13 +90,29 @@ class TrainingData:
         kept = self.covariates[:, columns]
         return replace(self, covariates=kept, covariate_names=tuple(covariates))
 
+    def classes(self, level: str) -> tuple[np.ndarray, tuple[str, ...]]:
+        """Give each PFT's class at one of the paper's levels, and the classes' names."""
+        if level == "narrow":
+            return np.arange(len(self.pft_names)), self.pft_names
+        if level == "broad":
+            return self.pft_group, self.group_names
+        return np.zeros(len(self.pft_names), dtype=int), (ALL_PLANTS,)
+
+    def distinct_points(self, by_pft: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """Group records that every model predicts alike: each set's first, and each one's set."""
+        columns = [self.lat, self.lon, self.cell, self.pft * by_pft, *self.covariates.T]
+        sets = pd.factorize(
+            pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns))), False)
+        )[0]
+        return np.unique(sets, return_index=True)[1], sets
+
     def points(self) -> "Points":
         """Give the records' places, each wholly covered by its record's PFT."""
         cover = np.eye(len(self.pft_names))[self.pft]
         return Points(self.lat, self.lon, self.covariates, cover, self.cell_position)
 
 
-_BY_RECORD = ("lat", "lon", "cell", "cell_position", "pft", "species", "genus", "covariates")
+_BY_RECORD = ("lat", "lon", "cell", "cell_position", "pft", "species", "covariates", "cover")
 _BY_TRAIT = ("values", "error_sd", "site_error_sd", "bias_loading", "bias_source")
 
 
@@ -95,8 +123,12 @@ class Points:
     lat: np.ndarray
     lon: np.ndarray
     covariates: np.ndarray  # (point, covariate), finite, ordered as in the training data
-    cover: np.ndarray  # (point, PFT); each row sums to 1
+    cover: np.ndarray  # (point, PFT); each row sums to 1, or is all zero
     cell_position: np.ndarray | None = None  # for records, as in the training data
+
+    def take(self, rows: np.ndarray) -> "Points":
+        """Keep these points."""
+        return Points(*(None if each is None else each[rows] for each in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -111,6 +143,8 @@ class TraitPrediction:
     pixel_se: np.ndarray | None = None  # (point,): exact SD of the pixel's mean, natural scale
     # What `mean_variance` would be with no record nearby. None for a model with no field.
     remote_variance: np.ndarray | None = None
+    # The mean over plants on the natural scale, even where the PFT has no cover. May be None.
+    pft_mean: np.ndarray | None = None
     # For scoring only, where the model has rules of its own: a best guess and a 95% interval on
     # the trait's natural scale. If None, they are the distribution's mean and quantiles.
     best_guess: np.ndarray | None = None
@@ -147,17 +181,22 @@ class FitOptions:
 
 
 class Fitted(Protocol):
-    """A fitted model: a packable dataclass, which predicts with no other data at hand.
+    """A fitted model: a dataclass of labelled arrays, which predicts with no other data at hand.
 
-    A joint fit also has ``derived()``, which declares as a dict of ``Layer`` the further
-    log-normal traits that it predicts, and ``correlations()``, a dict of (long name, matrix).
+    A joint fit also has ``layers()``, which declares as a dict of ``Layer`` the further layers
+    that ``predict`` fills, ``derived()``, the same for the further log-normal traits that it
+    predicts, and ``correlations()``, a dict of (long name, matrix).
     """
+
+    @property
+    def has_field(self) -> bool:
+        """Whether records make the places near them more certain."""
 
     def predict(self, points: Points) -> Prediction:
         """Predict each point alone, so tiles do not matter, and sanely past the training range."""
 
-    def layers(self) -> dict[str, Layer]:
-        """Declare the further layers that ``predict`` fills."""
+    def diversity(self) -> np.ndarray:
+        """Give the (trait, PFT) variance among the plants of one cell."""
 
     def posterior(self) -> pd.DataFrame:
         """Summarise parameters: trait, part, parameter, units, mean, lower, median, upper."""

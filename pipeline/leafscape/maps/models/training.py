@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Annotated, Any, Self
 
 import numpy as np
-import pandas as pd
 from pydantic import AfterValidator, Field, model_validator
 
 from leafscape.engine.step import Input, Planned, Settings
@@ -80,12 +79,6 @@ def cell_centres(lat: np.ndarray, lon: np.ndarray, degrees: float) -> np.ndarray
     return np.column_stack([offsets[:, 0] - 90, offsets[:, 1] % 360 - 180])
 
 
-def genus_codes(species: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """Code each record's genus, the first word of its species' name; -1 where it has none."""
-    words = pd.Series(names, dtype=str).str.extract(r"([^\W_]+)", expand=False).str.casefold()
-    return np.append(pd.factorize(words)[0], -1)[species]
-
-
 def describe_sites(url: str, planned: Planned) -> dict[str, Any]:
     """Give the attributes and the number of records of a sites store, made or planned."""
     if (facts := planned.facts(url)) is None:
@@ -133,7 +126,10 @@ def training_data(sites: Sites, models: Sequence[Model] = ()) -> TrainingData:
 
     # On a grid the field's value belongs to the cell, and so to the pixel that maps it.
     degrees = 0 if sites.from_table else sites.cell_size
-    species, loading = store["species"].values, by_trait("_bias")
+    loading, cover = by_trait("_bias"), None
+    if "pft_fraction" in store:
+        cover = np.nan_to_num(store["pft_fraction"].values)
+        cover = cover / np.maximum(cover.sum(axis=1, keepdims=True), 1e-30)
     return TrainingData(
         traits=tuple(trait.name for trait in traits),
         log_scale=tuple(trait.is_log for trait in traits),
@@ -142,8 +138,7 @@ def training_data(sites: Sites, models: Sequence[Model] = ()) -> TrainingData:
         lon=store["lon"].values,
         cell=store["cell"].values,
         pft=store["pft"].values.astype(int),
-        species=species,
-        genus=genus_codes(species, sites.species_names),
+        species=store["species"].values,
         covariates=store["covariate_value"].values[:, columns].astype(float),
         covariate_names=names,
         pft_names=tuple(sites.scheme.names),
@@ -154,6 +149,7 @@ def training_data(sites: Sites, models: Sequence[Model] = ()) -> TrainingData:
         bias_loading=loading,
         bias_source=np.where(loading != 0, store["calibration"].values[:, None], -1),
         cell_position=cell_centres(store["cell_lat"].values, store["cell_lon"].values, degrees),
+        cover=cover,
     )
 
 
@@ -170,4 +166,4 @@ def data_for(
     data = data.using(predictors).select(traits)
     if model.needs_pft:
         data = data.take(data.pft >= 0)
-    return replace(data, species=_renumbered(data.species), genus=_renumbered(data.genus))
+    return replace(data, species=_renumbered(data.species))

@@ -1,22 +1,24 @@
 """The area of applicability of Meyer and Pebesma (2021): environments like the sampled ones."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from leafscape.stats.labels import Label
+
 _MOST_SITES = 2000
-_BATCH = 1024
+_BATCH = 48  # its distances fit in the cache
 
 
 @dataclass(frozen=True)
 class Applicability:
     """Sampled environments, scaled so that their mean distance from each other is one."""
 
-    centre: np.ndarray
-    scale: np.ndarray
-    sites: np.ndarray
+    centre: Annotated[np.ndarray, Label("covariate", long_name="mean, in its own units")]
+    scale: Annotated[np.ndarray, Label("covariate", long_name="scale, in its own units")]
+    sites: Annotated[np.ndarray, Label("site", "covariate", long_name="scaled covariates")]
     threshold: float
 
     @classmethod
@@ -42,8 +44,11 @@ class Applicability:
         """Give each point's distance to the nearest sampled environment."""
         points = (covariates - self.centre) / self.scale
         nearest = np.empty(len(points), dtype=np.int64)
+        # Single precision is enough to find the nearest, and twice as fast.
         halved = np.square(self.sites).sum(axis=1) / 2
+        sites = np.vstack([self.sites.T, -halved]).astype(np.float32)
+        rough = np.column_stack([points, np.ones(len(points))]).astype(np.float32)
         for start in range(0, len(points), _BATCH):
             batch = slice(start, start + _BATCH)
-            nearest[batch] = np.argmax(points[batch] @ self.sites.T - halved, axis=1)
+            nearest[batch] = np.argmax(rough[batch] @ sites, axis=1)
         return np.linalg.norm(points - self.sites[nearest], axis=1)

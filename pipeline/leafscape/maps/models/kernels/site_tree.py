@@ -5,10 +5,12 @@ the answer never depends on how the sites are cut into shards.
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from leafscape.stats.compiled import frozen, kernel
+from leafscape.stats.labels import Label
 
 _LARGEST_LEAF = 24
 
@@ -17,11 +19,13 @@ _LARGEST_LEAF = 24
 class SiteTree:
     """Sites in tree order, in which any run of sites is a compact region."""
 
-    xyz: np.ndarray
-    rank: np.ndarray  # each site's place in the NNGP's ordering
+    xyz: Annotated[np.ndarray, Label("site", "axis", long_name="position on the unit sphere")]
+    rank: Annotated[np.ndarray, Label("site", long_name="place in the NNGP's ordering")]
     leaf_size: int
-    # (node, 7): lowest x, y, z, rank, then highest x, y, z. Node n has children 2n and 2n + 1.
-    boxes: np.ndarray
+    # Node n has children 2n and 2n + 1.
+    boxes: Annotated[
+        np.ndarray, Label("box", "bound", long_name="least x, y, z and rank; largest x, y and z")
+    ]
 
     def nearest(self, targets: np.ndarray, count: int, before: int | None = None) -> np.ndarray:
         """List the ``count`` sites nearest to each target, of all or of ranks below ``before``."""

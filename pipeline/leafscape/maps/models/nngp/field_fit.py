@@ -1,6 +1,7 @@
 """One Bayesian regression with an optional NNGP field, fitted in shards, a round at a time."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from leafscape.maps.models.nngp.kernels.field_posterior import (
 from leafscape.maps.models.nngp.kernels.importance import Sample, find_mode, sample_posterior
 from leafscape.maps.models.nngp.kernels.kriging import krige
 from leafscape.maps.models.nngp.kernels.likelihood import Records, Shard, regions
+from leafscape.stats.labels import Label
 
 _SUMMARY_DRAWS = 4000
 
@@ -34,13 +36,19 @@ class FieldPrediction:
 class FieldFit:
     """The posterior, condensed to a few weighted nodes, and the site means to krige from."""
 
-    weights: np.ndarray
-    decays: np.ndarray
-    ratios: np.ndarray
+    weights: Annotated[np.ndarray, Label("node", long_name="posterior weight")]
+    decays: Annotated[np.ndarray, Label("node", long_name="the field's decay per Earth radius")]
+    ratios: Annotated[np.ndarray, Label("node", long_name="field variance over residual variance")]
     nodes: Conditional
     neighbours: int  # 0 for no field
     tree: SiteTree | None
-    site_means: list[tuple[np.ndarray, np.ndarray]]  # one for all nodes, or one for each
+    # One set for all nodes, or one for each.
+    site_means: Annotated[
+        np.ndarray, Label("set", "site", "column", long_name="mean of each term, then of the trait")
+    ]
+    site_noise: Annotated[
+        np.ndarray, Label("set", "site", long_name="its variance over the residual variance")
+    ]
 
     @property
     def residual_variance(self) -> float:
@@ -55,7 +63,7 @@ class FieldFit:
         groups = np.split(np.arange(len(self.weights)), len(self.site_means))
         parts = [
             krige(self.tree.xyz, noise, means, xyz, found, self.decays[own], 1 / self.ratios[own])
-            for own, (means, noise) in zip(groups, self.site_means, strict=True)
+            for own, means, noise in zip(groups, self.site_means, self.site_noise, strict=True)
         ]
         return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
 
@@ -183,11 +191,13 @@ def fit_field(
     decays, ratios, residuals = posterior.unpack(points)
     distinct = residuals if posterior.has_errors else residuals[:1]
     if neighbours:
-        site_means = [records.site_means(residual) for residual in distinct]
+        means, noise = map(np.array, zip(*map(records.site_means, distinct), strict=True))
         count = _neighbours_to_predict(tree, neighbours, weights @ decays)
-        fit = FieldFit(weights, decays, ratios, nodes, count, tree, site_means)
+        fit = FieldFit(weights, decays, ratios, nodes, count, tree, means, noise)
     else:
-        fit = FieldFit(weights, decays, ratios, nodes, 0, None, [])
+        fit = FieldFit(
+            weights, decays, ratios, nodes, 0, None, np.empty((0, 0, 0)), np.empty((0, 0))
+        )
 
     chosen = rng.choice(len(sample.weights), _SUMMARY_DRAWS, p=sample.weights)
     residual = drawn.residual[chosen]

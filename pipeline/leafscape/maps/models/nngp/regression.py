@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -10,19 +10,20 @@ import pandas as pd
 from leafscape.engine.runner import Runner
 from leafscape.geo.sphere import EARTH_RADIUS_KM, unit_vectors
 from leafscape.maps.models.interface import (
+    ALL_PLANTS,
+    LEVELS,
     FitOptions,
-    Layer,
     Model,
     Points,
     Prediction,
     TrainingData,
     TraitPrediction,
 )
-from leafscape.maps.models.kernels.envelope import Envelope
-from leafscape.maps.models.levels import ALL_PLANTS, LEVELS, classes_at, posterior_rows
 from leafscape.maps.models.nngp.field_fit import FieldFit, PosteriorDraws, fit_field
+from leafscape.maps.models.nngp.kernels.envelope import Envelope
 from leafscape.maps.models.nngp.kernels.field_posterior import FieldPosterior
 from leafscape.maps.models.nngp.kernels.likelihood import Records, arrange
+from leafscape.stats.labels import Label
 from leafscape.stats.seeds import generator
 
 NEIGHBOURS = 15
@@ -30,15 +31,20 @@ _DECAY_LIMITS = (50.0, 2000.0)
 _RANGE_TIMES_DECAY = 3 * EARTH_RADIUS_KM  # the range is where correlation has fallen to 5%
 _FEWEST_RECORDS, _FEWEST_CELLS = 15, 4  # for a group to be fitted by itself
 _INTERCEPT_PRECISION, _SLOPE_PRECISION = 1e-4, 1.0
+_QUANTILES = {"lower": 0.025, "median": 0.5, "upper": 0.975}
 
 
 @dataclass(frozen=True)
 class Part:
     """The regression that predicts some of the PFTs."""
 
-    pfts: np.ndarray
-    intercepts: np.ndarray  # (PFT, column): how each PFT loads on the intercepts
-    unseen_variance: np.ndarray  # by PFT: added where its class had no records
+    name: str
+    terms: Annotated[list[str], Label("term", long_name="term of the regression", coordinate=True)]
+    pfts: Annotated[np.ndarray, Label("predicted", long_name="positions of the PFTs it predicts")]
+    intercepts: Annotated[np.ndarray, Label("pft", "intercept", long_name="loading on intercepts")]
+    unseen_variance: Annotated[
+        np.ndarray, Label("pft", long_name="variance added where the class had no records")
+    ]
     envelope: Envelope
     field: FieldFit
 
@@ -47,15 +53,23 @@ class Part:
 class RegressionFit:
     """A fitted linear or spatial model of one trait."""
 
+    KIND: ClassVar[str] = "regression"
+
     trait: str
-    centre: np.ndarray
-    scale: np.ndarray
+    covariates: Annotated[list[str], Label("covariate", long_name="covariate", coordinate=True)]
+    centre: Annotated[np.ndarray, Label("covariate", long_name="mean, in its own units")]
+    scale: Annotated[np.ndarray, Label("covariate", long_name="SD, in its own units")]
     offset: float
     limits: tuple[float, float]  # of the records; no mean is predicted beyond them
     largest_variance: float  # of a mean; a log-normal's moments would explode with it
     parts: list[Part]
-    parameters: list[dict[str, Any]]
-    convergence: list[dict[str, Any]]
+    summary: Annotated[pd.DataFrame, Label(long_name="posterior")]
+    convergence: Annotated[pd.DataFrame, Label(long_name="convergence")]
+
+    @property
+    def has_field(self) -> bool:
+        """Whether the model is a spatial one."""
+        return any(part.field.neighbours for part in self.parts)
 
     def predict(self, points: Points) -> Prediction:
         """Average over the posterior, with covariates held to each part's training range."""
@@ -84,23 +98,29 @@ class RegressionFit:
         variance, remote, pixel_variance = (
             each.clip(max=self.largest_variance) for each in (variance, remote, pixel_variance)
         )
-        spatial = any(part.field.neighbours for part in self.parts)
         result = TraitPrediction(
-            mean, variance, within, pixel_variance, remote_variance=remote if spatial else None
+            mean,
+            variance,
+            within,
+            pixel_variance,
+            remote_variance=remote if self.has_field else None,
         )
         return Prediction({self.trait: result})
 
-    def layers(self) -> dict[str, Layer]:
-        """There are no further layers."""
-        return {}
+    def diversity(self) -> np.ndarray:
+        """Give the (trait, PFT) variance among the plants of one cell."""
+        variance = np.empty((1, len(self.parts[0].intercepts)))
+        for part in self.parts:
+            variance[0, part.pfts] = part.field.residual_variance
+        return variance
 
     def posterior(self) -> pd.DataFrame:
         """Summarise every parameter of every part."""
-        return pd.DataFrame(self.parameters)
+        return self.summary
 
     def diagnostics(self) -> pd.DataFrame:
         """Show how each part converged."""
-        return pd.DataFrame(self.convergence)
+        return self.convergence
 
 
 class _Share(NamedTuple):
@@ -158,7 +178,7 @@ class _Problem:
     def of(cls, spatial: bool, level: str, data: TrainingData, options: FitOptions) -> Self:
         values = data.values[:, 0]
         centre, scale = data.covariates.mean(axis=0), data.covariates.std(axis=0)
-        class_of_pft, class_names = classes_at(level, data)
+        class_of_pft, class_names = data.classes(level)
         class_means = pd.Series(values).groupby(class_of_pft[data.pft]).mean()
         decay_limits = _DECAY_LIMITS
         if options.range_km:
@@ -271,11 +291,16 @@ def _fit_part(
         | {"rounds": draws.rounds, "draws": draws.evaluations}
         | {"effective_draws": draws.effective_draws, "note": _note(problem, share, design, draws)}
     )
-    return (
-        Part(share.pfts, design.intercepts, unseen_variance, envelope, field),
-        posterior_rows(trait, share.name, _named_draws(problem, design, draws)),
-        convergence,
-    )
+    named = _named_draws(problem, design, draws)
+    terms = [name for name, _ in named][: draws.coefficients.shape[1]]
+    summary = [
+        {"trait": trait, "part": share.name, "parameter": name, "units": units}
+        | {"mean": values.mean()}
+        | dict(zip(_QUANTILES, np.quantile(values, list(_QUANTILES.values())), strict=True))
+        for (name, units), values in named.items()
+    ]
+    part = Part(share.name, terms, share.pfts, design.intercepts, unseen_variance, envelope, field)
+    return part, summary, convergence
 
 
 def fit_regression(
@@ -288,14 +313,15 @@ def fit_regression(
     largest = 2 * float(values.var()) + 0.2 * problem.prior_scale
     return RegressionFit(
         trait=data.traits[0],
+        covariates=list(data.covariate_names),
         centre=problem.centre,
         scale=problem.scale,
         offset=problem.offset,
         limits=(float(values.min()), float(values.max())),
         largest_variance=largest if data.log_scale[0] else np.inf,
         parts=list(parts),
-        parameters=[row for rows in parameters for row in rows],
-        convergence=list(convergence),
+        summary=pd.DataFrame([row for rows in parameters for row in rows]),
+        convergence=pd.DataFrame(convergence),
     )
 
 

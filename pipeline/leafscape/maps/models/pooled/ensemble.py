@@ -6,20 +6,25 @@ from typing import NamedTuple
 import numpy as np
 
 from leafscape.maps.models.interface import Points
-from leafscape.maps.models.pooled.fitted import PooledFit
+from leafscape.maps.models.pooled.fitted import PooledFit, compact_batches
 from leafscape.maps.models.pooled.kernels.draws import draw, seed_members
-from leafscape.maps.models.pooled.kernels.moments import mix_traits
+
+_VALUES_AT_ONCE = 4_000_000
 
 
 class Drawn(NamedTuple):
     """Draws of one trait."""
 
     pixel: np.ndarray  # (point, member): the mean over the pixel's plants, on the natural scale
-    by_pft: np.ndarray  # (point, PFT, member): on the model's scale; NaN where there is no cover
+    by_pft: np.ndarray  # (point, PFT, member): on the model's scale, whatever the cover
 
 
 def draw_members(
-    fit: PooledFit, points: Points, seed: int, numbers: Sequence[int], by_pft: bool = True
+    fit: PooledFit,
+    points: Points,
+    seed: int,
+    numbers: Sequence[int],
+    by_pft: bool = True,
 ) -> dict[str, Drawn]:
     """Draw every fitted and derived trait. A place's values do not depend on the other places."""
     members, outputs = seed_members(fit.model, seed, numbers), fit.outputs()
@@ -27,20 +32,17 @@ def draw_members(
     drawn = {
         name: Drawn(
             np.empty((count, len(members)), np.float32),
-            np.full((count, pfts * by_pft, len(members)), np.nan, np.float32),
+            np.empty((count, pfts * by_pft, len(members)), np.float32),
         )
         for name in outputs
     }
-    for rows, near in fit.neighbourhoods(points, sets=len(members)):
-        values = draw(fit.model, members, near, points.covariates[rows])
-        present = np.ix_(rows, near.pfts)
-        cover = points.cover[present][:, :, None]
+    size = max(_VALUES_AT_ONCE // (len(members) * len(fit.model.table)), 1)
+    for rows, some in compact_batches(points, size):
+        values = draw(fit.model, members, some.lat, some.lon, some.covariates)
         for name, output in outputs.items():
-            means = mix_traits(output.powers, values)
-            plants = output.plant_mean(means.swapaxes(1, 2), near.pfts)
-            drawn[name].pixel[rows] = ((np.exp(plants) if output.log_scale else plants) @ cover)[
-                ..., 0
-            ]
+            means = output.powers @ values
+            plants = np.exp(means + output.within / 2) if output.log_scale else means
+            drawn[name].pixel[rows] = (plants @ some.cover[:, :, None])[:, :, 0]
             if by_pft:
-                drawn[name].by_pft[present] = np.where(cover > 0, means, np.nan)
+                drawn[name].by_pft[rows] = means.swapaxes(1, 2)
     return drawn

@@ -2,23 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from leafscape.geo.sphere import unit_vectors
 from leafscape.maps.models.interface import Layer, Points, Prediction, TraitPrediction
 from leafscape.maps.models.kernels.applicability import Applicability
 from leafscape.maps.models.pooled import summaries
-from leafscape.maps.models.pooled.kernels.moments import (
-    change_moments,
-    mix_covariance,
-    mix_traits,
-    quadratic,
-    weighted_moments,
-)
-from leafscape.maps.models.pooled.kernels.posterior import Joint, Neighbourhood, Posterior
+from leafscape.maps.models.pooled.kernels.anchors import z_order
+from leafscape.maps.models.pooled.kernels.posterior import Joint, Posterior
+from leafscape.stats.labels import Label
 
 # Numerator and denominator. mg/g over m2/kg is g/m2.
 RATIOS = {
@@ -27,6 +21,7 @@ RATIOS = {
     "n_to_p": ("leaf_n", "leaf_p", Layer("g g-1", "leaf N:P ratio")),
 }
 _LEAST_SAMPLED_COVER = 0.5
+_VALUES_AT_ONCE = 700_000  # in the means of one batch of points
 
 
 class Output(NamedTuple):
@@ -36,43 +31,58 @@ class Output(NamedTuple):
     log_scale: bool
     within: np.ndarray  # by PFT: variance among plants
 
-    def plant_mean(self, mean: np.ndarray, pfts: np.ndarray) -> np.ndarray:
-        """Shift (place, PFT) means so that their exponentials are means over plants."""
-        return mean + self.within[pfts] / 2 if self.log_scale else mean
+
+def compact_batches(points: Points, size: int) -> Iterator[tuple[np.ndarray, Points]]:
+    """Go through points in batches that lie close together, and so share anchors."""
+    order = z_order(points.lat, points.lon)
+    for rows in np.array_split(order, max(-(-len(order) // size), 1)) if len(order) else ():
+        yield rows, points.take(rows)
 
 
-def _changes(
-    outputs: dict[str, Output],
-    pfts: np.ndarray,
-    before: Joint,
-    after: Joint,
-    old_cover: np.ndarray,
-    new_cover: np.ndarray,
-) -> Iterator[tuple[str, tuple[np.ndarray, np.ndarray]]]:
-    """Give the mean and SD of the change in each pixel's mean. Errors common to both cancel."""
-    blocks = [[one.covariance(other) for other in (before, after)] for one in (before, after)]
-    for name, output in outputs.items():
-        old, new = (
-            output.plant_mean(mix_traits(output.powers, j.mean), pfts) for j in (before, after)
-        )
-        mixed = [[mix_covariance(output.powers, block) for block in row] for row in blocks]
-        yield name, change_moments((old_cover, new_cover), (old, new), mixed, output.log_scale)
+def _summarise(joint: Joint, index: int, output: Output, covers: np.ndarray) -> list[np.ndarray]:
+    """Give one output's ``TraitPrediction`` fields in state 0, then its change from state 1."""
+    point, state, pft = joint.slots
+    covariance, variance = joint.covariance[index], joint.variance(index)
+    mean, remote, now = joint.mean[index, 0], joint.remote_variance[index], state == 0
+    share, expected = covers[state, point, pft], joint.mean[index, state, point, pft]
+    weights, natural = share, covariance
+    if output.log_scale:
+        expected = np.exp(expected + (variance + output.within[pft]) / 2)
+        weights, natural = share * expected, np.expm1(covariance)
+    error = joint.sum_variance(natural, weights * now)
+
+    # Nearby records are taken to remove as much from an absent PFT's variance as from the others'.
+    removed = np.bincount(point, share * now * (1 - variance / remote[point, pft]), len(mean))
+    every = remote * (1 - removed[:, None])
+    every[point[now], pft[now]] = variance[now]
+    plants = np.exp(mean + (every + output.within) / 2) if output.log_scale else mean
+    pixel = joint.sum_variance(covariance, share * now)
+    found = [mean, every, remote, plants, pixel, np.sqrt(error)]
+    if len(covers) > 1:
+        sign = 1 - 2 * state
+        doubt = joint.sum_variance(natural, weights * sign)
+        # Below this, what is left of the subtraction is rounding.
+        doubt[doubt < 1e-11 * error] = 0
+        found += [np.bincount(point, sign * share * expected, len(mean)), np.sqrt(doubt)]
+    return found
 
 
 @dataclass(frozen=True)
 class PooledFit:
     """The posterior, with the names and counts that explain it."""
 
+    has_field: ClassVar[bool] = True
+
     model: Posterior
     traits: tuple[str, ...]
     log_scale: tuple[bool, ...]
     pft_names: tuple[str, ...]
-    applicability: list[Applicability]  # by trait
-    records: np.ndarray  # (trait, PFT)
-    cells: np.ndarray  # by trait
-    replicates: np.ndarray  # by trait: degrees of freedom within units
-    rounds: int
-    tuned_terms: int
+    applicability: dict[str, Applicability]
+    records: Annotated[np.ndarray, Label("trait", "pft", long_name="number of records")]
+    cells: Annotated[np.ndarray, Label("trait", long_name="number of cells with records")]
+    replicates: Annotated[np.ndarray, Label("trait", long_name="degrees of freedom within units")]
+    rounds: Annotated[np.ndarray, Label("trait", long_name="rounds of the search for its SDs")]
+    tuned_terms: Annotated[np.ndarray, Label("trait", long_name="unit means used in that search")]
 
     def derived(self) -> dict[str, Layer]:
         """Declare the log-normal traits that follow from the fitted ones."""
@@ -93,61 +103,46 @@ class PooledFit:
             for name, mix in powers.items()
         }
 
-    def neighbourhoods(
-        self, points: Points, also: Points | None = None, sets: int | None = None
-    ) -> Iterator[tuple[np.ndarray, Neighbourhood]]:
-        """Go through places in batches, each with the PFTs that have cover there (or in `also`)."""
-        xyz, size = unit_vectors(points.lat, points.lon), self.model.batch_size(sets)
-        present = (points.cover > 0) | ((also or points).cover > 0)
-        # Places close together share neighbours and PFTs, which makes a batch cheaper.
-        order = np.lexsort((points.lon, np.floor(points.lat / 3)))
-        for start in range(0, len(xyz), size):
-            rows = order[start : start + size]
-            pfts = np.flatnonzero(present[rows].any(axis=0))
-            yield rows, self.model.neighbourhood(xyz[rows], pfts)
+    def means(self, points: Points) -> np.ndarray:
+        """Give only the fitted traits' means, on the model's scale: (trait, point, PFT)."""
+        means = np.empty((len(self.traits), *points.cover.shape))
+        for rows, some in compact_batches(points, _VALUES_AT_ONCE // len(self.model.table)):
+            nothing = np.zeros((1, *some.cover.shape), bool)
+            means[:, rows] = self._joint([some], nothing, np.eye(len(self.traits))).mean[:, 0]
+        return means
+
+    def _joint(self, states: list[Points], wanted: np.ndarray, powers: np.ndarray) -> Joint:
+        place, covariates = (states[0].lat, states[0].lon), [each.covariates for each in states]
+        return self.model.joint(*place, covariates, wanted, powers)
 
     def predict(self, points: Points, baseline: Points | None = None) -> Prediction:
         """Predict every fitted and derived trait.
 
         Given the same places under ``baseline`` conditions, add layers of the change from those.
+        Errors common to both cancel.
         """
-        outputs, shape = self.outputs(), points.cover.shape
-        by_pft = {name: np.zeros((3, *shape)) for name in outputs}
-        by_pixel = {name: np.empty((4, shape[0])) for name in outputs}
-        for rows, near in self.neighbourhoods(points, baseline):
-            joint = self.model.joint(near, points.covariates[rows])
-            whole, present = joint.covariance(), np.ix_(rows, near.pfts)
-            cover = points.cover[present]
-            for name, output in outputs.items():
-                mean = mix_traits(output.powers, joint.mean)
-                covariance = mix_covariance(output.powers, whole)
-                remote = mix_covariance(output.powers, joint.remote)
-                variances = np.einsum("knpp->knp", [covariance, remote])
-                by_pft[name][:, rows[:, None], near.pfts] = mean, *variances
-                centred = output.plant_mean(mean, near.pfts)
-                error = weighted_moments(cover, centred, covariance, output.log_scale)[1]
-                by_pixel[name][:2, rows] = quadratic(cover, covariance), error
-            if baseline is not None:
-                before = self.model.joint(near, baseline.covariates[rows])
-                covers = baseline.cover[present], cover
-                for name, moments in _changes(outputs, near.pfts, before, joint, *covers):
-                    by_pixel[name][2:, rows] = moments
+        outputs, (count, pfts) = self.outputs(), points.cover.shape
+        powers = np.array([output.powers for output in outputs.values()])
+        results = {name: [*np.empty((4, count, pfts)), *np.empty((4, count))] for name in outputs}
+        size = _VALUES_AT_ONCE // (len(outputs) * pfts * (1 if baseline is None else 4))
+        for rows, some in compact_batches(points, size):
+            states = [some] if baseline is None else [some, baseline.take(rows)]
+            covers = np.array([each.cover for each in states])
+            joint = self._joint(states, covers > 0, powers)
+            for index, (name, output) in enumerate(outputs.items()):
+                found = _summarise(joint, index, output, covers)
+                for whole, part in zip(results[name], found, strict=False):
+                    whole[rows] = part
 
-        present_only = np.where(points.cover > 0, 1, np.nan)
-        traits = {
-            name: TraitPrediction(
-                mean=by_pft[name][0] * present_only,
-                mean_variance=by_pft[name][1] * present_only,
-                within_variance=output.within * present_only,
-                pixel_variance=by_pixel[name][0],
-                pixel_se=by_pixel[name][1],
-                remote_variance=by_pft[name][2] * present_only,
-            )
-            for name, output in outputs.items()
-        }
-        layers = self._applicability_layers(points.covariates, points.cover)
-        for name in outputs if baseline is not None else ():
-            layers[f"{name}_change"], layers[f"{name}_change_se"] = by_pixel[name][2:]
+        present = np.where(points.cover > 0, 1, np.nan)
+        traits, layers = {}, self._applicability_layers(points.covariates, points.cover)
+        for name, (mean, variance, remote, plants, pixel, error, *change) in results.items():
+            for layer in (mean, variance, remote):
+                layer *= present
+            within = outputs[name].within * present
+            traits[name] = TraitPrediction(mean, variance, within, pixel, error, remote, plants)
+            if baseline is not None:
+                layers[f"{name}_change"], layers[f"{name}_change_se"] = change
         return Prediction(traits, layers)
 
     def _applicability_layers(
@@ -155,7 +150,7 @@ class PooledFit:
     ) -> dict[str, np.ndarray]:
         """Say where the environment, and most of the cover, are like those of the records."""
         layers = {}
-        for trait, area, records in zip(self.traits, self.applicability, self.records, strict=True):
+        for (trait, area), records in zip(self.applicability.items(), self.records, strict=True):
             dissimilarity = area.dissimilarity(covariates)
             sampled = cover @ (records > 0) >= _LEAST_SAMPLED_COVER
             layers[f"{trait}_dissimilarity"] = dissimilarity
@@ -165,7 +160,7 @@ class PooledFit:
     def layers(self) -> dict[str, Layer]:
         """Declare the area of applicability and the index behind it."""
         layers = {}
-        for trait, area in zip(self.traits, self.applicability, strict=True):
+        for trait, area in self.applicability.items():
             layers[f"{trait}_applicable"] = Layer("1", f"area of applicability of {trait} (1: in)")
             layers[f"{trait}_dissimilarity"] = Layer(
                 "1",
@@ -187,6 +182,10 @@ class PooledFit:
                 variances.correlation,
             ),
         }
+
+    def diversity(self) -> np.ndarray:
+        """Give the (trait, PFT) variance among the plants of one cell."""
+        return np.einsum("ptt->tp", self.model.within())
 
     def posterior(self) -> pd.DataFrame:
         """Summarise the parameters."""

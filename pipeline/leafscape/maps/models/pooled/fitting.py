@@ -1,8 +1,11 @@
-"""The pooled fit: covariance parameters from a bounded sample, then two sharded passes over all."""
+"""The pooled fit: a search for the covariance parameters, then two passes over all the data."""
 
+import itertools
+import time
+from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
-from itertools import pairwise
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +14,17 @@ from leafscape.errors import RunError
 from leafscape.maps.models.interface import FitOptions, TrainingData
 from leafscape.maps.models.kernels.site_tree import SiteTree
 from leafscape.maps.models.pooled.fitted import PooledFit
-from leafscape.maps.models.pooled.kernels.covariance import Structure
-from leafscape.maps.models.pooled.kernels.likelihood import solve_weights
-from leafscape.maps.models.pooled.kernels.observations import Observations
-from leafscape.maps.models.pooled.kernels.passes import outlier_variances, shard_gram
+from leafscape.maps.models.pooled.kernels import likelihood, tuning
+from leafscape.maps.models.pooled.kernels.anchors import LATTICE_DEGREES
+from leafscape.maps.models.pooled.kernels.covariance import Structure, Variances
+from leafscape.maps.models.pooled.kernels.observations import Observations, arrange
 from leafscape.maps.models.pooled.kernels.posterior import Posterior
-from leafscape.maps.models.pooled.kernels.tuning import TOLERANCE, Tuning, find_mode, sample_terms
-from leafscape.maps.models.pooled.kernels.units import Diversity
-from leafscape.maps.models.pooled.preparation import prepare
+from leafscape.maps.models.pooled.preparation import Prepared, prepare
+from leafscape.stats.seeds import generator
 
 _SHARD_ROWS = 32_768
 _MOST_GRAM_BYTES = 400e6
+_SECONDS_BETWEEN_LINES = 10
 
 
 def default_neighbours(traits: int) -> int:
@@ -29,15 +32,92 @@ def default_neighbours(traits: int) -> int:
     return min(20 + 12 * traits, 96)
 
 
-def _tune(
-    neighbours: int,
+def _of_one_row(neighbours: int, observations: Observations) -> int:
+    """One row needs fewer neighbours than a pixel, which wants some for every trait and PFT."""
+    return min(-(-neighbours * 2 // 5), len(observations))
+
+
+def load_region(rows: np.ndarray, **shared: Any) -> tuning.Region:
+    """Choose a region's neighbours and gather its halo, on a worker."""
+    return tuning.Region(rows, **shared)
+
+
+def _climb(
+    name: str,
+    search: tuning.SpreadSearch | tuning.CorrelationSearch,
     observations: Observations,
     tree: SiteTree,
-    structure: Structure,
-    diversity: Diversity,
-) -> Tuning:
-    terms = sample_terms(observations, tree, structure, diversity, neighbours)
-    return find_mode(terms, structure, diversity)
+    neighbours: int,
+    most_terms: int,
+    runner: Runner,
+) -> tuning.Mode:
+    """Find a mode, with the terms held by the workers. A resumed search replays its rounds."""
+    regions = tuning.sample_regions(observations, tree, most_terms)
+    shared = {"observations": observations, "tree": tree, "structure": search.structure}
+    shared |= {"guess": search.guess(), "neighbours": _of_one_row(neighbours, observations)}
+    shards = runner.shards(load_region, regions, shared=shared)
+    rounds, last_line = itertools.count(1), time.monotonic()
+
+    def total(function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return [
+            reduce(np.add, each) for each in zip(*shards.apply(function, *arguments), strict=True)
+        ]
+
+    def evaluate(vector: np.ndarray) -> tuple[Any, ...]:
+        nonlocal last_line
+        label = f"{name}: round {next(rounds)}"
+        if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            runner.log(label)
+            last_line = time.monotonic()
+        return runner.remember(label, partial(search.evaluate, vector, total))
+
+    mode = tuning.find_mode(search, sum(map(len, regions)), evaluate)
+    if not mode.slope <= 2 * tuning.TOLERANCE:
+        raise RunError(
+            f"The pooled model's {name} have not converged after {mode.rounds} rounds (slope "
+            f"{mode.slope:.2g}). Look for duplicated traits, or choose another model."
+        )
+    runner.log(f"{name}: found in {mode.rounds} rounds, on {mode.terms:,} unit means")
+    return mode
+
+
+def _search_trait(
+    prepared: Prepared, names: tuple[str, ...], options: FitOptions, runner: Runner, trait: int
+) -> tuple[tuning.Mode, np.ndarray]:
+    """Find one trait's SDs. Also says which of the whole model's weights the trait has."""
+    whole, diversity = prepared.structure, prepared.diversity
+    units, biases = prepared.observations.units.of_trait(trait)
+    structure = replace(whole, traits=1, biases=len(biases))
+    search = tuning.SpreadSearch(
+        structure, diversity.variance[trait], diversity.freedom[trait, trait]
+    )
+    observations, tree = arrange(units, whole.basis.pfts, generator(0, "pooled ordering"))
+    neighbours, name = options.neighbours or default_neighbours(1), f"variances of {names[trait]}"
+    mode = _climb(name, search, observations, tree, neighbours, tuning.MOST_TERMS, runner)
+    size = whole.basis.size
+    return mode, np.append(trait * size + np.arange(size), whole.traits * size + biases)
+
+
+def _search(
+    prepared: Prepared, names: tuple[str, ...], options: FitOptions, runner: Runner
+) -> tuple[Variances, np.ndarray, list[tuning.Mode]]:
+    """Give the covariance parameters, rough weights, and how each trait's search ended."""
+    structure = prepared.structure
+    one = partial(_search_trait, prepared, names, options, runner)
+    modes, owned = zip(*runner.together(one, range(len(names))), strict=True)
+    weights = np.zeros(structure.weights)
+    weights[np.concatenate(owned)] = np.concatenate([mode.weights for mode in modes])
+    variances = Variances(
+        np.hstack([mode.variances.scales for mode in modes]),
+        np.eye(len(names)),
+        np.diag([mode.variances.within.item() for mode in modes]),
+    )
+    if len(names) > 1:
+        search = tuning.CorrelationSearch(structure, prepared.diversity, variances, weights)
+        neighbours = options.neighbours or default_neighbours(len(names))
+        data = prepared.observations, prepared.tree, neighbours, tuning.MOST_TERMS // 2
+        variances = _climb("correlations", search, *data, runner).variances
+    return variances, weights, list(modes)
 
 
 def _regions(rows: int, structure: Structure, shards: int | None) -> list[slice]:
@@ -45,67 +125,63 @@ def _regions(rows: int, structure: Structure, shards: int | None) -> list[slice]
     most = max(int(_MOST_GRAM_BYTES / 8 / (structure.weights + 1) ** 2), 2)
     count = min(shards or max(-(-rows // _SHARD_ROWS), 2), most, rows)
     edges = np.linspace(0, rows, count + 1).astype(int).tolist()
-    return [slice(start, stop) for start, stop in pairwise(edges)]
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def _posterior(
+    prepared: Prepared, variances: Variances, rough: np.ndarray, options: FitOptions, runner: Runner
+) -> Posterior:
+    """Weigh outliers down, and solve for the weights."""
+    observations, structure = prepared.observations, prepared.structure
+    neighbours = options.neighbours or default_neighbours(structure.traits)
+    regions = _regions(len(observations), structure, options.shards)
+    shared = {"observations": observations, "tree": prepared.tree, "structure": structure}
+    shared |= {"variances": variances, "neighbours": _of_one_row(neighbours, observations)}
+    extra = runner.map(
+        likelihood.outlier_variances,
+        regions,
+        label="weighing sites",
+        unit="shards",
+        shared=shared | {"weights": rough},
+    )
+    error = observations.units.error.copy()
+    error[observations.unit, observations.trait] += np.concatenate(extra)
+    observations = replace(observations, units=replace(observations.units, error=error))
+    shared["observations"] = observations
+    if len(observations) <= _SHARD_ROWS:
+        # Sparse sites screen each other poorly, and more neighbours cost them little.
+        shared["neighbours"] = min(neighbours, len(observations))
+    grams = runner.map(likelihood.region_gram, regions, "fitting", "shards", shared=shared)
+    prior = likelihood.invert(structure.weight_prior(variances))
+    weights = likelihood.solve_weights(reduce(np.add, grams), *prior)
+    return Posterior(
+        structure=structure,
+        variances=variances,
+        observations=observations,
+        tree=prepared.tree,
+        weights=weights.mean,
+        weights_root=np.linalg.cholesky(weights.covariance),
+        pft_ratio=prepared.diversity.pft_ratio,
+        centre=prepared.centre,
+        scale=prepared.scale,
+        neighbours=neighbours,
+        lattices=LATTICE_DEGREES,
+    )
 
 
 def fit_pooled(data: TrainingData, options: FitOptions, runner: Runner) -> PooledFit:
     """Fit every trait of ``data`` together."""
     prepared = prepare(data)
-    observations, structure = prepared.observations, prepared.structure
-    neighbours = options.neighbours or default_neighbours(structure.traits)
-    # One row needs fewer neighbours than a pixel, which wants some for every trait and PFT.
-    fewer = min(-(-neighbours * 2 // 5), len(observations))
-    shared = {"observations": observations, "tree": prepared.tree, "structure": structure}
-
-    [tuning] = runner.map(
-        _tune,
-        [fewer],
-        label="tuning the pooled model",
-        unit="searches",
-        shared=shared | {"diversity": prepared.diversity},
-    )
-    if not tuning.slope <= 2 * TOLERANCE:
-        raise RunError(
-            f"The pooled model has not converged after {tuning.rounds} rounds (slope "
-            f"{tuning.slope:.2g}). Look for duplicated traits, or choose another model."
-        )
-
-    regions = _regions(len(observations), structure, options.shards)
-    shared |= {"tuning": tuning, "neighbours": fewer}
-    extra = runner.map(
-        outlier_variances, regions, label="weighing sites", unit="shards", shared=shared
-    )
-    error = observations.units.error.copy()
-    error[observations.unit, observations.trait] += np.concatenate(extra)
-    shared["observations"] = observations = replace(
-        observations, units=replace(observations.units, error=error)
-    )
-    if len(observations) <= _SHARD_ROWS:
-        # Sparse sites screen each other poorly, and more neighbours cost them little.
-        shared["neighbours"] = min(neighbours, len(observations))
-    grams = runner.map(shard_gram, regions, label="fitting", unit="shards", shared=shared)
-    weights = solve_weights(reduce(np.add, grams), structure.weight_prior(tuning.variances))
-
-    posterior = Posterior(
-        structure,
-        tuning.variances,
-        observations,
-        prepared.tree,
-        np.column_stack([weights.mean, np.linalg.cholesky(weights.covariance)]),
-        prepared.diversity.pft_ratio,
-        prepared.centre,
-        prepared.scale,
-        neighbours,
-    )
+    variances, rough, modes = _search(prepared, data.traits, options, runner)
     return PooledFit(
-        model=posterior,
+        model=_posterior(prepared, variances, rough, options, runner),
         traits=data.traits,
         log_scale=data.log_scale,
         pft_names=data.pft_names,
-        applicability=prepared.applicability,
+        applicability=dict(zip(data.traits, prepared.applicability, strict=True)),
         records=prepared.records,
         cells=prepared.cells,
         replicates=np.diag(prepared.diversity.freedom),
-        rounds=tuning.rounds,
-        tuned_terms=tuning.terms,
+        rounds=np.array([mode.rounds for mode in modes]),
+        tuned_terms=np.array([mode.terms for mode in modes]),
     )

@@ -4,8 +4,41 @@ import numpy as np
 
 from leafscape.geo.sphere import unit_vectors
 from leafscape.maps.models.interface import Points
-from leafscape.maps.models.pooled.fitted import PooledFit
-from leafscape.maps.models.pooled.kernels.design import Ranking, local_correlation, rank_cells
+from leafscape.maps.models.pooled.fitted import PooledFit, compact_batches
+from leafscape.maps.models.pooled.kernels.ranking import Ranking, local_correlation, rank_cells
+
+_POINTS_AT_ONCE = 128
+
+
+def _errors(fit: PooledFit, points: Points) -> tuple[np.ndarray, np.ndarray]:
+    """Split the error of cover-weighted means in two.
+
+    Gives its (point, trait, source) response to independent standard normals, and the
+    (point, trait) variance that kriging leaves of the local fields.
+    """
+    model, traits, cover = fit.model, len(fit.traits), points.cover
+    basis, xyz = model.structure.basis, unit_vectors(points.lat, points.lon)
+    halo, kriging = model.krige(xyz, np.zeros(len(xyz)))
+    shape = *kriging.chosen.shape, traits, -1
+    weights, explained = (
+        np.einsum("nmtp,np->ntm", each.reshape(shape), cover)
+        for each in (kriging.weights, kriging.explained)
+    )
+    prior = np.einsum("tptqr->tpq", model.table.reshape(traits, basis.pfts, traits, basis.pfts, -1))
+    local = np.einsum("np,tpq,nq->nt", cover, prior, cover) - np.square(explained).sum(axis=2)
+
+    shared, own = basis.terms(xyz, points.covariates)
+    design = np.hstack([shared, (cover[:, :, None] * own[:, None]).reshape(len(xyz), -1)])
+    root = model.weights_root[: traits * basis.size].reshape(traits, basis.size, -1)
+    loadings = (design @ root).swapaxes(0, 1)
+    at_halo = halo.combine(halo.design(basis), model.weights_root)
+    for point, rows in enumerate(kriging.chosen):
+        loadings[point] -= weights[point] @ at_halo[rows]
+    unseen = (
+        basis.excess(points.covariates)[:, None]
+        * np.sqrt(np.diag(model.variances.novelty()))[:, None]
+    )
+    return np.concatenate([loadings, unseen], axis=2) * model.scale[:, None], local * model.scale**2
 
 
 def pixel_covariance(fit: PooledFit, points: Points) -> np.ndarray:
@@ -16,18 +49,10 @@ def pixel_covariance(fit: PooledFit, points: Points) -> np.ndarray:
     """
     model, traits = fit.model, len(fit.traits)
     count, pfts = points.cover.shape
-    order, loadings, local = [], [], []
-    for rows, near in fit.neighbourhoods(points):
-        joint = model.joint(near, points.covariates[rows])
-        cover = points.cover[np.ix_(rows, near.pfts)]
-        shape = len(rows), traits, len(near.pfts)
-        sources = np.concatenate([joint.loadings, joint.novelty], axis=2).reshape(*shape, -1)
-        loadings.append(np.einsum("np,ntpr->tnr", cover, sources))
-        blocks = joint.local.reshape(*shape, *shape[1:])
-        local.append(np.einsum("np,ntptq,nq->tn", cover, blocks, cover))
-        order.append(rows)
-    back = np.argsort(np.concatenate(order))
-    responses, variances = (np.concatenate(parts, axis=1)[:, back] for parts in (loadings, local))
+    responses = np.empty((traits, count, len(model.weights) + points.covariates.shape[1]))
+    variances = np.empty((traits, count))
+    for rows, some in compact_batches(points, _POINTS_AT_ONCE):
+        responses[:, rows], variances[:, rows] = (a.swapaxes(0, 1) for a in _errors(fit, some))
 
     xyz, covariance = unit_vectors(points.lat, points.lon), np.empty((traits, count, count))
     for trait, (response, variance) in enumerate(zip(responses, variances, strict=True)):

@@ -1,5 +1,6 @@
 """Tables that describe a pooled fit."""
 
+from collections.abc import Sequence
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
@@ -30,11 +31,28 @@ _EFFECT_NAMES = {
 _FEW_REPLICATES = 10
 
 
+def components() -> list[tuple[str, str]]:
+    """Say who shares each variance component, and what it is."""
+    fields = [(level, f"SD of the {RANGES_KM[reach]:.0f} km field") for level, reach in FIELDS]
+    effects = [(level, _EFFECT_NAMES[family]) for level, family in EFFECTS]
+    return [(_SHARED_BY[level], name) for level, name in fields + effects]
+
+
+def coordinates(fit: "PooledFit", covariates: Sequence[str]) -> dict[str, list[str]]:
+    """Label the dimensions of the stored model."""
+    structure = fit.model.structure
+    columns = structure.basis.names(covariates, fit.pft_names)
+    weights = [f"{trait}: {column}" for trait in fit.traits for column in columns]
+    weights += [f"bias {index + 1}" for index in range(structure.biases)]
+    names = [
+        f"{name.removeprefix('SD of ').removeprefix('the ')}, {part}" for part, name in components()
+    ]
+    return {"component": names, "weight": weights, "other_weight": weights}
+
+
 def parameters(fit: "PooledFit") -> pd.DataFrame:
     """List each PFT's level with its interval, and the covariance parameters at their mode."""
     model, basis = fit.model, fit.model.structure.basis
-    components = [(level, f"SD of the {RANGES_KM[reach]:.0f} km field") for level, reach in FIELDS]
-    components += [(level, _EFFECT_NAMES[family]) for level, family in EFFECTS]
     intercepts = np.arange(basis.size)[basis.blocks["pft"]].reshape(basis.pfts, -1)[:, 0]
     rows = []
 
@@ -48,9 +66,10 @@ def parameters(fit: "PooledFit") -> pd.DataFrame:
         rows.append(about | {"mean": value} | interval | more)
 
     for trait, (centre, scale) in enumerate(zip(model.centre, model.scale, strict=True)):
-        for (level, name), sd in zip(components, model.variances.scales[:, trait], strict=True):
-            add(trait, _SHARED_BY[level], name, sd * scale)
-        weights = model.weights[trait * basis.size :] * scale
+        for (part, name), sd in zip(components(), model.variances.scales[:, trait], strict=True):
+            add(trait, part, name, sd * scale)
+        own = slice(trait * basis.size, (trait + 1) * basis.size)
+        weights = np.column_stack([model.weights[own], model.weights_root[own]]) * scale
         for pft, column in enumerate(intercepts):
             level_of_pft, name = weights[0] + weights[column], fit.pft_names[pft]
             add(
@@ -70,7 +89,6 @@ def parameters(fit: "PooledFit") -> pd.DataFrame:
 
 def diagnostics(fit: "PooledFit") -> pd.DataFrame:
     """Give one row a trait. A search that has not converged never gets this far."""
-    found = f"converged to the posterior mode, on {fit.tuned_terms:,} unit means"
     unreplicated = "; few cells have two records of a PFT, so diversity rests on the prior"
     return pd.DataFrame(
         {
@@ -82,7 +100,9 @@ def diagnostics(fit: "PooledFit") -> pd.DataFrame:
             "draws": np.nan,
             "effective_draws": np.nan,
             "note": [
-                found + unreplicated * int(count < _FEW_REPLICATES) for count in fit.replicates
+                f"converged to the posterior mode, on {terms:,} unit means"
+                + unreplicated * int(count < _FEW_REPLICATES)
+                for terms, count in zip(fit.tuned_terms, fit.replicates, strict=True)
             ],
         }
     )

@@ -6,9 +6,12 @@ residual's, then the log residual variance.
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from scipy.special import expit, log_expit
+
+from leafscape.stats.labels import Label
 
 MANY_SITES = 10_000
 _SHAPE = 2.0  # of both inverse-gamma priors
@@ -18,10 +21,15 @@ _SHAPE = 2.0  # of both inverse-gamma priors
 class Conditional:
     """For each draw, the log posterior and the distribution of what was integrated out."""
 
-    log_density: np.ndarray
-    coefficients: np.ndarray  # (draw, coefficient)
-    covariance: np.ndarray  # (draw, coefficient, coefficient), in units of the residual variance
-    residual: np.ndarray  # its mean
+    log_density: Annotated[np.ndarray, Label("node", long_name="log posterior")]
+    coefficients: Annotated[np.ndarray, Label("node", "term", long_name="mean of the coefficients")]
+    covariance: Annotated[
+        np.ndarray,
+        Label(
+            "node", "term", "other_term", long_name="their covariance over the residual variance"
+        ),
+    ]
+    residual: Annotated[np.ndarray, Label("node", long_name="mean of the residual variance")]
     shape: float  # of its inverse-gamma distribution; infinite where it is a sampled parameter
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from leafscape.maps.models.kernels.lanes import WIDTH, at_most, load, sqrt, store
+from leafscape.maps.models.nngp.kernels.lanes import WIDTH, at_most, load, sqrt, store
 from leafscape.stats.compiled import frozen, kernel
 
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(12))

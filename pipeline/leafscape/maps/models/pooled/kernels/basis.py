@@ -1,10 +1,13 @@
 """Basis functions for PFTs, the environment and continents. All of them are bounded."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Annotated
 
 import numpy as np
-from scipy.spatial.distance import cdist
+
+from leafscape.stats.labels import Label
 
 _CONTINENT_CHORD = 3000 / 6371
 _CONTINENT_KNOTS, _CONTINENT_TERMS = 96, 36
@@ -26,15 +29,17 @@ class Basis:
     """Columns: a constant, continents, curves, lines, then each PFT's own terms."""
 
     pfts: int
-    lowest: np.ndarray
-    highest: np.ndarray
-    median: np.ndarray
-    spread: np.ndarray
-    centre: np.ndarray
-    scale: np.ndarray
-    knots: np.ndarray  # (knot, covariate)
-    curves: np.ndarray  # (knot, term)
-    gradients: np.ndarray  # (covariate, gradient): the main axes of the environment
+    lowest: Annotated[np.ndarray, Label("covariate", long_name="least value, in its own units")]
+    highest: Annotated[np.ndarray, Label("covariate", long_name="largest value, in its own units")]
+    median: Annotated[np.ndarray, Label("covariate", long_name="median, in its own units")]
+    spread: Annotated[np.ndarray, Label("covariate", long_name="SD, in its own units")]
+    centre: Annotated[np.ndarray, Label("covariate", long_name="mean after asinh")]
+    scale: Annotated[np.ndarray, Label("covariate", long_name="SD after asinh")]
+    knots: Annotated[np.ndarray, Label("knot", "covariate", long_name="centres of the kernels")]
+    curves: Annotated[np.ndarray, Label("knot", "curve", long_name="kernels in each curve")]
+    gradients: Annotated[
+        np.ndarray, Label("covariate", "gradient", long_name="main axes of the environment")
+    ]
 
     @property
     def blocks(self) -> dict[str, slice]:
@@ -54,6 +59,20 @@ class Basis:
         """The number of columns."""
         return self.blocks["pft"].stop
 
+    @property
+    def layout(self) -> tuple[int, int]:
+        """The number of columns that all PFTs share, and of PFTs."""
+        return self.blocks["pft"].start, self.pfts
+
+    def names(self, covariates: Sequence[str], pfts: Sequence[str]) -> list[str]:
+        """Name the columns."""
+        shared = ["constant", *(f"continent {i + 1}" for i in range(_CONTINENT_TERMS))]
+        shared += [f"curve {i + 1}" for i in range(self.curves.shape[1])]
+        shared += [f"slope on {name}" for name in covariates]
+        own = ["intercept", "survey size", "trend in x", "trend in y", "trend in z"]
+        own += [f"slope on gradient {i + 1}" for i in range(self.gradients.shape[1])]
+        return shared + [f"{pft}, {term}" for pft in pfts for term in own]
+
     def environment(self, covariates: np.ndarray) -> np.ndarray:
         """Hold covariates to the training range, draw in their tails, and standardise them."""
         held = np.clip(covariates, self.lowest, self.highest)
@@ -64,35 +83,24 @@ class Basis:
         beyond = (covariates - np.clip(covariates, self.lowest, self.highest)) / self.spread
         return _MOST_EXCESS * np.tanh(beyond / _MOST_EXCESS) / np.sqrt(max(len(self.scale), 1))
 
-    def shared_terms(self, xyz: np.ndarray, environment: np.ndarray) -> np.ndarray:
-        """Evaluate the columns that all PFTs share."""
+    def terms(self, xyz: np.ndarray, covariates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Evaluate the columns that all PFTs share, and those of which each has its own copy."""
+        return self.scaled_terms(xyz, self.environment(covariates), np.zeros(len(xyz)))
+
+    def scaled_terms(
+        self, xyz: np.ndarray, environment: np.ndarray, effort: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Do the same for a scaled environment, and for surveys of other than the usual size."""
         knots, continents = _continents()
         width = np.sqrt(max(len(self.scale), 1))
         curves = _bumps(environment, self.knots, width) @ self.curves
         # At unit length, the prior variance does not fade between the knots or beyond them.
         curves /= np.maximum(np.linalg.norm(curves, axis=1, keepdims=True), 1e-300)
         continental = _bumps(xyz, knots, _CONTINENT_CHORD) @ continents
-        return np.column_stack([np.ones(len(xyz)), continental, curves, environment / width])
-
-    def pft_terms(
-        self, xyz: np.ndarray, environment: np.ndarray, effort: np.ndarray | float = 0.0
-    ) -> np.ndarray:
-        """Evaluate the columns of which each PFT has its own copy. Maps are for effort zero."""
         ones = np.ones(len(xyz))
-        return np.column_stack([ones, ones * effort, xyz, environment @ self.gradients])
-
-    def design(
-        self,
-        xyz: np.ndarray,
-        environment: np.ndarray,
-        pft: np.ndarray,
-        effort: np.ndarray | float = 0.0,
-    ) -> np.ndarray:
-        """Evaluate every column, for one PFT at each point."""
-        terms = self.pft_terms(xyz, environment, effort)
-        own = np.zeros((len(pft), self.pfts, terms.shape[1]))
-        own[np.arange(len(pft)), pft] = terms
-        return np.hstack([self.shared_terms(xyz, environment), own.reshape(len(pft), -1)])
+        shared = np.column_stack([ones, continental, curves, environment / width])
+        own = np.column_stack([ones, effort, xyz, environment @ self.gradients])
+        return np.ascontiguousarray(shared), np.ascontiguousarray(own)
 
 
 def build_basis(covariates: np.ndarray, pfts: int, rng: np.random.Generator) -> Basis:
@@ -119,7 +127,11 @@ def _spread(columns: np.ndarray) -> np.ndarray:
 
 
 def _bumps(points: np.ndarray, knots: np.ndarray, width: float) -> np.ndarray:
-    return np.exp(cdist(points, knots, "sqeuclidean") * (-0.5 / width**2))
+    """Evaluate Gaussian kernels. One matrix product gives the squared distances."""
+    ones, halves = np.ones(len(points)), np.einsum("ij,ij->i", points, points) / 2
+    others = np.column_stack([knots, -np.ones(len(knots)), -np.square(knots).sum(axis=1) / 2])
+    exponents = np.column_stack([points, halves, ones]) @ (others.T / width**2)
+    return np.exp(exponents, out=exponents)
 
 
 def _signed(vectors: np.ndarray) -> np.ndarray:

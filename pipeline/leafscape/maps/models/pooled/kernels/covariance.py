@@ -1,10 +1,13 @@
 """The model's variance components, and the covariances that they add up to."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from leafscape.maps.models.pooled.kernels.basis import PFT_TERMS, Basis
+from leafscape.stats.labels import Label
 
 # Each is the first over a power of two, so that one exponential gives all four.
 RANGES_KM = (1200.0, 300.0, 75.0, 9.375)
@@ -45,9 +48,15 @@ _CONSTANT_VARIANCE = 100.0
 class Variances:
     """The covariance parameters, in units of each trait's standard deviation."""
 
-    scales: np.ndarray  # (component, trait): SDs of FIELDS, then of EFFECTS
-    correlation: np.ndarray  # (trait, trait), shared by the components
-    within: np.ndarray  # (trait, trait): covariance among plants
+    scales: Annotated[
+        np.ndarray, Label("component", "trait", long_name="SD of each component, over the trait's")
+    ]
+    correlation: Annotated[
+        np.ndarray, Label("trait", "other_trait", long_name="correlation within each component")
+    ]
+    within: Annotated[
+        np.ndarray, Label("trait", "other_trait", long_name="standardised covariance among plants")
+    ]
 
     def by_component(self) -> np.ndarray:
         """Give each component's (trait, trait) covariance."""
@@ -64,8 +73,8 @@ class Structure:
     """Which PFTs share what. Weights are numbered by trait and column, then come the biases."""
 
     basis: Basis
-    group: np.ndarray  # by PFT
-    habit: np.ndarray  # by PFT: evergreen, deciduous or other
+    group: Annotated[np.ndarray, Label("pft", long_name="broad group")]
+    habit: Annotated[np.ndarray, Label("pft", long_name="0 evergreen, 1 deciduous, else 2 + group")]
     traits: int
     biases: int
 
@@ -81,38 +90,44 @@ class Structure:
         return (label[:, None] == label).astype(float)
 
     def field_table(self, variances: Variances) -> np.ndarray:
-        """Give the local fields' covariance at one place: (kind, kind, range)."""
-        kinds = self.traits * self.basis.pfts
-        table = np.zeros((kinds, kinds, len(RANGES_KM)))
-        for (level, reach), block in zip(FIELDS, variances.by_component(), strict=False):
-            table[:, :, reach] += np.kron(block, self.sharing(level))
-        return table
+        """Give the local fields' covariance at one place: (variate, variate, range)."""
+        traits, pfts = self.traits, self.basis.pfts
+        blocks = variances.by_component()[: len(FIELDS)].reshape(len(FIELDS), -1)
+        table = (blocks.T @ self._fields).reshape(traits, traits, pfts, pfts, -1)
+        return np.ascontiguousarray(table.swapaxes(1, 2)).reshape(traits * pfts, traits * pfts, -1)
 
     def weight_prior(self, variances: Variances) -> np.ndarray:
         """Give the prior covariance of the weights."""
         size, traits = self.basis.size, self.traits
         effects = np.zeros((traits, size, traits, size))
         effects[:, 0, :, 0] = _CONSTANT_VARIANCE * np.eye(traits)
-        for effect, block in zip(EFFECTS, variances.by_component()[len(FIELDS) :], strict=True):
-            rows, columns = self._pairs(*effect)
+        blocks = variances.by_component()[len(FIELDS) :]
+        for (rows, columns), block in zip(self._effects, blocks, strict=True):
             effects[:, rows, :, columns] += block
         prior = np.eye(self.weights)
         prior[: traits * size, : traits * size] = effects.reshape(traits * size, -1)
         return prior
 
+    def field_slopes(self, by_table: np.ndarray) -> np.ndarray:
+        """Turn derivatives by the table into those by each field's (trait, trait) block."""
+        traits, pfts = self.traits, self.basis.pfts
+        table = by_table.reshape(traits, pfts, traits, pfts, -1).swapaxes(1, 2)
+        return (self._fields @ table.reshape(traits**2, -1).T).reshape(-1, traits, traits)
+
     def component_slopes(self, by_table: np.ndarray, by_prior: np.ndarray) -> np.ndarray:
-        """Turn derivatives by the table and the prior into those by each component's block."""
-        traits, pfts, size = self.traits, self.basis.pfts, self.basis.size
-        table = by_table.reshape(traits, pfts, traits, pfts, -1)
-        prior = by_prior[: traits * size, : traits * size].reshape(traits, size, traits, size)
-        slopes = [
-            np.einsum("tpsq,pq->ts", table[..., reach], self.sharing(level))
-            for level, reach in FIELDS
-        ]
-        for effect in EFFECTS:
-            rows, columns = self._pairs(*effect)
-            slopes.append(prior[:, rows, :, columns].sum(axis=0))
-        return np.array(slopes)
+        """Turn one trait's derivatives by the table and the prior into those by each variance."""
+        effects = [by_prior[pairs].sum() for pairs in self._effects]
+        return np.append(self.field_slopes(by_table), effects)
+
+    @cached_property
+    def _fields(self) -> np.ndarray:
+        """Mark each field's entries in one trait's table."""
+        ranges = np.eye(len(RANGES_KM))
+        return np.array([np.outer(self.sharing(level), ranges[i]).ravel() for level, i in FIELDS])
+
+    @cached_property
+    def _effects(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [self._pairs(*effect) for effect in EFFECTS]
 
     def _pairs(self, level: str, family: str) -> tuple[np.ndarray, np.ndarray]:
         """List the pairs of columns whose weights an effect ties together."""

@@ -39,15 +39,28 @@ def _shorter(far: float) -> tuple[float, float, float]:
 
 
 @kernel(fastmath=True, error_model="numpy")
+def correlations(places: np.ndarray, point: np.ndarray, out: np.ndarray) -> None:
+    """Correlate a point with all but the last of (axis, place) places, range after range."""
+    count = places.shape[1] - 1
+    for axis in range(3):
+        places[axis, count] = point[axis]
+    _decay(places, count, count, out)
+    middle, near, site = out[count:], out[2 * count :], out[3 * count :]
+    for i in range(count):
+        middle[i], near[i], site[i] = _shorter(out[i])
+
+
+@kernel(fastmath=True, error_model="numpy")
 def condition(
     xyz: np.ndarray,
     unit: np.ndarray,
     trait: np.ndarray,
-    kind: np.ndarray,
+    variate: np.ndarray,
     noise: np.ndarray,
     table: np.ndarray,
     targets: np.ndarray,
-    target_kinds: np.ndarray,
+    radius: np.ndarray,
+    target_variates: np.ndarray,
     target_rows: np.ndarray,
     candidates: np.ndarray,
     chosen: np.ndarray,
@@ -57,39 +70,40 @@ def condition(
     work: np.ndarray,
     labels: np.ndarray,
 ) -> None:
-    """Krige several kinds at each target, by a Cholesky factorisation that picks its own pivots.
+    """Krige several variates at each target, by a Cholesky factorisation that picks its own pivots.
 
-    Each pivot is the candidate that removes most of the variance that the earlier ones left.
+    Each pivot is the candidate that removes most of the variance that the earlier ones left, but
+    those within the target's ``radius`` come first.
     A target with a row of its own (not -1) is that noisy observation rather than the field.
     """
-    most, wanted = chosen.shape[1], target_kinds.shape[1]
+    most, wanted = chosen.shape[1], target_variates.shape[1]
     places, decay, left, gain, line = work[:3], work[3], work[4], work[5], work[6]
-    cross, lower = work[7 : 7 + wanted], work[7 + wanted :]
-    rows, kinds, units, pivots = labels[0], labels[1], labels[2], labels[3]
+    favour, cross, lower = work[7], work[8 : 8 + wanted], work[8 + wanted :]
+    rows, variates, units, pivots = labels[0], labels[1], labels[2], labels[3]
     for target in range(len(targets)):
         count = 0
         for row in candidates[target]:
             if row >= 0:
-                rows[count], kinds[count], units[count] = row, kind[row], unit[row]
+                rows[count], variates[count], units[count] = row, variate[row], unit[row]
                 for axis in range(3):
                     places[axis, count] = xyz[row, axis]
                 left[count] = noise[unit[row], trait[row], trait[row]] + JITTER
                 for reach in range(4):
-                    left[count] += table[kind[row], kind[row], reach]
+                    left[count] += table[variate[row], variate[row], reach]
                 count += 1
         for axis in range(3):
             places[axis, count] = targets[target, axis]
         _decay(places, count, count, decay)
-        own = target_rows[target]
+        own, inside = target_rows[target], math.exp(64 * _RATE * radius[target])
         for i in range(count):
-            far, other = decay[i], kinds[i]
+            far, other = decay[i], variates[i]
             middle, near, site = _shorter(far)
             shared = 0.0
             if own >= 0 and unit[own] == units[i]:
                 shared = noise[units[i], trait[own], trait[rows[i]]]
-            gain[i] = 0.0
+            gain[i] = favour[i] = 1e9 * (far > inside and radius[target] > 0)
             for t in range(wanted):
-                one = target_kinds[target, t]
+                one = target_variates[target, t]
                 value = table[other, one, 0] * far + table[other, one, 1] * middle
                 value += table[other, one, 2] * near + table[other, one, 3] * site + shared
                 cross[t, i] = value
@@ -101,11 +115,11 @@ def condition(
             for i in range(count):
                 if left[i] > 0 and gain[i] > best * left[i]:
                     pivot, best = i, gain[i] / left[i]
-            row, one = rows[pivot], kinds[pivot]
+            row, one = rows[pivot], variates[pivot]
             chosen[target, step], pivots[step] = row, pivot
             _decay(places, pivot, count, decay)
             for i in range(count):
-                far, other = decay[i], kinds[i]
+                far, other = decay[i], variates[i]
                 middle, near, site = _shorter(far)
                 value = table[one, other, 0] * far + table[one, other, 1] * middle
                 value += table[one, other, 2] * near + table[one, other, 3] * site
@@ -129,7 +143,7 @@ def condition(
                 line[i] /= root
                 lower[step, i] = line[i]
                 left[i] -= line[i] * line[i]
-                gain[i] = 0.0
+                gain[i] = favour[i]
             lower[step, pivot], left[pivot] = root, -1.0
             for t in range(wanted):
                 explained[target, step, t] = cross[t, pivot] / root
@@ -146,7 +160,7 @@ def condition(
                     a[i] -= p * line[i]
                     gain[i] += a[i] * a[i]
 
-        factor = factors[min(target, len(factors) - 1)]
+        factor = factors[target]
         for step in range(steps - 1, -1, -1):
             solved = weights[target, step]
             for t in range(wanted):
@@ -163,18 +177,53 @@ def condition(
 
 @kernel(fastmath=True, error_model="numpy")
 def whiten(
-    members: np.ndarray, filters: np.ndarray, design: np.ndarray, trait: np.ndarray, out: np.ndarray
+    members: np.ndarray,
+    filters: np.ndarray,
+    design: np.ndarray,
+    variate: np.ndarray,
+    common: int,
+    pfts: int,
+    out: np.ndarray,
 ) -> None:
-    """Add up each term's rows of the design, each in the columns of its own trait."""
+    """Add up each term's rows of the design, each in the columns of its own trait and PFT."""
     size = design.shape[1]
+    terms = (size - common) // pfts
     for term in range(len(members)):
         for slot in range(members.shape[1]):
             row = members[term, slot]
             if row >= 0:
                 share, source = filters[term, slot], design[row]
-                into = out[term, trait[row] * size :]
-                for column in range(size):
+                into, at = out[term, variate[row] // pfts * size :], variate[row] % pfts * terms
+                for column in range(common):
                     into[column] += share * source[column]
+                for column in range(common + at, common + at + terms):
+                    into[column] += share * source[column]
+
+
+@kernel(fastmath=True, error_model="numpy")
+def add_spread(
+    members: np.ndarray,
+    spread: np.ndarray,
+    design: np.ndarray,
+    variate: np.ndarray,
+    common: int,
+    pfts: int,
+    out: np.ndarray,
+) -> None:
+    """Add to (term, member) the product of the term's ``spread`` and the member's design."""
+    size = design.shape[1]
+    terms = (size - common) // pfts
+    for term in range(len(members)):
+        for slot in range(members.shape[1]):
+            row = members[term, slot]
+            if row >= 0:
+                total, source = 0.0, design[row]
+                part, at = spread[term, variate[row] // pfts * size :], variate[row] % pfts * terms
+                for column in range(common):
+                    total += part[column] * source[column]
+                for column in range(common + at, common + at + terms):
+                    total += part[column] * source[column]
+                out[term, slot] += total
 
 
 @kernel(fastmath=True, error_model="numpy")
@@ -182,13 +231,11 @@ def differentiate(
     xyz: np.ndarray,
     unit: np.ndarray,
     trait: np.ndarray,
-    kind: np.ndarray,
+    variate: np.ndarray,
     overlap: np.ndarray,
-    design: np.ndarray,
     members: np.ndarray,
     filters: np.ndarray,
     factors: np.ndarray,
-    spread: np.ndarray,
     moments: np.ndarray,
     by_table: np.ndarray,
     by_within: np.ndarray,
@@ -196,20 +243,15 @@ def differentiate(
 ) -> None:
     """Add each term's expected score to the derivatives by the table and by diversity.
 
-    A term's members are its own row, then its neighbours. ``moments`` comes in as the posterior
-    mean of innovation times residual, less the part that ``spread @ design`` supplies here.
+    A term's members are its own row, then its neighbours. ``moments`` is the posterior mean of
+    its innovation times their residuals, and is overwritten.
     """
-    size = design.shape[1]
     places, decay = work[:3], work[3]
     for term in range(len(members)):
         rows, left, right, factor = members[term], filters[term], moments[term], factors[term]
         count, square = 0, 0.0
         for row in rows:
             if row >= 0:
-                total, source, part = 0.0, design[row], spread[term, trait[row] * size :]
-                for column in range(size):
-                    total += source[column] * part[column]
-                right[count] += total
                 square += left[count] * right[count]
                 for axis in range(3):
                     places[axis, count] = xyz[row, axis]
@@ -233,10 +275,10 @@ def differentiate(
                 other, far = rows[j], decay[j]
                 share = left[i] * right[j] + (left[j] * right[i] if j < i else 0.0)
                 middle, near, site = _shorter(far)
-                by_table[kind[row], kind[other], 0] += share * far
-                by_table[kind[row], kind[other], 1] += share * middle
-                by_table[kind[row], kind[other], 2] += share * near
-                by_table[kind[row], kind[other], 3] += share * site
+                by_table[variate[row], variate[other], 0] += share * far
+                by_table[variate[row], variate[other], 1] += share * middle
+                by_table[variate[row], variate[other], 2] += share * near
+                by_table[variate[row], variate[other], 3] += share * site
                 if unit[row] == unit[other]:
                     common = overlap[unit[row], trait[row], trait[other]]
                     by_within[trait[row], trait[other]] += share * common

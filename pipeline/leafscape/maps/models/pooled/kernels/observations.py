@@ -1,26 +1,28 @@
 """The measured unit means, in an order from coarse to fine, and kriging from them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
 from leafscape.maps.models.kernels.site_tree import SiteTree, build_tree
-from leafscape.maps.models.pooled.kernels import loops as kernels
+from leafscape.maps.models.pooled.kernels import loops
 from leafscape.maps.models.pooled.kernels.basis import Basis
+from leafscape.maps.models.pooled.kernels.covariance import Structure
 from leafscape.maps.models.pooled.kernels.units import Units
+from leafscape.stats.labels import Label
 
 _ORDERING_LEVELS = 9
 _COARSEST_LEVEL = 200
 
 
 class Kriging(NamedTuple):
-    """How some kinds at each target follow from its neighbours."""
+    """How some variates at each target follow from its neighbours."""
 
     chosen: np.ndarray  # (target, neighbour): rows of the observations; -1 where none is left
-    weights: np.ndarray  # (target, neighbour, kind)
+    weights: np.ndarray  # (target, neighbour, variate)
     explained: np.ndarray  # likewise: its cross-product is the covariance that kriging removes
-    factors: np.ndarray  # (target, neighbour, neighbour): lower Cholesky factors, if asked for
+    factors: np.ndarray  # (target, neighbour, neighbour): lower Cholesky factors
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,10 @@ class Observations:
     """One row for each trait that each unit has."""
 
     units: Units
-    xyz: np.ndarray
-    unit: np.ndarray
-    trait: np.ndarray
-    kind: np.ndarray
+    xyz: Annotated[np.ndarray, Label("row", "axis", long_name="position on the unit sphere")]
+    unit: Annotated[np.ndarray, Label("row", long_name="position among the units")]
+    trait: Annotated[np.ndarray, Label("row", long_name="position among the traits")]
+    variate: Annotated[np.ndarray, Label("row", long_name="trait * PFTs + PFT")]
 
     def __len__(self) -> int:
         return len(self.unit)
@@ -39,7 +41,7 @@ class Observations:
     def take(self, rows: np.ndarray) -> Self:
         """Keep these rows, and only the units that they need."""
         needed, unit = np.unique(self.unit[rows], return_inverse=True)
-        labels = unit.astype(np.int32), self.trait[rows], self.kind[rows]
+        labels = unit.astype(np.int32), self.trait[rows], self.variate[rows]
         return type(self)(self.units.take(needed), self.xyz[rows], *labels)
 
     def around(self, members: np.ndarray) -> tuple[Self, np.ndarray]:
@@ -57,8 +59,18 @@ class Observations:
     def design(self, basis: Basis) -> np.ndarray:
         """Evaluate the basis at each row."""
         units = self.units
-        environment = units.environment.astype(float)
-        return basis.design(units.xyz, environment, units.pft, units.effort)[self.unit]
+        shared, own = basis.scaled_terms(units.xyz, units.environment.astype(float), units.effort)
+        design = np.zeros((len(self), basis.size))
+        design[:, : shared.shape[1]] = shared[self.unit]
+        columns = shared.shape[1] + own.shape[1] * units.pft[self.unit, None].astype(int)
+        np.put_along_axis(design, columns + np.arange(own.shape[1]), own[self.unit], axis=1)
+        return design
+
+    def biases(self, structure: Structure) -> tuple[np.ndarray, np.ndarray]:
+        """Give the weight that is each row's bias, and the row's loading on it (0 for none)."""
+        index = self.of(self.units.bias_index).astype(np.int64)
+        loadings = np.where(index >= 0, self.of(self.units.bias_loading), 0.0)
+        return structure.weights - structure.biases + index, loadings
 
     def combine(self, design: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Evaluate (weight, set) weights at each row, calibration biases included."""
@@ -82,27 +94,28 @@ class Observations:
         *,
         places: np.ndarray | None = None,
         rows: np.ndarray | None = None,
-        keep_factors: bool = False,
+        radius: np.ndarray | None = None,
     ) -> Kriging:
-        """Predict the field of every kind at ``places``, or else the observations ``rows``."""
+        """Predict the field of every variate at ``places``, or else the observations ``rows``."""
         count, offered = candidates.shape
         if rows is None:
-            kinds, rows = np.tile(np.arange(len(table)), (count, 1)), np.full(count, -1)
+            variates, rows = np.tile(np.arange(len(table)), (count, 1)), np.full(count, -1)
         else:
-            kinds, places = self.kind[rows, None], self.xyz[rows]
-        wanted = kinds.shape[1]
+            variates, places = self.variate[rows, None], self.xyz[rows]
+        wanted = variates.shape[1]
         result = Kriging(
             np.full((count, neighbours), -1, dtype=np.int32),
             np.zeros((count, neighbours, wanted)),
             np.zeros((count, neighbours, wanted)),
-            np.zeros((count if keep_factors else 1, neighbours, neighbours)),
+            np.zeros((count, neighbours, neighbours)),
         )
-        kernels.condition(
-            *(writable(a) for a in (self.xyz, self.unit, self.trait, self.kind, noise, table)),
+        loops.condition(
+            *(writable(a) for a in (self.xyz, self.unit, self.trait, self.variate, noise, table)),
             writable(np.asarray(places)),
-            *(writable(labels.astype(np.int32)) for labels in (kinds, rows, candidates)),
+            np.zeros(count) if radius is None else writable(radius),
+            *(writable(labels.astype(np.int32)) for labels in (variates, rows, candidates)),
             *result,
-            np.zeros((10 + wanted + neighbours, offered + 1)),
+            np.zeros((11 + wanted + neighbours, offered + 1)),
             np.zeros((4, offered + 1), dtype=np.int32),
         )
         return result
@@ -121,8 +134,8 @@ def arrange(units: Units, pfts: int, rng: np.random.Generator) -> tuple[Observat
     unit, trait = unit[best_first].astype(np.int32), trait[best_first].astype(np.int32)
     tree, order = build_tree(units.xyz[unit], _ranks(units.xyz[unit], trait))
     unit, trait = unit[order], trait[order]
-    kind = (trait * pfts + units.pft[unit]).astype(np.int32)
-    return Observations(units, tree.xyz, unit, trait, kind), tree
+    variate = (trait * pfts + units.pft[unit]).astype(np.int32)
+    return Observations(units, tree.xyz, unit, trait, variate), tree
 
 
 def _ranks(xyz: np.ndarray, trait: np.ndarray) -> np.ndarray:

@@ -3,11 +3,13 @@
 A unit is one PFT in one cell, measured one way: in the laboratory or by one calibration.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import combinations
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
+
+from leafscape.stats.labels import Label
 
 # Both in units of the trait's variance and of records: they matter only when records are few.
 _PRIOR_DIVERSITY, _PRIOR_RECORDS = 0.4, 2.0
@@ -29,16 +31,36 @@ class Diversity:
 class Units:
     """One row for each unit."""
 
-    number: np.ndarray  # stays with a unit in any subset, to seed its draws
-    xyz: np.ndarray
-    pft: np.ndarray
-    environment: np.ndarray  # (unit, covariate), as the basis scales it
-    effort: np.ndarray  # how thoroughly its cell was surveyed, against the usual for its PFT
-    value: np.ndarray  # (unit, trait); NaN where not measured
-    overlap: np.ndarray  # (unit, trait, trait): covariance of the means, per covariance of plants
-    error: np.ndarray  # (unit, trait): variance from measurement, and from being an outlier
-    bias_loading: np.ndarray  # (unit, trait)
-    bias_index: np.ndarray  # (unit, trait): which shared offset applies; -1 for none
+    number: Annotated[np.ndarray, Label("unit", long_name="number, which seeds its draws")]
+    xyz: Annotated[np.ndarray, Label("unit", "axis", long_name="position on the unit sphere")]
+    pft: Annotated[np.ndarray, Label("unit", long_name="position among the PFTs")]
+    environment: Annotated[np.ndarray, Label("unit", "covariate", long_name="scaled covariates")]
+    effort: Annotated[np.ndarray, Label("unit", long_name="survey size, against its PFT's usual")]
+    value: Annotated[np.ndarray, Label("unit", "trait", long_name="standardised mean")]
+    overlap: Annotated[
+        np.ndarray,
+        Label("unit", "trait", "other_trait", long_name="covariance of means, over that of plants"),
+    ]
+    error: Annotated[
+        np.ndarray, Label("unit", "trait", long_name="variance from measurement, or as an outlier")
+    ]
+    bias_loading: Annotated[np.ndarray, Label("unit", "trait", long_name="SD of a shared bias")]
+    bias_index: Annotated[np.ndarray, Label("unit", "trait", long_name="which bias; -1 for none")]
+
+    def of_trait(self, trait: int) -> tuple[Self, np.ndarray]:
+        """Keep one trait, with its biases numbered anew. Also gives their old numbers."""
+        own = slice(trait, trait + 1)
+        index = self.bias_index[:, own]
+        biases = np.unique(index[index >= 0])
+        alone = replace(
+            self,
+            value=self.value[:, own],
+            overlap=self.overlap[:, own, own],
+            error=self.error[:, own],
+            bias_loading=self.bias_loading[:, own],
+            bias_index=np.where(index >= 0, np.searchsorted(biases, index), -1),
+        )
+        return alone, biases
 
     def take(self, rows: np.ndarray) -> Self:
         """Keep these units."""

@@ -1,19 +1,21 @@
 """Keeping a regression from extrapolating."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
+
+from leafscape.stats.labels import Label
 
 
 @dataclass(frozen=True)
 class Envelope:
     """The covariates' training range: a box, cut by the ellipsoid that holds every record."""
 
-    low: np.ndarray
-    high: np.ndarray
-    centre: np.ndarray
-    whitening: np.ndarray
+    low: Annotated[np.ndarray, Label("covariate", long_name="least standardised value")]
+    high: Annotated[np.ndarray, Label("covariate", long_name="largest standardised value")]
+    centre: Annotated[np.ndarray, Label("covariate", long_name="mean standardised value")]
+    whitening: Annotated[np.ndarray, Label("covariate", "main_axis", long_name="axes of the range")]
     radius: float
 
     @classmethod
