@@ -61,9 +61,10 @@ def _summarise(joint: Joint, index: int, output: Output, covers: np.ndarray) -> 
     if len(covers) > 1:
         sign = 1 - 2 * state
         doubt = joint.sum_variance(natural, weights * sign)
-        # Below this, what is left of the subtraction is rounding.
-        doubt[doubt < 1e-11 * error] = 0
-        found += [np.bincount(point, sign * share * expected, len(mean)), np.sqrt(doubt)]
+        change = np.bincount(point, sign * share * expected, len(mean))
+        # Below these, what is left of a subtraction is rounding.
+        change[np.square(change) < 1e-22 * error] = doubt[doubt < 1e-11 * error] = 0
+        found += [change, np.sqrt(doubt)]
     return found
 
 
