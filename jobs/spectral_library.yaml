@@ -1,7 +1,7 @@
 description: Read tables or instrument files of leaf spectra into a library, and check the scans.
 parameters:
   seed: 0
-  # A wide table (CSV, Parquet, Excel), or a folder of ASD, .sed, .sig or JCAMP-DX files.
+  # A table (CSV, Parquet, Excel), or instrument files: ASD, .sed, .sig, JCAMP-DX, OPUS, SPC, ENVI.
   source: null
   # A table of traits and groups, joined by the file's or the sample's name.
   metadata: null
@@ -11,6 +11,8 @@ parameters:
   sample_column: null
   # true stores the mean of each sample's scans.
   average: false
+  # false skips spectra.csv, the library as a wide table.
+  csv: true
 steps:
   library:
     kind: spectral_library
@@ -19,3 +21,4 @@ steps:
     values: ${values}
     sample_column: ${sample_column}
     average: ${average}
+    csv: ${csv}

@@ -6,7 +6,7 @@ from leafscape.errors import InputError
 from leafscape.simulate.kernels.spectra import simulate_library
 from leafscape.spectra.library.kernels import quantity, replicates
 from leafscape.spectra.library.kernels.replicates import unnamed_scans
-from leafscape.spectra.library.readers.wide_table import iter_parts
+from leafscape.spectra.library.readers.tables import iter_parts
 from leafscape.spectra.pretreat.kernels import detectors
 
 REAL_TABLES = {

@@ -10,14 +10,14 @@ import leafscape
 from leafscape.errors import InputError
 from leafscape.spectra.library import layout as library_writer
 from leafscape.spectra.library import survey
-from leafscape.spectra.library.readers import wide_table
+from leafscape.spectra.library.readers import tables
 from leafscape.spectra.library.store import open_library
 
 
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(library_writer, "CHUNK_BYTES", 8 * len(GRID) * 4)
-    monkeypatch.setattr(wide_table, "PART_ROWS", 5)
+    monkeypatch.setattr(tables, "PART_ROWS", 5)
     monkeypatch.setattr(survey, "PREVIEW_VALUES", 100)
     monkeypatch.setattr(survey, "FILES_PER_TASK", 2)
 
@@ -203,11 +203,8 @@ def test_files_of_one_spectrum_are_named_after_the_file(run_step, tmp_path):
     assert library.labels().tolist() == ["ash", "oak"]
 
 
-def test_long_tables_and_unheaded_wavelengths_are_refused_with_the_remedy(tmp_path):
+def test_unheaded_wavelengths_are_refused_with_the_remedy(tmp_path):
     table = wide(leaves(2), id=["ash", "oak"])
-    long = saved(table.melt("id", var_name="wavelength"), tmp_path / "long.csv")
-    with pytest.raises(InputError, match="give each spectrum one row"):
-        leafscape.check("spectral_library", source=long)
     unheaded = saved(table.set_index("id").T.reset_index(), tmp_path / "turned.csv")
     with pytest.raises(InputError, match="head that column"):
         leafscape.check("spectral_library", source=unheaded)

@@ -63,7 +63,7 @@ def test_each_format_gives_the_same_leaf_and_survives_damage(name, tmp_path):
 
 def test_wide_tables_and_coded_jcamp_survive_damage(tmp_path):
     def survey(url):
-        return survey_files(files.walk(url), LibrarySettings(source=url), None)
+        return survey_files(files.walk(url), LibrarySettings(source=url))
 
     table = wide(leaves(4)[:, ::4].round(3), GRID[::4], id=list("abcd"), n=[1.5, 2, 3, 4])
     assert_survives_damage(survey, saved(table, tmp_path / "leaves.csv"), count=100)

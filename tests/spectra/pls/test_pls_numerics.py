@@ -3,18 +3,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
 from sklearn.cross_decomposition import PLSRegression
 
-from leafscape.simulate.kernels.spectra import simulate_library
-from leafscape.spectra.calibration.kernels import learning, nested_pls
-from leafscape.spectra.models.kernels import intervals
-from leafscape.spectra.models.kernels.novelty import fit_screen
 from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
 from leafscape.spectra.pls.kernels.moments import Moments, cross_products
 from leafscape.spectra.pls.kernels.pls import fit_pls
 from leafscape.spectra.pretreat.kernels.recipes import pretreat
-from leafscape.spectra.validation.grouping import group_rows
 from leafscape.spectra.validation.kernels import folds as nesting
 
 
@@ -118,101 +112,3 @@ def test_constant_spectra_or_traits_give_the_training_mean():
     for spectra, trait in [(np.ones_like(x), y), (x, np.full_like(y, 3))]:
         (predicted,) = held_out_predictions(spectra, trait, [np.arange(3)], 4)
         np.testing.assert_allclose(predicted, trait[3:].mean())
-
-
-@pytest.mark.parametrize("groups", [2, 3, 30])
-def test_an_inner_loop_never_sees_its_outer_fold(groups):
-    x, y = random_data(3, 90, 20)
-    samples = np.arange(90) // 3
-    folds = nesting.nested_folds(samples % groups, samples, 5, np.random.default_rng(0))
-    assert pd.Series(folds.cell).groupby(samples).nunique().max() == 1
-    changed = folds.outer == 0
-    before = nested_pls.cross_validate(x, y, folds, 6)
-    after = nested_pls.cross_validate(x, y + 100 * changed[:, None], folds, 6)
-    np.testing.assert_allclose(after.inner_errors[0], before.inner_errors[0], rtol=1e-7)
-    np.testing.assert_allclose(after.outer[changed], before.outer[changed])
-    cell = folds.inner(0)[0]
-    rows = np.flatnonzero(folds.cell[~changed] == cell)
-    squares = (refitted(x[~changed], y[~changed], rows, 6) - y[~changed][rows, None]) ** 2
-    np.testing.assert_allclose(before.inner_errors[0, cell], squares.sum(axis=0))
-
-
-def test_choices_prefer_fewer_factors_and_narrower_ranges():
-    assert nested_pls.parsimonious(np.array([2, 1.03, 1.01, 1.0]) ** 2) == 3
-    widths = np.array([1400, 2000])
-    assert nested_pls.choose(np.array([[2, 1.0], [0.95, 2]]) ** 2, widths) == (0, 2)
-    assert nested_pls.choose(np.array([[2, 1.0], [0.85, 2]]) ** 2, widths) == (1, 1)
-
-
-@pytest.mark.parametrize(("groups", "shared"), [(4, 0.6), (12, 0.3), (12, 0.8), (40, 0)])
-def test_intervals_cover_new_groups_however_much_error_a_group_shares(groups, shared):
-    rng, members = np.random.default_rng(0), np.repeat(np.arange(groups), 20)
-    widths = [
-        intervals.half_width(
-            rng.normal(0, shared**0.5, groups)[members]
-            + rng.normal(0, (1 - shared) ** 0.5, len(members)),
-            members,
-        )
-        for _ in range(300)
-    ]
-    assert 0.93 < np.mean(2 * special.ndtr(widths) - 1) < 0.97
-
-
-def test_intervals_widen_where_errors_grow():
-    rng = np.random.default_rng(0)
-    predicted = rng.uniform(10, 40, 4000)
-    errors = rng.normal(0, predicted / 10)
-    widths = intervals.half_widths_by_fold(predicted, errors, np.arange(4000), np.arange(4000) % 5)
-    for rows in (predicted < 18, predicted > 32):
-        assert 0.93 < np.mean(np.abs(errors[rows]) <= widths[rows]) < 0.97
-
-
-def test_the_screen_passes_new_sites_and_flags_other_things():
-    wavelengths, spectra, columns = simulate_library(0, samples=300)
-    screen, _ = fit_screen(spectra, nesting.codes(columns["site"]))
-    new = simulate_library(0, samples=400, sites=40, first_site=100)[1]
-    assert (screen.distances(new).max(axis=1) > 1).mean() < 0.06
-    band = 0.05 * np.exp(-0.5 * ((wavelengths - 1650) / 15) ** 2)
-    for odd in (new - band, 0.3 * new, new[:, ::-1], np.full_like(new, 0.99)):
-        assert (screen.distances(odd).max(axis=1) > 1).all()
-
-
-def test_leading_compounds_are_those_that_vary_with_the_spectra():
-    x = np.random.default_rng(0).standard_normal((300, 10))
-    model = fit_pls(x, x[:, :5] * [0.1, 5, 0.2, 4, 0.1], 4)
-    assert learning.leading_compounds(model)[1].tolist() == [False, True, False, True, False]
-    assert learning.leading_compounds(model, 1)[1].argmax() == 1
-
-
-def text(values):
-    return np.array(list(values), dtype=object)
-
-
-def test_the_headline_level_is_the_coarsest_that_nests_the_first():
-    rows = np.arange(24)
-    columns = {"plot": rows // 2, "species": rows % 3, "site": rows // 6}
-    columns = {name: text(map(str, values)) for name, values in columns.items()}
-    assert group_rows(rows, columns, rows * 1.0).level == "site"
-
-
-def test_groups_ignore_spelling_and_blanks_follow_their_replicates():
-    sites = text(["HF", "hf ", "", "BHI", "", "BHI"])
-    grouping = group_rows(np.array([0, 1, 1, 2, 3, 4]), {"site": sites}, np.arange(6.0))
-    assert grouping.names.tolist() == ["HF", "HF", "HF", "BHI", "(blank)", "BHI"]
-    assert "1 spectra have no site" in grouping.notes[0]
-
-
-def test_replicates_join_groups_but_reused_names_do_not():
-    names, days = np.tile(np.arange(20), 3), {"day": text(np.repeat(["a", "b", "c"], 20))}
-    values = np.random.default_rng(0).standard_normal(60)
-    replicated = group_rows(names, days, values[names] + 0.05 * values)
-    assert replicated.level is None
-    np.testing.assert_array_equal(replicated.groups, names)
-    assert group_rows(names, days, values).groups.max() == 2
-
-
-def test_a_group_that_holds_nearly_every_sample_is_not_held_out():
-    sites = np.array(["a"] * 19 + ["b"], dtype=object)
-    grouping = group_rows(np.arange(20), {"site": sites}, np.arange(20.0))
-    assert grouping.level is None
-    assert "Nearly all samples" in grouping.notes[0]

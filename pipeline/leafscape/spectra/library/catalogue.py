@@ -1,23 +1,26 @@
 """All that is known of a library before its spectra are written: rows, names and columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from leafscape.errors import InputError
+from leafscape.geo.headings import LATITUDE, LONGITUDE
 from leafscape.io import cells, files
-from leafscape.spectra.library import naming
-from leafscape.spectra.library.gathering import Gathered, gather, spaced_grid
-from leafscape.spectra.library.joining import join_table
-from leafscape.spectra.library.kernels.replicates import laboratory_error
-from leafscape.spectra.library.readers.columns import (
+from leafscape.spectra.library import columns as naming
+from leafscape.spectra.library.columns import (
+    CENSORED,
     SAMPLE_COLUMNS,
     header_of,
     is_numeric,
     merge_rows,
 )
-from leafscape.spectra.library.readers.wide_table import naming as naming_source
+from leafscape.spectra.library.gathering import Scans, gather
+from leafscape.spectra.library.joining import join_table
+from leafscape.spectra.library.kernels.replicates import laboratory_error
+from leafscape.spectra.library.readers.tables import in_file
 from leafscape.spectra.library.settings import LibrarySettings
 from leafscape.spectra.library.store import (
     SCAN_COUNTERS,
@@ -26,21 +29,21 @@ from leafscape.spectra.library.store import (
     as_texts,
     is_scan_counter,
     no_number,
+    numbers_beside_limits,
 )
-from leafscape.spectra.library.survey import Listing, Survey
+from leafscape.spectra.library.survey import Block, Survey
 
-_NOT_ANALYSES = {
-    cells.key(name) for name in (*SCAN_COUNTERS, "latitude", "longitude", "lat", "lon")
-}
+_NOT_ANALYSES = {cells.key(name) for name in (*SCAN_COUNTERS, *LATITUDE, *LONGITUDE)}
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    """The library's rows. ``spectra`` has a row for each scan, and ``row_of_scan`` places it."""
+    """The library's rows. ``scans`` has a row for each scan, and ``row_of_scan`` places it."""
 
-    spectra: Gathered | Library
+    scans: Scans
     facts: LibraryFacts
-    columns: pd.DataFrame
+    columns: dict[str, np.ndarray]
+    """With the text of censored cells, under their column's name and ``CENSORED``."""
     names: np.ndarray
     row_of_scan: np.ndarray
     laboratory_errors: pd.DataFrame
@@ -48,44 +51,42 @@ class Catalogue:
 
 
 def catalogue_files(
-    settings: LibrarySettings, listing: Listing, surveys: list[Survey], whole: bool = True
+    settings: LibrarySettings, metadata: Any, findings: Survey, whole: bool = True
 ) -> Catalogue:
-    """Catalogue surveyed files. ``whole`` is false if the surveys are only a preview."""
+    """Catalogue what a survey found. ``whole`` is false if it is only a preview."""
     source = files.redact(settings.source)
-    findings = Survey()
-    for survey in surveys:
-        findings.blocks += survey.blocks
-        findings.left_out += survey.left_out
-        findings.notes += survey.notes
-        findings.warnings += survey.warnings
-        findings.units |= survey.units
-    findings.left_out += listing.left_out
-    with naming_source(source):
-        spectra, frame = gather(findings, settings.spacing)
+    with in_file(source):
+        scans, frame = gather(findings, settings)
     names = None
-    if listing.from_instruments:
+    if findings.from_instruments:
         names = naming.file_names(frame)
         if whole:
             frame = frame[[name for name in frame if (as_texts(frame[name]) != "").any()]]
-    return _catalogue(settings, source, spectra, spectra.wavelengths, frame, names, findings, whole)
+    return _catalogue(settings, metadata, source, scans, frame, names, findings, whole)
 
 
-def catalogue_store(settings: LibrarySettings, library: Library) -> Catalogue:
+def catalogue_library(settings: LibrarySettings, metadata: Any, library: Library) -> Catalogue:
     """Catalogue a library that is to be written again."""
-    grid = library.wavelengths
-    with naming_source(library.source):
-        grid = spaced_grid([grid], settings.spacing) if settings.spacing else grid
-    frame, names = library.metadata(), library.names()
-    return _catalogue(
-        settings, library.source, library, grid, frame, names, Survey(units=library.units), True
+    rows = np.arange(library.rows)
+    frame = library.metadata().assign(
+        **{name + CENSORED: library.censored(name) for name in library.censored_columns}
     )
+    held = library.wavelengths, library.quantity, library.seams
+    block = Block(library, *held, rows, frame, np.zeros_like(rows), rows)
+    findings = Survey([block], units=dict(library.units))
+    with in_file(library.source):
+        scans, frame = gather(findings, settings)
+    names = library.names()
+    made = _catalogue(settings, metadata, library.source, scans, frame, names, findings, True)
+    corrected = made.facts.corrected_seams or library.corrected_seams
+    return replace(made, facts=replace(made.facts, corrected_seams=corrected))
 
 
 def _catalogue(
     settings: LibrarySettings,
+    metadata: Any,
     source: str,
-    spectra: Gathered | Library,
-    wavelengths: np.ndarray,
+    scans: Scans,
     frame: pd.DataFrame,
     names: np.ndarray | None,
     findings: Survey,
@@ -98,8 +99,8 @@ def _catalogue(
         names = naming.column_names(frame, own)
     names = naming.apply_pattern(names, settings.sample_pattern, source)
     errors = []
-    if settings.metadata:
-        joined = join_table(frame, names, own, settings.metadata, settings.join_on, whole)
+    if metadata is not None:
+        joined = join_table(frame, names, own, metadata, settings.join_on, whole)
         findings.left_out += joined.left_out
         findings.notes += joined.notes
         findings.warnings += joined.warnings
@@ -128,20 +129,25 @@ def _catalogue(
         counters = list(filter(is_scan_counter, frame))
         frame = merge_rows(frame.drop(columns=counters), codes)
         frame["scans_averaged"], names = np.bincount(codes).astype(float), distinct
+    frame, censored = naming.split_censored(frame)
     numeric = [name for name in frame if is_numeric(frame[name])]
     return Catalogue(
-        spectra,
+        scans,
         LibraryFacts(
             source,
-            spectra.quantity,
-            wavelengths,
+            scans.quantity,
+            scans.wavelengths,
             len(frame),
             list(frame),
             numeric,
             units=findings.units,
             first_texts=_first_texts(frame.drop(columns=numeric), names),
+            censored_columns=list(censored),
+            seams=scans.seams,
+            corrected_seams=scans.seams if settings.correct_steps else [],
         ),
-        frame,
+        {name: frame[name].to_numpy() for name in frame}
+        | {name + CENSORED: texts for name, texts in censored.items()},
         names,
         codes if settings.average else np.arange(len(frame)),
         pd.DataFrame(errors, columns=["trait", "sel", "samples", "from"]),
@@ -153,7 +159,7 @@ def _first_texts(frame: pd.DataFrame, names: np.ndarray) -> dict[str, str]:
     found = {}
     for column in frame:
         try:
-            cells.as_numbers(frame[column].to_numpy(dtype=object), set)
+            numbers_beside_limits(frame[column].to_numpy(dtype=object))
         except cells.CellError as error:
             found[column] = no_number(column, names, error)
     return found
@@ -183,4 +189,6 @@ def _add_means(
         samples = np.repeat(np.arange(len(analyses)), len(columns))
         errors.append((trait, *laboratory_error(analyses.ravel(), samples), ", ".join(columns)))
         frame = frame.assign(**{trait: frame[columns].mean(axis=1)})
+        if limits := [column + CENSORED for column in columns if column + CENSORED in frame]:
+            frame = frame.assign(**{trait + CENSORED: frame[limits].max(axis=1)})
     return frame

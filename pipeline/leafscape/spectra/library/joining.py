@@ -1,18 +1,19 @@
 """Joining a table of traits and groups to the spectra."""
 
-import itertools
-import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from leafscape.errors import InputError
-from leafscape.io import cells
+from leafscape.io import cells, labels
 from leafscape.io.tables import Table, read_table
-from leafscape.spectra.library.naming import column_names
-from leafscape.spectra.library.readers.columns import (
+from leafscape.spectra.library.columns import (
+    CENSORED,
     SAMPLE_COLUMNS,
+    column_names,
+    described,
     descriptive_columns,
     header_of,
     is_numeric,
@@ -21,8 +22,7 @@ from leafscape.spectra.library.readers.columns import (
 )
 from leafscape.spectra.library.store import as_texts, is_scan_counter
 
-FILE_COLUMNS = ("file", "filename", "spectrum_file", "spectrum", "spectra", "path")
-_ENDING = re.compile(r"\.(asd|sed|sig|jdx|dx|jcm|jcamp)$", re.IGNORECASE)
+FILE_COLUMNS = (*labels.FILE_COLUMNS, "spectrum", "spectra")
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,17 @@ def join_table(
     frame: pd.DataFrame,
     names: np.ndarray,
     named_by: list[str],
-    url: str,
+    source: Any,
     on: list[str],
     whole: bool,
 ) -> Joined:
-    """Join the table at ``url``. Its repeated rows are repeat analyses, and are averaged.
+    """Join a table, given as a file or a DataFrame.
 
-    ``names`` are the samples', from the columns ``named_by``. ``whole`` is false in a preview
-    of the first spectra, where no row need match.
+    Its repeated rows are repeat analyses, and are averaged. ``names`` are the samples', from the
+    columns ``named_by``. ``whole`` is false in a preview of the first spectra, where no row need
+    match.
     """
-    table = read_table(url, expect=[*on, *named_by, *SAMPLE_COLUMNS, *FILE_COLUMNS])
+    table = read_table(source, expect=[*on, *named_by, *SAMPLE_COLUMNS, *FILE_COLUMNS])
     if not len(table):
         raise InputError(f"{table.source}: it has no rows to join")
     rows = descriptive_columns(table, table.columns)
@@ -94,9 +95,8 @@ def join_table(
 
 
 def _keys(texts: np.ndarray, fold: bool) -> np.ndarray:
-    """Names without what differs between a folder and a typed list: case, slashes, endings."""
-    plain = (_ENDING.sub("", text.replace("\\", "/")) for text in texts)
-    return np.array([text.casefold() if fold else text for text in plain], dtype=object)
+    plain = (labels.without_ending(labels.plain_name(text, fold)) for text in texts)
+    return np.array(list(plain), dtype=object)
 
 
 def _find_key(
@@ -110,23 +110,29 @@ def _find_key(
     """The table's column that names the most spectra, and the spectra's keys in its terms."""
     naming = {cells.key(name) for name in (*named_by, *FILE_COLUMNS, *SAMPLE_COLUMNS)}
     # A trait's 1, 2, 3 must not pass for names; nor may row numbers, which sorting changes.
-    candidates = [name for name in rows if cells.key(name) in naming or not is_numeric(rows[name])]
+    candidates = [n for n in described(rows) if cells.key(n) in naming or not is_numeric(rows[n])]
     if not candidates or (not named_by and (names == column_names(frame, [])).all()):
         raise InputError(f"{table.source}: cannot tell what to join it by; set `join_on`")
-    ours = [_keys(names, fold)]
-    if "file" in frame:
-        paths = _keys(as_texts(frame["file"]), fold)
-        bases = np.array([path.rpartition("/")[2] for path in paths], dtype=object)
-        # A bare name that two folders share could be either file.
-        ours += [paths, bases] if len(set(bases)) == len(set(paths)) else [paths]
-    written = {name: set(_keys(as_texts(rows[name]), fold)) - {""} for name in candidates}
-
-    def fit(pair: tuple[str, np.ndarray]) -> tuple[bool, bool, int]:
-        matches = sum(key in written[pair[0]] for key in pair[1])
-        return matches > 0, cells.key(pair[0]) in naming, matches
-
-    column, keys = max(itertools.product(candidates, ours), key=fit)
-    return [column], keys
+    ours = [
+        _keys(names, fold),
+        *([_keys(as_texts(frame["file"]), fold)] if "file" in frame else []),
+    ]
+    fits, doubt = [], None
+    for column in candidates:
+        index = labels.NameIndex(_keys(as_texts(rows[column]), fold), table.source, fold)
+        for keys in ours:
+            try:
+                entries = index.entries_for(keys)
+            except InputError as error:
+                doubt = doubt or error
+                continue
+            matches = sum(entries[key] is not None for key in keys)
+            found = np.array([entries[key] or key for key in keys], dtype=object)
+            fits.append(((matches > 0, cells.key(column) in naming, matches), column, found))
+    if doubt and not any(fit[0] for fit, _, _ in fits):
+        raise doubt
+    _, column, found = max(fits, key=lambda candidate: candidate[0])
+    return [column], found
 
 
 def _add_scan_numbers(
@@ -145,7 +151,7 @@ def _add_scan_numbers(
 def _refuse_conflicts(
     table: Table, rows: pd.DataFrame, codes: np.ndarray, keys: np.ndarray
 ) -> None:
-    for name in rows:
+    for name in described(rows):
         if is_numeric(rows[name]):
             continue
         texts = rows[name].where(rows[name] != "")
@@ -165,7 +171,10 @@ def _add_columns(
     """Where both have a column the table's values win, and the spectra's fill its gaps."""
     joined, warnings = dict(frame.items()), []
     for name in added:
-        if (shared := header.find(name)) is None:
+        if name.endswith(CENSORED):
+            column = name.removesuffix(CENSORED)
+            joined[(header.find(column) or column) + CENSORED] = added[name]
+        elif (shared := header.find(name)) is None:
             joined[name] = added[name]
         elif name not in keys:
             old, new = as_texts(frame[shared]), as_texts(added[name])

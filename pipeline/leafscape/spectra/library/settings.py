@@ -1,21 +1,34 @@
 """Settings of the spectral_library step."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationError, field_validator
 
 from leafscape.engine.step import Input, Settings
+from leafscape.errors import InputError
 
 ColumnPair = Annotated[list[str], Field(min_length=2)]
+Kind = TypeVar("Kind", bound=Settings)
+
+
+def checked(kind: type[Kind], **values: Any) -> Kind:
+    """A public function's keywords as a step's settings."""
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = "unknown setting" if problem["type"] == "extra_forbidden" else problem["msg"]
+        cause = cause.removeprefix("Value error, ").removeprefix("Input ")
+        raise InputError(f"{problem['loc'][0]}: {cause}, found {problem['input']!r:.80}") from None
 
 
 class LibrarySettings(Settings):
     """Where the spectra are, what they hold, and what to join to them."""
 
     source: Input = Field(
-        description="A wide table (CSV, Parquet, Excel) with a row for each spectrum; an ASD, "
-        "Spectral Evolution, SVC or JCAMP-DX file; a folder of either; or a spectra.zarr."
+        description="A table of spectra (CSV, Parquet, Excel); an ASD, Spectral Evolution, SVC, "
+        "JCAMP-DX, OPUS, SPC, ENVI or two-column file; a folder of either; or a spectra.zarr."
     )
     values: Literal["reflectance", "percent", "absorbance"] | None = Field(
         None,
@@ -70,6 +83,11 @@ class LibrarySettings(Settings):
         ge=0.1,
         description="Interpolate onto multiples of this many nm. By default, spectra keep their "
         "wavelengths, and if these differ they take the commonest set.",
+    )
+
+    csv: bool | None = Field(
+        None,
+        description="Also write the library as a wide CSV. By default, only if it is under 32 MB.",
     )
 
     @field_validator("sample_pattern")

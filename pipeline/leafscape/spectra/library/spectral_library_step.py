@@ -1,17 +1,27 @@
-"""The spectral_library step: tables or instrument files to spectra.zarr."""
+"""The spectral_library step: tables or instrument files to spectra.zarr, and to a wide CSV."""
 
+import io
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 
-from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Planned, StepKind
 from leafscape.errors import InputError
-from leafscape.io import files
-from leafscape.spectra.library.catalogue import Catalogue, catalogue_files, catalogue_store
-from leafscape.spectra.library.layout import CHUNK_BYTES
-from leafscape.spectra.library.readers.wide_table import PART_ROWS
+from leafscape.io import access, cells, files
+from leafscape.spectra.library import layout, survey
+from leafscape.spectra.library.catalogue import Catalogue, catalogue_files, catalogue_library
+from leafscape.spectra.library.columns import SAMPLE_COLUMNS
+from leafscape.spectra.library.readers.tables import PART_ROWS
+from leafscape.spectra.library.reading import (
+    Rows,
+    catalogue_source,
+    compare_scans,
+    fill_rows,
+    stored_library,
+)
 from leafscape.spectra.library.report import FINDINGS, library_sections
 from leafscape.spectra.library.settings import LibrarySettings
 from leafscape.spectra.library.store import (
@@ -19,14 +29,17 @@ from leafscape.spectra.library.store import (
     STORE,
     Library,
     LibraryFacts,
+    as_texts,
     describe_library,
-    find_library,
     open_library,
 )
-from leafscape.spectra.library.survey import FILES_PER_TASK, list_source, survey_files
-from leafscape.spectra.library.writing import write_library
+
+if TYPE_CHECKING:
+    from leafscape.engine.context import Context
 
 PREVIEW_TABLES = 3
+CSV = "spectra.csv"
+_CSV_DECIMALS = 10
 
 
 def check(settings: LibrarySettings, planned: Planned) -> Estimate:
@@ -35,32 +48,25 @@ def check(settings: LibrarySettings, planned: Planned) -> Estimate:
         if settings.alters_a_store:
             raise InputError("a library made in this job cannot be altered in it; use two jobs")
         return Estimate(facts={"library": describe_library(settings.source, planned)})
-    if library := _stored(settings):
+    if library := stored_library(settings.source, settings):
+        if not access.lies_in(library.url, settings.source):
+            planned.will_read(library.url)
         if _is_left_in_place(settings, library):
-            return Estimate(facts={"library": library})
-        facts = catalogue_store(settings, library).facts
+            return Estimate(
+                task_memory=4 * layout.CHUNK_BYTES * bool(settings.csv), facts={"library": library}
+            )
+        facts, parsed = catalogue_library(settings, settings.metadata, library).facts, 0
     else:
-        facts = _preview(settings)
+        facts = _preview(settings, planned)
+        parsed = min(facts.rows, PART_ROWS) * len(facts.wavelengths)
     size = 8 * facts.rows * len(facts.wavelengths)
     return Estimate(
-        tasks=2 * (1 + size // CHUNK_BYTES),
-        # A cell of text takes some 20 times the room of its number while it is parsed.
-        task_memory=max(8 * min(size, CHUNK_BYTES), 20 * size * min(1, PART_ROWS / facts.rows)),
-        disk=2 * size,
+        tasks=(2 + bool(settings.csv)) * (1 + size // layout.CHUNK_BYTES),
+        # A cell of text takes some ten times the room of its number while it is parsed.
+        task_memory=max(5 * min(size, layout.CHUNK_BYTES), 90 * parsed),
+        disk=(2 + bool(settings.csv)) * size,
         facts={"library": facts},
     )
-
-
-def _stored(settings: LibrarySettings) -> Library | None:
-    if find_library(settings.source) is None:
-        return None
-    library = open_library(settings.source)
-    if settings.values not in (None, library.quantity):
-        raise InputError(
-            f"{files.redact(settings.source)} holds {library.quantity}, but `values` is "
-            f"{settings.values}; leave it unset for a library"
-        )
-    return library
 
 
 def _is_left_in_place(settings: LibrarySettings, library: Library) -> bool:
@@ -69,31 +75,45 @@ def _is_left_in_place(settings: LibrarySettings, library: Library) -> bool:
     return is_large and not settings.alters_a_store and files.redact(library.url) == library.url
 
 
-def _preview(settings: LibrarySettings) -> LibraryFacts:
-    listing = list_source(settings)
-    most = FILES_PER_TASK if listing.from_instruments else PREVIEW_TABLES
+def _preview(settings: LibrarySettings, planned: Planned) -> LibraryFacts:
+    listing = survey.list_source(settings.source, settings.metadata)
+    for header in survey.envi_headers(listing.entries):
+        if not access.lies_in(header, settings.source):
+            planned.will_read(header)
+    most = max(len(listing.tasks()[0]), PREVIEW_TABLES)
     taken = np.unique(np.linspace(0, len(listing.entries) - 1, most).round().astype(int))
-    subset = replace(listing, entries=[listing.entries[number] for number in taken])
-    surveys = [survey_files(task, settings, None) for task in subset.tasks()]
-    unread = sum(survey.unread_rows for survey in surveys)
-    whole = not unread and len(taken) == len(listing.entries)
-    facts = catalogue_files(settings, listing, surveys, whole).facts
-    return replace(facts, rows=(facts.rows + unread) * len(listing.entries) // len(taken))
+    found = survey.survey_files([listing.entries[at] for at in taken], settings, preview=True)
+    found.left_out += listing.left_out
+    whole = not found.unread_rows and len(taken) == len(listing.entries)
+    facts = catalogue_files(settings, settings.metadata, found, whole).facts
+    rows = (facts.rows + found.unread_rows) * len(listing.entries) // len(taken)
+    return replace(facts, rows=rows)
 
 
-def run(settings: LibrarySettings, ctx: Context) -> None:
+def run(settings: LibrarySettings, ctx: "Context") -> None:
     """Write the library, or point to the large one that was given."""
-    if library := _stored(settings):
-        if _is_left_in_place(settings, library):
-            ctx.write_json(POINTER, {"url": library.url})
-            return
-        catalogue = catalogue_store(settings, library)
+    library = stored_library(settings.source, settings)
+    if library and _is_left_in_place(settings, library):
+        ctx.write_json(POINTER, {"url": library.url})
     else:
-        catalogue = _survey(settings, ctx)
-    write_library(ctx, catalogue, settings)
-    findings = catalogue.findings
-    left_out = list(dict.fromkeys(findings.left_out))
-    ctx.leave_out(**pd.DataFrame(left_out, columns=["source", "item", "reason"]))
+        source, scratch = library or settings.source, ctx.scratch("spectra")
+        _write(ctx, catalogue_source(ctx, source, settings.metadata, settings, scratch), settings)
+        library = open_library(ctx.path(STORE))
+    if settings.csv or (settings.csv is None and len(library.chunks()) == 1):
+        _write_csv(ctx, library)
+
+
+def _write(ctx: "Context", catalogue: Catalogue, settings: LibrarySettings) -> None:
+    facts, names, findings = catalogue.facts, catalogue.names, catalogue.findings
+    writer = layout.create_library(ctx, facts, names, layout.rows_per_chunk(len(facts.wavelengths)))
+    rows = fill_rows(ctx, catalogue, writer)
+    writer.write_descriptions(slice(None), names, rows.replicate_sets, catalogue.columns)
+    writer.store.finish()
+    ctx.write_table("flaws.csv", _flaws(layout.unique_labels(names), rows))
+    scans = compare_scans(ctx, catalogue)
+    scans["flagged"] = scans["rms_difference"] >= settings.duplicate_limit
+    ctx.write_table("duplicate_scans.csv", scans)
+    ctx.write_table("laboratory_error.csv", catalogue.laboratory_errors)
     summary = {
         "notes": list(dict.fromkeys(findings.notes)),
         "warnings": findings.warnings,
@@ -103,12 +123,41 @@ def run(settings: LibrarySettings, ctx: Context) -> None:
     ctx.write_json(FINDINGS, summary)
 
 
-def _survey(settings: LibrarySettings, ctx: Context) -> Catalogue:
-    listing = list_source(settings)
-    shared = {"settings": settings, "scratch": ctx.scratch("spectra")}
-    unit = "batches of files" if listing.from_instruments else "tables"
-    surveys = ctx.map(survey_files, listing.tasks(), label="reading", unit=unit, shared=shared)
-    return catalogue_files(settings, listing, surveys)
+def _flaws(labels: np.ndarray, rows: Rows) -> pd.DataFrame:
+    _, first, copies = np.unique(rows.contents, return_index=True, return_inverse=True)
+    original = np.where(first[copies] == np.arange(len(labels)), "", labels[first[copies]])
+    gaps, dark = rows.missing_bands, rows.dark_bands
+    flaws = {"sample": labels, "missing_bands": gaps, "zero_or_less": dark, "copy_of": original}
+    return pd.DataFrame(flaws)[(gaps > 0) | (dark > 0) | (original != "")]
+
+
+def _write_csv(ctx: "Context", library: Library) -> None:
+    names, columns = library.names(), {name: library.values(name) for name in library.columns}
+    for name in library.censored_columns:
+        columns[name] = as_texts(columns[name]) + library.censored(name)
+    # The samples' names go first, under the heading that a reader looks for first.
+    heading = SAMPLE_COLUMNS[0]
+    if (taken := library.find(heading)) and (as_texts(columns[taken]) != names).any():
+        columns[f"{taken} (source)"] = columns[taken]
+    columns = {heading: names} | {name: own for name, own in columns.items() if name != taken}
+    tasks = [(rows, {n: own[rows] for n, own in columns.items()}) for rows in library.chunks()]
+    ctx.write_parts(CSV, csv_part, tasks, "writing the CSV", "chunks", {"library": library})
+
+
+def csv_part(task: tuple[slice, dict[str, np.ndarray]], library: Library) -> tuple[bytes, None]:
+    """Some rows as a wide table, in which no text can act as a spreadsheet formula."""
+    rows, columns = task
+    described = [
+        list(map(cells.shield, values)) if values.dtype == object else values
+        for values in columns.values()
+    ]
+    bands = np.ascontiguousarray(library.read(rows).round(_CSV_DECIMALS).T)
+    arrays = [pyarrow.array(values, from_pandas=True) for values in (*described, *bands)]
+    headings = [*map(cells.shield, columns), *(f"{nm:.10g}" for nm in library.wavelengths)]
+    content = io.BytesIO()
+    options = pyarrow.csv.WriteOptions(include_header=rows.start == 0)
+    pyarrow.csv.write_csv(pyarrow.table(arrays, names=headings), content, options)
+    return content.getvalue(), None
 
 
 STEP = StepKind(
@@ -120,7 +169,8 @@ STEP = StepKind(
     outputs={
         STORE: "`reflectance` (a fraction) or `absorbance` by sample and wavelength (nm), with "
         "every other column of the source and of the joined table.",
-        POINTER: "In place of all else, where the source is a large library that needs no change.",
+        CSV: "The same as a wide table: `sample_id`, the other columns, and a column for each nm.",
+        POINTER: "In place of the store, where the source is a large library that needs no change.",
         "duplicate_scans.csv": "For each sample with several scans, their RMS difference in "
         "millionths of log(1/R), and whether it is flagged.",
         "laboratory_error.csv": "SEL of each trait that was analysed more than once.",

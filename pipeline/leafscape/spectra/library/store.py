@@ -1,24 +1,28 @@
-"""Reading spectra.zarr: the one way in which other steps reach a spectral library."""
+"""`Library`: the one way in which other features reach spectra, in a store or in a Dataset."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import zarr
+import xarray as xr
 
 from leafscape.engine.step import Planned
 from leafscape.errors import InputError
 from leafscape.io import access, cells, files, stores
 from leafscape.io.tables import Table
 from leafscape.spectra.library.kernels import replicates as replicate_sets
+from leafscape.spectra.library.kernels.quantity import HIGHEST_FRACTION
+from leafscape.spectra.pretreat.kernels import detectors
 
 KIND = "spectra"
 STORE = "spectra.zarr"
 POINTER = "spectra_location.json"
 """Stands in a step's folder for a large store that lies elsewhere."""
+QUANTITIES = ("reflectance", "absorbance")
+OWN_VARIABLES = ("sample", "wavelength", "sample_name", "replicate_set", *QUANTITIES)
 _SPREAD_CHUNKS = 4
 SCAN_COUNTERS = ("replicate", "rep", "scan", "scan_number", "repeat", "duplicate", "subsample")
 
@@ -37,6 +41,12 @@ class LibraryFacts:
     """Each column's unit, empty or absent where the source gave none."""
     first_texts: dict[str, str] = field(default_factory=dict, kw_only=True)
     """For columns that are not numeric, where that is known: the first cell that is no number."""
+    censored_columns: list[str] = field(default_factory=list, kw_only=True)
+    """The numeric columns in which a laboratory gave a limit for some values."""
+    corrected_seams: list[float] = field(default_factory=list, kw_only=True)
+    """The seams, in nm, at which steps between detectors were removed; empty if none were."""
+    seams: list[float] = field(default_factory=list, kw_only=True)
+    """Where the detectors are known to meet, whether or not their steps were removed."""
 
     def find(self, *aliases: str) -> str | None:
         """The column that has the first of these names, whatever its case and punctuation."""
@@ -57,12 +67,32 @@ class LibraryFacts:
 
 @dataclass(frozen=True)
 class Library(LibraryFacts):
-    """A finished library. It holds no data, so it is cheap to send to workers."""
+    """A finished library. On a store it holds no data, so it is cheap to send to workers."""
 
     url: str
     chunk_rows: int
     variables: list[str]
     """The stored name of each column."""
+    censoring: dict[str, str] = field(default_factory=dict)
+    """For each column with censored cells, the variable that holds their text."""
+    pending_seams: list[float] = field(default_factory=list)
+    """Seams whose steps are removed as the spectra are read."""
+    held: xr.Dataset | None = field(default=None, compare=False, repr=False)
+    """The Dataset that the library stands on, if it has no ``url``."""
+
+    def dataset(self) -> xr.Dataset:
+        """The Dataset or the store beneath, the latter as Dask arrays."""
+        return stores.open_store(self.url, KIND, {}) if self.held is None else self.held
+
+    def with_steps_removed(self, seams: Sequence[float]) -> "Library":
+        """The library as a model fitted on scans corrected at ``seams`` needs it.
+
+        The scans may come from another instrument, so their own seams count where they are known.
+        """
+        if not len(seams) or self.corrected_seams:
+            return self
+        merged = detectors.merge_seams(self.wavelengths, self.seams, seams)
+        return replace(self, corrected_seams=merged, pending_seams=merged)
 
     def chunks(self) -> list[slice]:
         """The rows of each chunk of the store."""
@@ -77,9 +107,23 @@ class Library(LibraryFacts):
 
     def read(self, rows: slice | np.ndarray | None = None) -> np.ndarray:
         """The spectra of these rows as float64, with NaN in gaps."""
+        spectra = self._read(rows)
+        # Stores were checked when they were written, but a Dataset may be anyone's.
+        is_unchecked = self.held is not None and self.quantity == "reflectance"
+        if is_unchecked and 4 * (spectra[:100] > HIGHEST_FRACTION).sum() > spectra[:100].size:
+            raise InputError(f"{self.source}: `reflectance` must be a fraction; is it in percent?")
+        if self.pending_seams:
+            return detectors.remove_steps(
+                spectra, self.wavelengths, self.pending_seams, self.quantity
+            )
+        return spectra
+
+    def _read(self, rows: slice | np.ndarray | None) -> np.ndarray:
         array = self._array(self.quantity)
         if rows is None or isinstance(rows, slice):
-            return np.asarray(array[rows or slice(None)], dtype=float)
+            # Callers may change what they read, which must not reach a caller's Dataset.
+            copy = None if self.held is None else True
+            return np.array(np.asarray(array[rows or slice(None)]), float, copy=copy, order="C")
         rows = np.arange(self.rows)[rows]
         spectra = np.empty((len(rows), len(self.wavelengths)))
         chunk_of_row = rows // self.chunk_rows
@@ -98,13 +142,23 @@ class Library(LibraryFacts):
         return self._whole("sample_name")
 
     def values(self, column: str) -> np.ndarray:
-        """A column as it is stored: floats, or text."""
-        return self._whole(self.variables[self.columns.index(self.require(column))])
+        """A column as floats if it is numeric, or else as text."""
+        column = self.require(column)
+        values = self._whole(self.variables[self.columns.index(column)])
+        if column not in self.numeric:
+            return values
+        return numbers_beside_limits(values) if values.dtype == object else values.astype(float)
+
+    def censored(self, column: str) -> np.ndarray:
+        """Each row's text where a laboratory gave a limit (``<0.1``, ``n.d.``), or else ""."""
+        if variable := self.censoring.get(self.require(column)):
+            return cells.censored(self._whole(variable))
+        return np.full(self.rows, "", dtype=object)
 
     def numbers(self, column: str) -> np.ndarray:
-        """A column as floats, NaN where it is missing."""
+        """A column as floats, NaN where it is missing or censored."""
         try:
-            return cells.as_numbers(self.values(column), set)
+            return numbers_beside_limits(self.values(column))
         except cells.CellError as error:
             raise InputError(f"{self.source}, {no_number(column, self.labels(), error)}") from None
 
@@ -119,8 +173,7 @@ class Library(LibraryFacts):
 
     def metadata(self) -> pd.DataFrame:
         """Every column."""
-        columns = dict(zip(self.columns, map(self._whole, self.variables), strict=True))
-        return pd.DataFrame(columns, index=range(self.rows))
+        return pd.DataFrame({name: self.values(name) for name in self.columns}, range(self.rows))
 
     def replicates(self, traits: Sequence[str] = (), groups: Sequence[str] = ()) -> np.ndarray:
         """A code for each row; rows with one code must stay in one fold.
@@ -154,12 +207,38 @@ class Library(LibraryFacts):
                 codes = pd.factorize(codes * self.rows + own)[0]
         return codes
 
-    def _array(self, name: str) -> zarr.Array:
-        return zarr.open_array(files.join(self.url, name), mode="r", zarr_format=3)
+    def _array(self, name: str) -> Any:
+        if self.held is not None:
+            return self.held[name].variable
+        return stores.open_array(self.url, name)
 
     def _whole(self, name: str) -> np.ndarray:
-        values = np.asarray(self._array(name)[:])
-        return values.astype(object) if values.dtype.kind in "TU" else values
+        return _column(self._array(name)[:])
+
+
+def _column(stored: Any) -> np.ndarray:
+    values = np.array(stored)
+    if values.dtype.kind in "fiu":
+        return values
+    if values.dtype.kind in "TU":
+        return values.astype(object)
+    return np.array([cells.as_text(cell) for cell in pd.Series(values).tolist()], dtype=object)
+
+
+def numbers_beside_limits(texts: np.ndarray) -> np.ndarray:
+    """Text as floats, NaN where it is missing or censored. Raises CellError for other words."""
+    if texts.dtype != object:
+        return texts
+    return cells.as_numbers(np.where(cells.censored(texts) == "", texts, ""), set)
+
+
+def _is_censored_text(variable: xr.DataArray) -> bool:
+    """Whether a column of text is one of laboratory values, but for its censored cells."""
+    texts = pd.unique(_column(variable))
+    try:
+        return cells.censored(texts).any() and np.isfinite(numbers_beside_limits(texts)).any()
+    except cells.CellError:
+        return False
 
 
 def is_scan_counter(column: str) -> bool:
@@ -202,24 +281,81 @@ def find_library(url: str) -> str | None:
 def open_library(url: str) -> Library:
     """Open a library, checking that it is whole."""
     dataset = stores.open_store(find_library(url) or url, KIND)
-    quantity = "reflectance" if "reflectance" in dataset else "absorbance"
-    variables = list(dataset.attrs["columns"])
-    columns = [dataset[name].attrs["long_name"] for name in variables]
+    chunk_rows = dataset[_quantity_of(dataset)].encoding["chunks"][0]
+    return _describe(dataset, dataset.encoding["source"], chunk_rows)
+
+
+def library_on(dataset: xr.Dataset, chunk_rows: int) -> Library:
+    """A library on a caller's Dataset, which may be lazy, cut down, transposed or added to."""
+    spectra = dataset[_quantity_of(dataset)]
+    if set(spectra.dims) != {"sample", "wavelength"} or "wavelength" not in dataset.coords:
+        raise InputError(
+            f"the Dataset: {spectra.name} needs the dimensions sample and wavelength, the latter "
+            f"with a coordinate in nm, but has {', '.join(map(str, spectra.dims))}"
+        )
+    if not spectra.size:
+        raise InputError("the Dataset: it holds no spectra")
+    dataset = dataset.transpose("sample", "wavelength", ...)
+    if not dataset.indexes["wavelength"].is_monotonic_increasing:
+        dataset = dataset.sortby("wavelength")
+    rows = np.arange(1, dataset.sizes["sample"] + 1)
+    labels = as_texts(_column(dataset["sample"] if "sample" in dataset.coords else rows * 1.0))
+    labels = labels.astype(str).astype(object)
+    names = as_texts(_column(dataset["sample_name"])) if "sample_name" in dataset else labels
+    sets = pd.factorize(_column(dataset["replicate_set"]) if "replicate_set" in dataset else names)[
+        0
+    ]
+    dataset = dataset.assign_coords(sample=labels).assign(
+        sample_name=("sample", names),
+        replicate_set=("sample", replicate_sets.link(sets, pd.factorize(names)[0])),
+    )
+    return replace(_describe(dataset, "", chunk_rows), held=dataset)
+
+
+def _quantity_of(dataset: xr.Dataset) -> str:
+    if found := [name for name in QUANTITIES if name in dataset]:
+        return found[0]
+    raise InputError("the Dataset: it needs a variable named reflectance or absorbance")
+
+
+def _describe(dataset: xr.Dataset, url: str, chunk_rows: int) -> Library:
+    listed = [name for name in np.atleast_1d(dataset.attrs.get("columns", [])) if name in dataset]
+    notes = {name: dataset[name].attrs.get("ancillary_variables") for name in listed}
+    known = {*OWN_VARIABLES, *listed, *notes.values()}
+    variables = {dataset[name].attrs.get("long_name", name): str(name) for name in listed} | {
+        str(name): str(name)
+        for name, variable in dataset.variables.items()
+        if variable.dims == ("sample",) and name not in known
+    }
+    numeric, censoring = [], {}
+    # Stores of the first release, and callers' Datasets, keep censored cells in a column of text.
+    may_be_text = not url or "seams" not in dataset.attrs
+    for column, name in variables.items():
+        is_number = dataset[name].dtype.kind in "fiu"
+        if is_number and notes.get(name) in dataset:
+            censoring[column] = notes[name]
+        elif not is_number and may_be_text and _is_censored_text(dataset[name]):
+            censoring[column] = name
+        numeric += [column] * (is_number or column in censoring)
+    seams = {
+        name: np.atleast_1d(dataset.attrs.get(name, [])).astype(float).tolist()
+        for name in ("seams", "corrected_seams")
+    }
     return Library(
-        source=dataset.attrs["source"],
-        quantity=quantity,
-        wavelengths=dataset["wavelength"].to_numpy(),
+        source=dataset.attrs.get("source", "the Dataset"),
+        quantity=_quantity_of(dataset),
+        wavelengths=dataset["wavelength"].to_numpy().astype(float),
         rows=dataset.sizes["sample"],
-        columns=columns,
-        numeric=[
-            c for c, name in zip(columns, variables, strict=True) if dataset[name].dtype == float
-        ],
-        url=dataset.encoding["source"],
-        chunk_rows=dataset[quantity].encoding["chunks"][0],
-        variables=variables,
-        units={
-            dataset[name].attrs["long_name"]: dataset[name].attrs["units"] for name in variables
-        },
+        columns=list(variables),
+        numeric=numeric,
+        url=url,
+        chunk_rows=chunk_rows,
+        variables=list(variables.values()),
+        censoring=censoring,
+        censored_columns=list(censoring),
+        units={column: dataset[name].attrs.get("units", "") for column, name in variables.items()},
+        seams=seams["seams"],
+        corrected_seams=seams["corrected_seams"],
     )
 
 

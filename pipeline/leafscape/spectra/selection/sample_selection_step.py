@@ -10,9 +10,9 @@ from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Input, Planned, Settings, StepKind
 from leafscape.errors import InputError
 from leafscape.spectra.library import projection
+from leafscape.spectra.library.columns import merge_rows
 from leafscape.spectra.library.kernels.replicates import group_moments
 from leafscape.spectra.library.layout import CHUNK_BYTES
-from leafscape.spectra.library.readers.columns import merge_rows
 from leafscape.spectra.library.store import (
     Library,
     LibraryFacts,

@@ -4,8 +4,6 @@ Pigments and water absorb at known wavelengths. Those bands are dips in reflecta
 absorbance, in fresh leaves, dry powder and soil alike. The level then tells percent from fraction.
 """
 
-import warnings
-
 import numpy as np
 
 from leafscape.errors import InputError
@@ -38,12 +36,12 @@ def evidence(spectra: np.ndarray, wavelengths: np.ndarray) -> np.ndarray:
     last = np.maximum(np.isfinite(spectra).sum(axis=1) - 1, 0)
     rows = np.arange(len(spectra))
     contrasts = [np.zeros(len(spectra))]
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    with np.errstate(invalid="ignore", divide="ignore"):
         for windows in FEATURES:
-            band, beside = (
-                np.nanmean(spectra[:, (wavelengths >= low) & (wavelengths <= high)], axis=1)
-                for low, high in windows
+            parts = (
+                spectra[:, (wavelengths >= low) & (wavelengths <= high)] for low, high in windows
             )
+            band, beside = (np.nansum(p, axis=1) / np.isfinite(p).sum(axis=1) for p in parts)
             # A stretch that was blanked with zeros is no evidence.
             contrast = (band - beside) / (band + beside)
             contrasts.append(np.where((band > 0) & (beside > 0), contrast, 0.0))

@@ -1,8 +1,6 @@
 """Which rows are scans of one sample, and how well repeated measurements agree."""
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 MICRO = 1e6
 # Equal laboratory values count as a copy only if there are this many possible values for each row.
@@ -26,8 +24,14 @@ def link(*codings: np.ndarray) -> np.ndarray:
 
 
 def _connected(starts: np.ndarray, ends: np.ndarray, rows: int) -> np.ndarray:
-    graph = sparse.coo_array((np.ones(len(starts)), (starts, ends)), shape=(rows, rows))
-    return connected_components(graph, directed=False)[1].astype(np.int64)
+    """The connected components of a graph, numbered by their first rows."""
+    root = np.arange(rows)
+    while (apart := root[starts] != root[ends]).any():
+        starts, ends = root[starts[apart]], root[ends[apart]]
+        np.minimum.at(root, np.maximum(starts, ends), np.minimum(starts, ends))
+        while (root != (above := root[root])).any():
+            root = above
+    return np.unique(root, return_inverse=True)[1].astype(np.int64)
 
 
 def shared_analyses(measured: np.ndarray, descriptors: list[np.ndarray]) -> np.ndarray:
@@ -100,11 +104,15 @@ def _twins_among(distances: np.ndarray) -> np.ndarray:
 
 def group_moments(values: np.ndarray, codes: np.ndarray, groups: int) -> np.ndarray:
     """The count, sum and sum of squares of each group's known values, as (3, group, column)."""
-    rows = np.arange(len(codes))
-    members = sparse.csr_array((np.ones(len(codes)), (codes, rows)), shape=(groups, len(codes)))
-    known = np.isfinite(values)
-    filled = np.where(known, values, 0.0)
-    return np.stack([members @ known.astype(float), members @ filled, members @ filled**2])
+    order = np.argsort(codes, kind="stable")
+    present, starts = np.unique(codes[order], return_index=True)
+    ordered = values[order]
+    known = np.isfinite(ordered)
+    ordered[~known] = 0
+    moments = np.zeros((3, groups, values.shape[1]))
+    for sums, terms in zip(moments, (known, ordered, ordered**2), strict=True):
+        sums[present] = np.add.reduceat(terms, starts, dtype=float)
+    return moments
 
 
 def scan_difference(moments: np.ndarray) -> np.ndarray:

@@ -27,9 +27,10 @@ _CLAIMS = {
     "rad": "radiance",
 }
 _UNITS = {
-    **dict.fromkeys(("nm", "nanometer", "nanometers", "nanometres"), "nm"),
+    **dict.fromkeys(("nm", "nanometer", "nanometers", "nanometre", "nanometres"), "nm"),
     **dict.fromkeys(("um", "\N{GREEK SMALL LETTER MU}m", "micron", "microns"), "um"),
-    **dict.fromkeys(("cm1", "1cm"), "cm-1"),
+    **dict.fromkeys(("micrometer", "micrometers", "micrometre", "micrometres"), "um"),
+    **dict.fromkeys(("cm1", "1cm", "wavenumber", "wavenumbers"), "cm-1"),
 }
 
 
@@ -66,7 +67,8 @@ def find_bands(columns: list[str], prefix: str | None = None, unit: str | None =
     names = [
         column_of[match[0]] for match, again in zip(matches, repeated, strict=True) if not again
     ]
-    wavelengths = _nanometres(numbers[~repeated], unit or next(iter(stated), None), names)
+    span = f"the numbered columns, {names[0]!r} to {names[-1]!r},"
+    wavelengths = axis_in_nanometres(numbers[~repeated], unit or next(iter(stated), None), span)
     bands, seams = ascending_bands(wavelengths)
     kept = [names[band] for band in bands]
     skipped = sorted({column_of[match[0]] for match in matches} - set(kept))
@@ -80,7 +82,14 @@ def claim_of(heading: str) -> str | None:
 
 def stated_unit(heading: str) -> str | None:
     """The unit at the end of a heading such as Wavelength (nm)."""
-    return next((unit for end, unit in _UNITS.items() if cells.key(heading).endswith(end)), None)
+    words = re.split(r"[\W_]+|(?<=length)", heading.casefold())
+    endings = {cells.key("".join(words[start:])) for start in range(len(words))}
+    return next((unit for end, unit in _UNITS.items() if end in endings), None)
+
+
+def in_nanometres(numbers: np.ndarray, unit: str | None) -> np.ndarray:
+    """Wavelengths or wavenumbers in nm."""
+    return 1e7 / numbers if unit == "cm-1" else (numbers * (1e3 if unit == "um" else 1)).round(6)
 
 
 def _respelled(columns: list[str]) -> dict[str, str]:
@@ -125,17 +134,17 @@ def _choose_family(
             raise InputError(f"no wavelength columns have the `wavelength_prefix` {prefix!r}")
         return cells.key(prefix)
 
-    def in_nanometres(word: str) -> int:
+    def long_enough(word: str) -> int:
         return sum(_number(match) >= _SHORTEST_NM for match in families[word])
 
     words = [word for word, found in families.items() if len(found) >= FEWEST_BANDS]
-    words.sort(key=lambda word: len(families[word]) + 10 * in_nanometres(word), reverse=True)
+    words.sort(key=lambda word: len(families[word]) + 10 * long_enough(word), reverse=True)
     if not words:
         raise InputError(
             f"no wavelength columns, such as 350, X350, Wave_350 or 350 nm, among "
             f"{', '.join(name[:30] for name in columns[:12])}{', ...' * (len(columns) > 12)}"
         )
-    if len(words) > 1 and in_nanometres(words[1]) >= max(10, len(families[words[0]]) // 10):
+    if len(words) > 1 and long_enough(words[1]) >= max(10, len(families[words[0]]) // 10):
         first, second = (families[word][0][0] for word in words[:2])
         raise InputError(
             f"two sets of wavelength columns, one from {first!r} and one from {second!r}; choose "
@@ -176,13 +185,13 @@ def _repeats(matches: list[re.Match[str]], numbers: np.ndarray) -> np.ndarray:
     return np.array(renamed) & (numbers >= _SHORTEST_NM)
 
 
-def _nanometres(numbers: np.ndarray, unit: str | None, names: list[str]) -> np.ndarray:
-    span = f"the numbered columns, {names[0]!r} to {names[-1]!r},"
+def axis_in_nanometres(numbers: np.ndarray, unit: str | None, span: str) -> np.ndarray:
+    """As ``in_nanometres``, for an axis that may not state its unit. ``span`` describes it."""
     low, high = numbers.min(), numbers.max()
     if unit is None and low > 0.18 and high < 30 and (numbers % 1).any():
         unit = "um"
     if low <= 0 or (unit is None and low < _SHORTEST_NM):
-        raise InputError(f"{span} look like band numbers; head each with its wavelength in nm")
+        raise InputError(f"{span} look like band numbers; give each band's wavelength in nm")
     if unit is None and high > _LONGEST_UNLABELLED_NM:
         raise InputError(f"{span} may be wavenumbers; set `wavelength_unit` to nm or cm-1")
-    return 1e7 / numbers if unit == "cm-1" else (numbers * (1e3 if unit == "um" else 1)).round(6)
+    return in_nanometres(numbers, unit)

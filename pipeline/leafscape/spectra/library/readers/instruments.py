@@ -1,7 +1,6 @@
 """Any instrument's file: which reader takes it, and whether its spectrum is a sample."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,38 +8,58 @@ import numpy as np
 from leafscape.errors import InputError
 from leafscape.io import files
 from leafscape.spectra.library.kernels import quantity
-from leafscape.spectra.library.readers.asd import read_asd
-from leafscape.spectra.library.readers.field_text import read_sed, read_sig
+from leafscape.spectra.library.readers import binary, text
 from leafscape.spectra.library.readers.jcamp import read_jcamp
 from leafscape.spectra.library.readers.scan import MOST_BANDS, Scan
 from leafscape.spectra.pretreat.kernels.detectors import ascending_bands
 
 LARGEST_FILE = 100 * 2**20
-_READERS: dict[str, Callable[[bytes], list[Scan]]] = {
-    # Older ASD software numbers its files instead: leaf.000, leaf.001.
-    r"\.(asd|\d{3})$": read_asd,
-    r"\.sed$": read_sed,
-    r"\.sig$": read_sig,
-    r"\.(jdx|dx|jcm|jcamp)$": read_jcamp,
-}
+# Bruker's software, and ASD's older one, number their files: leaf.0, leaf.001.
+_ENDING = re.compile(r"\.(asd|\d{1,4}|sed|sig|jdx|dx|jcm|jcamp|spc|sli)$", re.IGNORECASE)
+UNKNOWN_BINARY = (
+    "a binary file of a kind that leafscape does not read. It reads ASD, Bruker OPUS, Galactic SPC "
+    "and ENVI .sli files; export others as CSV or JCAMP-DX"
+)
 
 
-def reader_for(name: str) -> Callable[[bytes], list[Scan]] | None:
-    """The reader for a file of this name, if it is an instrument's."""
-    return next((read for end, read in _READERS.items() if re.search(end, name.lower())), None)
+def is_instrument_file(name: str) -> bool:
+    """Whether a file of this name is an instrument's."""
+    return bool(_ENDING.search(name))
+
+
+def _read(url: str, content: bytes) -> list[Scan]:
+    match files.name_of(url).rpartition(".")[2].lower():
+        case "sed":
+            return text.read_sed(content)
+        case "sig":
+            return text.read_sig(content)
+        case "jdx" | "dx" | "jcm" | "jcamp":
+            return read_jcamp(content)
+        case "spc":
+            return binary.read_spc(content)
+        case "sli":
+            return binary.read_envi(url, content)
+        case ending if ending == "asd" or binary.ASD_SIGNATURE.match(content):
+            return binary.read_asd(content)
+    if content.startswith(binary.OPUS_SIGNATURE):
+        return binary.read_opus(url)
+    raise InputError(UNKNOWN_BINARY if is_binary(content) else "not an ASD or OPUS file")
+
+
+def is_binary(content: bytes) -> bool:
+    """Whether a file starts with bytes that no text has."""
+    is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return not is_utf16 and bool(re.search(rb"[\x00-\x08\x0e-\x19]", content[:4096]))
 
 
 def read_scans(url: str) -> list[Scan]:
     """The spectra of an instrument's file, as it holds them. Errors do not name the file."""
-    read = reader_for(files.name_of(url))
-    if read is None:
-        raise InputError("not an ASD, Spectral Evolution, SVC or JCAMP-DX file")
     with files.open_file(url) as stream:
         content = stream.read(LARGEST_FILE + 1)
     if not 0 < len(content) <= LARGEST_FILE:
         raise InputError(f"the file is empty or over {LARGEST_FILE >> 20} MB")
     with np.errstate(all="ignore"):
-        scans = read(content)
+        scans = _read(url, content)
     for scan in scans:
         if not 2 <= len(scan.wavelengths) <= MOST_BANDS:
             raise InputError(f"{len(scan.wavelengths):,} bands; need 2 to {MOST_BANDS:,}")

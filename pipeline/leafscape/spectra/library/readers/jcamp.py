@@ -7,7 +7,8 @@ import numpy as np
 
 from leafscape.errors import InputError
 from leafscape.io import cells, files
-from leafscape.spectra.library.readers.scan import MOST_BANDS, Scan
+from leafscape.spectra.library.readers.headings import in_nanometres, stated_unit
+from leafscape.spectra.library.readers.scan import MOST_BANDS, Scan, quantity_in
 
 Lines = list[tuple[int, str]]
 
@@ -27,8 +28,6 @@ _LETTERS = {
 _PLAIN_TOKEN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[Ee][+-]?\d+)?|[^\s,;]")
 _CODED_TOKEN = re.compile(r"[@%A-Za-s+-]?(?:\d+\.?\d*|\.\d+)|[^\s,;]")
 _CODED_LETTER = re.compile(r"[@%A-DF-Za-df-s]|(?<![\d.])[Ee]|^\s*[\d.]+[Ee]\d*\s*$")
-_NANOMETRES = {"nanometers": 1, "nanometres": 1, "nm": 1, "micrometers": 1e3, "micrometres": 1e3}
-_QUANTITIES = {"absorb": "absorbance", "log1r": "absorbance", "transm": "transmittance"}
 
 
 def read_jcamp(content: bytes) -> list[Scan]:
@@ -43,7 +42,7 @@ def read_jcamp(content: bytes) -> list[Scan]:
             Scan(
                 _wavelengths(x, fields.get("xunits", "")),
                 y,
-                _quantity(fields.get("yunits", ""), y),
+                quantity_in(fields.get("yunits", ""), y),
                 title=fields.get("title", ""),
                 instrument=fields.get("spectrometerdatasystem", ""),
             )
@@ -137,18 +136,6 @@ def _decode(number: int, line: str, coded: bool) -> tuple[list[float], bool]:
 
 
 def _wavelengths(x: np.ndarray, units: str) -> np.ndarray:
-    if cells.key(units) in ("1cm", "cm1"):
-        return 1e7 / x
-    if cells.key(units) not in _NANOMETRES:
+    if (unit := stated_unit(units)) is None:
         raise InputError(f"##XUNITS is {units[:40]!r}; need NANOMETERS, MICROMETERS or 1/CM")
-    return x * _NANOMETRES[cells.key(units)]
-
-
-def _quantity(units: str, values: np.ndarray) -> str:
-    for word, quantity in _QUANTITIES.items():
-        if word in cells.key(units):
-            return quantity
-    if "reflect" in units.lower():
-        # The standard has no unit for percent, and files use the same word for both.
-        return "percent" if (values > 1.5).mean() > 0.25 else "reflectance"
-    return f"values in {units[:40].lower() or 'no stated unit'}"
+    return in_nanometres(x, unit)

@@ -1,8 +1,11 @@
 """One spectrum as an instrument's file holds it."""
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
+
+from leafscape.io import cells
 
 MOST_BANDS = 100_000
 
@@ -25,7 +28,15 @@ class Scan:
     longitude: float = np.nan
 
 
-def degrees_from_minutes(value: float) -> float:
-    """Decimal degrees from a GPS receiver's DDDMM.MMMM."""
-    degrees, minutes = divmod(abs(value), 100)
-    return float(np.sign(value) * (degrees + minutes / 60))
+def quantity_in(label: str, values: np.ndarray) -> str:
+    """What a file's label for its values, such as ``Reflectance (percent)``, says they are."""
+    key = cells.key(label)
+    if re.search("absorb|log.*(1r|refl)", key):
+        return "absorbance"
+    if "transm" in key:
+        return "transmittance"
+    if re.search("reflect|tgtref", key):
+        # Most formats have one word for a fraction and for percent.
+        is_percent = "%" in label or "percent" in key or (values > 1.5).mean() > 0.25
+        return "percent" if is_percent else "reflectance"
+    return f"values in {label[:40].lower() or 'no stated unit'}"

@@ -1,14 +1,20 @@
 """The seams between an instrument's detectors: overlapping ranges, and steps in level."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 WIDEST_OVERLAP = 100.0  # nm
 MOST_SEAMS = 3
 # Where instruments pass from silicon to InGaAs or lead sulphide, and from one InGaAs to the next.
-SEAM_RANGES = ((950.0, 1120.0), (1750.0, 1920.0))
+SEAM_RANGES = ((950.0, 1120.0), (1750.0, 1850.0))
+WATER_BAND = (1850.0, 2000.0)
+"""Here spectra are dark and steep, so a jump shows the detectors' resolutions, not their gains."""
+STABLE = 1500.0
 SMALLEST_STEP = 0.001
-STEP_OVER_NOISE = 8.0
-EDGE_BANDS = 4
+STEP_OVER_NOISE = 6.0
+EDGE_BANDS, EDGE_WIDTH = 4, 10.0  # a level is fitted to at least so many bands, and so many nm
+_SHARPNESS = 0.75
 
 
 def ascending_bands(wavelengths: np.ndarray) -> tuple[np.ndarray, list[float]]:
@@ -36,31 +42,38 @@ def ascending_bands(wavelengths: np.ndarray) -> tuple[np.ndarray, list[float]]:
 
 
 def find_seams(spectra: np.ndarray, wavelengths: np.ndarray) -> list[float]:
-    """The last wavelength before each step that most spectra show where detectors change."""
-    seams = []
+    """The last wavelength before each step that most spectra show where detectors change.
+
+    A step stands out from the bands on both sides of it, which noise and curvature do not.
+    """
+    count = 3 if len(wavelengths) < 2 or np.median(np.diff(wavelengths)) > 6 else 6
+    seams, reach = [], count + 1
     for low, high in SEAM_RANGES:
-        bands = (wavelengths >= low) & (wavelengths <= high)
-        window = spectra[:, bands]
-        rises = np.diff(window[np.isfinite(window).all(axis=1)], axis=1)
-        if not len(rises) or rises.shape[1] < 10:
+        first, last = np.searchsorted(wavelengths, [low, high + 1e-6])
+        bands = slice(max(first - reach - 1, 0), last + reach + 2)
+        window, grid = spectra[:, bands], wavelengths[bands]
+        window, widths = window[np.isfinite(window).all(axis=1)], np.diff(grid)
+        if not len(window) or len(grid) < 2 * reach + 4:
             continue
-        jumps = np.median(np.abs(rises[:, 1:-1] - (rises[:, :-2] + rises[:, 2:]) / 2), axis=0)
-        if jumps.max() > max(SMALLEST_STEP, STEP_OVER_NOISE * np.median(jumps)):
-            seams.append(float(wavelengths[bands][jumps.argmax() + 1]))
-    return seams
-
-
-def seam_levels(
-    spectra: np.ndarray, wavelengths: np.ndarray, seam: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each spectrum's level at a seam, extrapolated by a line from below it and from above."""
-    edge = int(np.searchsorted(wavelengths, seam, side="right"))
-    middle = wavelengths[edge - 1 : edge + 1].mean()
-    below, above = (
-        spectra[:, side] @ np.linalg.pinv(np.vander(wavelengths[side] - middle, 2))[1]
-        for side in (slice(edge - EDGE_BANDS, edge), slice(edge, edge + EDGE_BANDS))
-    )
-    return below, above
+        slopes = np.diff(window, axis=1) / widths
+        jumps, wider = (
+            np.median(
+                np.abs(slopes[:, k:-k] - (slopes[:, : -2 * k] + slopes[:, 2 * k :]) / 2), axis=0
+            )
+            * widths[k:-k]
+            for k in (1, 2)
+        )
+        # A step also disturbs the jump on each side of it, so those two are passed over.
+        around = np.lib.stride_tricks.sliding_window_view(jumps, 2 * reach + 1)
+        sides = around[:, :count], around[:, -count:]
+        noise = np.maximum(*(np.median(side, axis=1) for side in sides))
+        steps = around[:, reach]
+        steps = steps * (steps > np.maximum(SMALLEST_STEP, STEP_OVER_NOISE * noise))
+        # A steep flank stands out more from farther bands, and a step just as much.
+        steps *= steps > _SHARPNESS * wider[reach - 1 : 1 - reach]
+        if steps.any():
+            seams.append(float(grid[steps.argmax() + reach + 1]))
+    return [seam for seam in seams if is_measurable(wavelengths, seam)]
 
 
 def is_inside(wavelengths: np.ndarray, seam: float) -> bool:
@@ -69,21 +82,62 @@ def is_inside(wavelengths: np.ndarray, seam: float) -> bool:
     return bool(EDGE_BANDS <= edge <= len(wavelengths) - EDGE_BANDS)
 
 
-def remove_steps(
-    spectra: np.ndarray, wavelengths: np.ndarray, seams: list[float], quantity: str
-) -> np.ndarray:
-    """Match the other detectors to the second, which is the most stable.
+def is_measurable(wavelengths: np.ndarray, seam: float) -> bool:
+    """Whether the step at a seam tells the ratio of the two detectors' gains."""
+    return is_inside(wavelengths, seam) and not WATER_BAND[0] < seam < WATER_BAND[1]
 
-    A step is a difference in gain: a factor in reflectance, and an offset in absorbance.
+
+def is_usual(seam: float) -> bool:
+    """Whether a seam lies where leaves are smooth and instruments change detector."""
+    return any(low <= seam <= high for low, high in SEAM_RANGES)
+
+
+def merge_seams(
+    wavelengths: np.ndarray, own: Sequence[float], others: Sequence[float]
+) -> list[float]:
+    """Measurable seams: the scans' own, and of the others those that are far from all of them."""
+    added = [seam for seam in others if all(abs(seam - known) > 200 for known in own)]
+    return sorted(float(seam) for seam in (*own, *added) if is_measurable(wavelengths, seam))
+
+
+def remove_steps(
+    spectra: np.ndarray, wavelengths: np.ndarray, seams: Sequence[float], quantity: str
+) -> np.ndarray:
+    """Match the other detectors to the one that reads 1,500 nm, which is the most stable.
+
+    A step is a difference in gain: a factor in reflectance, and an offset in absorbance. Doing
+    this twice changes nothing more, and seams that are not measurable are left alone.
     """
-    matched = spectra.copy()
-    for number, seam in enumerate(sorted(seams)):
-        below, above = seam_levels(matched, wavelengths, seam)
-        moved = wavelengths > seam if number else wavelengths <= seam
-        level, target = (above, below) if number else (below, above)
-        if quantity == "absorbance":
-            matched[:, moved] += np.nan_to_num(target - level)[:, None]
-        else:
-            lit = (level > 0) & (target > 0)
-            matched[:, moved] *= np.divide(target, level, np.ones(len(lit)), where=lit)[:, None]
+    matched = np.array(spectra, dtype=float)
+    # From the stable detector outwards, so that each is matched to one that is right already.
+    for seam in sorted(seams, key=lambda seam: abs(seam - STABLE)):
+        if not is_measurable(wavelengths, seam):
+            continue
+        near, contrast, shape = _step_at(wavelengths, seam, moves_below=seam < STABLE)
+        levels = matched[:, near]
+        if quantity != "absorbance":
+            levels = np.log(np.where(levels > 0, levels, np.nan))
+        change = np.outer(np.nan_to_num(levels @ contrast / -(shape[near] @ contrast)), shape)
+        matched = matched + change if quantity == "absorbance" else matched * np.exp(change)
     return matched
+
+
+def _step_at(
+    wavelengths: np.ndarray, seam: float, moves_below: bool
+) -> tuple[slice, np.ndarray, np.ndarray]:
+    """The bands near a seam, their weights in its step, and each band's share of the correction.
+
+    The step is the difference between two lines, fitted below and above, where they meet.
+    """
+    edge = int(np.searchsorted(wavelengths, seam, side="right"))
+    middle = wavelengths[edge - 1 : edge + 1].mean()
+    first, last = np.searchsorted(wavelengths, [middle - EDGE_WIDTH, middle + EDGE_WIDTH])
+    first, last = min(first, edge - EDGE_BANDS), max(last, edge + EDGE_BANDS)
+    sides = wavelengths[first:edge], wavelengths[edge:last]
+    below, above = (np.linalg.pinv(np.vander(side - middle, 2))[1] for side in sides)
+    shape = ((np.arange(len(wavelengths)) < edge) == moves_below).astype(float)
+    if moves_below and np.diff(sides[1]).mean() > 2 * np.diff(sides[0]).mean():
+        # On its own unequal bands, a silicon array errs most at its end. SVC's software too lets
+        # the correction fade to nothing at the shortest wavelength.
+        shape *= (wavelengths - wavelengths[0]) / (middle - wavelengths[0])
+    return slice(first, last), np.concatenate([-below, above]), shape

@@ -1,14 +1,21 @@
-"""The text files of Spectral Evolution (.sed) and Spectra Vista (.sig) spectrometers."""
+"""Text files of one spectrum: Spectral Evolution (.sed), SVC (.sig), and plain two columns."""
 
 import re
 
 import numpy as np
 
 from leafscape.errors import InputError
-from leafscape.io import files
-from leafscape.spectra.library.readers.scan import Scan, degrees_from_minutes
+from leafscape.io import cells, files
+from leafscape.spectra.library.readers.headings import axis_in_nanometres, stated_unit
+from leafscape.spectra.library.readers.scan import Scan, quantity_in
 
 _POSITION = re.compile(r"\s*(\d+\.\d+)([NSEW])")
+_NUMBER = r"[+-]?(?:\d+[{0}]?\d*|[{0}]\d+)(?:[eE][+-]?\d+)?"
+_PAIRS = [
+    re.compile(rf"\s*({_NUMBER.format(marks)})(?:{gap})({_NUMBER.format(marks)})[\s,;]*")
+    for marks, gap in ((".", r"\s*[,;]\s*|\s+"), (",", r"\s*;\s*|\s+"))
+]
+_FEWEST_PAIRS, _MOST_CLOSING_LINES = 10, 3
 
 
 def read_sed(content: bytes) -> list[Scan]:
@@ -18,15 +25,16 @@ def read_sed(content: bytes) -> list[Scan]:
     table = _numbers(lines[1:], len(headings))
     if (promised := header.get("channels", "")).isdecimal() and int(promised[:9]) != len(table):
         raise InputError(f"{len(table)} bands where the header promises {promised}; cut short?")
-    column = next((at for at, name in enumerate(headings) if "reflect" in name), None)
-    if column is None:
-        column, quantity = -1, "counts or radiance, with no reflectance column"
-    else:
-        quantity = "percent" if "%" in headings[column] else "reflectance"
+    axis = [at for at, name in enumerate(headings) if cells.key(name).startswith(("wvl", "wave"))]
+    if not axis:
+        raise InputError(f"no column headed Wvl among {', '.join(headings)[:80]}")
+    held = [quantity_in(name, table[:, at]) for at, name in enumerate(headings)]
+    wanted = ("reflectance", "percent", "absorbance", "transmittance")
+    column = next((held.index(name) for name in wanted if name in held), None)
     scan = Scan(
-        table[:, 0],
-        table[:, column],
-        quantity,
+        table[:, axis[0]],
+        table[:, -1 if column is None else column],
+        "counts or radiance, with no reflectance column" if column is None else held[column],
         instrument=header.get("instrument", ""),
         latitude=_decimal(header.get("latitude", "")),
         longitude=_decimal(header.get("longitude", "")),
@@ -47,6 +55,25 @@ def read_sig(content: bytes) -> list[Scan]:
         longitude=_target_position(header.get("longitude", "")),
     )
     return [scan]
+
+
+def read_two_columns(text: list[str], unit: str | None) -> Scan | None:
+    """Wavelengths and values with no headings, as ECOSTRESS and many programs export them.
+
+    Lines such as ``X Units: Wavelength (micrometers)`` may come first. None for any other text.
+    """
+    lines = [line.removeprefix("\ufeff") for line in text if line.strip()]
+    pairs = [_PAIRS[0].fullmatch(line[:200]) or _PAIRS[1].fullmatch(line[:200]) for line in lines]
+    end = max((at + 1 for at, pair in enumerate(pairs) if pair), default=0)
+    start = max((at + 1 for at, pair in enumerate(pairs[:end]) if not pair), default=0)
+    if end - start < max(_FEWEST_PAIRS, len(lines) / 2) or len(lines) - end > _MOST_CLOSING_LINES:
+        return None
+    x, y = np.array([list(map(_decimal, pair.groups())) for pair in pairs[start:end] if pair]).T
+    fields = (re.split("[:=]", line, maxsplit=1) for line in lines[:start])
+    header = {cells.key(field[0]): field[-1].strip() for field in fields}
+    unit = unit or stated_unit(header.get("xunits", ""))
+    wavelengths = axis_in_nanometres(x, unit, "the numbers of its first column")
+    return Scan(wavelengths, y, quantity_in(header.get("yunits", ""), y))
 
 
 def _split(content: bytes, mark: str) -> tuple[dict[str, str], list[tuple[int, str]]]:
@@ -87,4 +114,5 @@ def _target_position(text: str) -> float:
     match = _POSITION.match(text.rpartition(",")[2])
     if match is None:
         return np.nan
-    return degrees_from_minutes(float(match[1])) * (-1 if match[2] in "SW" else 1)
+    degrees, minutes = divmod(float(match[1]), 100)  # a GPS receiver's DDDMM.MMMM
+    return (degrees + minutes / 60) * (-1 if match[2] in "SW" else 1)
