@@ -18,6 +18,7 @@ from leafscape.engine.clusters import batch
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 BIN = Path(sys.executable).parent
+ACTIVATED = {**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}"}
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +65,7 @@ def queued(name):
 def test_slurm_with_the_client_as_a_job(slurm, clean, tmp_path):
     arguments = [JOB, "--cluster", slurm, "--output", tmp_path / "out"]
     submit = ["sbatch", "--wait", f"--output={tmp_path}/client.log", DEPLOY / "client.sbatch"]
-    path = {**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}"}
-    done = subprocess.run([*submit, *arguments], env=path, timeout=400)
+    done = subprocess.run([*submit, *arguments], env=ACTIVATED, timeout=400)
     assert done.returncode == 0, (tmp_path / "client.log").read_text()
     assert differences(tmp_path / "out", clean) == []
     worker_logs = "".join(log.read_text() for log in (tmp_path / "logs").iterdir())
@@ -139,14 +139,13 @@ c.DaskGateway.authenticator_class = "dask_gateway_server.auth.SimpleAuthenticato
 c.Proxy.address = "127.0.0.1:8000"
 c.LocalBackend.clusters_directory = "{tmp_path}/clusters"
 c.ClusterConfig.worker_memory = "2 G"
-c.ClusterConfig.environment = {{"PATH": "{BIN}"}}
 """)
     profile = tmp_path / "gateway.yaml"
     profile.write_text(
         "kind: gateway\naddress: http://127.0.0.1:8000\nauth: basic\nmaximum_workers: 1"
     )
     line = [BIN / "dask-gateway-server", "-f", tmp_path / "server.py"]
-    with subprocess.Popen(line, cwd=tmp_path) as server:
+    with subprocess.Popen(line, cwd=tmp_path, env=ACTIVATED) as server:
         try:
             with socket.socket() as probe:
                 wait_for(lambda: probe.connect_ex(("127.0.0.1", 8000)) == 0, 60)

@@ -3,24 +3,28 @@
 .ci/with-services .venv/bin/python tests/clusters/wall_time.py
 """
 
-import subprocess
+import os
 import tempfile
+import time
 from pathlib import Path
 
 from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.dispatch import Dispatcher
 
-PROFILE = (
-    "kind: slurm\ninterface: lo\nmaximum_jobs: 1\nwalltime: 1m\nwait: 90s\nshared_folder: {}\n"
-)
+
+def job_after_a_second(_):
+    time.sleep(1)
+    return int(os.environ["SLURM_JOB_ID"])
 
 
 def jobs_that_served(folder, seconds):
-    (profile := folder / "slurm.yaml").write_text(PROFILE.format(folder))
-    tasks = [f"sleep 1; echo $SLURM_JOB_ID # {number}" for number in range(2 * seconds)]
+    (profile := folder / "slurm.yaml").write_text(
+        f"kind: slurm\ninterface: lo\nmaximum_jobs: 1\nwalltime: 1m\nshared_folder: {folder}\n"
+        f"prologue: [export PYTHONPATH={Path(__file__).parent}]\n"
+    )
     with Cluster(profile) as cluster:
         dispatcher = Dispatcher(cluster, 0, str(folder / "work"), str(folder / "kept"))
-        return sorted(map(int, set(dispatcher.map(subprocess.getoutput, tasks))))
+        return sorted(set(dispatcher.map(job_after_a_second, range(2 * seconds))))
 
 
 if __name__ == "__main__":
