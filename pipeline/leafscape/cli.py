@@ -1,6 +1,8 @@
 """The command line: arguments in, exit status out. It imports little, so that help is quick."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -78,6 +80,10 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     options = build_parser().parse_args(arguments)
+    if arguments is None:
+        # Collecting garbage while the libraries load, and at exit, is a sixth of a small job.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     from leafscape import commands
     from leafscape.io.files import is_store_error, redact
 

@@ -1,3 +1,4 @@
+import operator
 import time
 from concurrent.futures import CancelledError
 
@@ -61,3 +62,26 @@ def test_every_runner_gives_the_same(client):
     for runner in (Runner(), ThreadRunner(), ClientRunner(client)):
         assert runner.map(len, [(len, "ab"), [1]]) == [2, 1]  # a tuple is no task
         assert runner.shards(load, range(3), {"scale": 2}).apply(total, 1) == [1, 7, 13]
+
+
+made = []
+
+
+def letter(number, fail):
+    if number == fail[0] and made.count(number) == 0:
+        made.append(number)
+        raise OSError("the store is away")
+    made.append(number)
+    return chr(ord("a") + number)
+
+
+def test_a_reduction_keeps_its_order_and_its_finished_tasks(dispatcher, client):
+    made.clear()
+    arguments = (letter, range(11), operator.add, "", "", {"fail": [10]})
+    with pytest.raises(OSError, match="away"):
+        dispatcher.reduce(*arguments)
+    time.sleep(0.3)  # for tasks that had begun
+    assert dispatcher.reduce(*arguments) == "abcdefghijk"
+    assert sorted(made) == [*range(11), 10]
+    for runner in (Runner(), ThreadRunner(), ClientRunner(client)):
+        assert runner.reduce(*arguments) == "abcdefghijk"

@@ -10,9 +10,9 @@ from contextvars import copy_context
 from typing import Any
 
 from leafscape.engine import tasks
-from leafscape.engine.clusters.launch import Cluster, task_key
+from leafscape.engine.clusters.launch import Cluster, Node, task_key
 from leafscape.engine.progress import log, progress
-from leafscape.engine.runner import Runner
+from leafscape.engine.runner import Call, Runner, last_calls
 from leafscape.io import access, files
 from leafscape.io.packing import digest, pack, unpack
 from leafscape.version import code_digest
@@ -20,6 +20,12 @@ from leafscape.version import code_digest
 _INLINE_BYTES = 100_000
 _MOST_SHARDS_A_TASK = 8
 _MOST_TOGETHER = 8
+
+
+def _name_of(func: Callable[..., Any]) -> str:
+    name = f"{func.__module__}.{getattr(func, '__qualname__', func.__name__)}"
+    # A closure's name says nothing of what it computes, so its results are never reused.
+    return name + uuid.uuid4().hex if "<" in name else name
 
 
 class Dispatcher(Runner):
@@ -67,9 +73,7 @@ class Dispatcher(Runner):
         ``func`` is a module's own function. With ``keys``, one content hash for each item, results
         are reused even when the step's other inputs change.
         """
-        name = f"{func.__module__}.{func.__qualname__}"
-        if "<" in name and keys is None:
-            name += uuid.uuid4().hex  # a closure's name says nothing of what it computes
+        name = _name_of(func)
         common = self._share_all(shared)
         packed = [self._share(item) for item in items]
         if keys is None:
@@ -91,6 +95,41 @@ class Dispatcher(Runner):
                 results[waiting[position]] = unpack(result)
                 advance()
         return [results[index] for index in range(len(urls))]
+
+    def graph(
+        self,
+        calls: Mapping[Any, Call],
+        label: str = "working",
+        unit: str = "tasks",
+        shared: Mapping[str, Any] | None = None,
+    ) -> dict[Any, Any]:
+        """Run calls, each given after those that it takes, as one graph with checkpoints."""
+        common = self._share_all(shared)
+        digests = {key: value.digest for key, value in common.items()}
+        folder = files.join(self._work, "tasks", "graphs")
+        items: dict[Any, tasks.Shared] = {}
+        urls: dict[Any, str] = {}
+        for name, call in calls.items():
+            items[name] = self._share(call.item)
+            earlier = [files.name_of(urls[each]) for each in call.after]
+            made_of = [_name_of(call.func), items[name].digest, digests, earlier]
+            urls[name] = files.join(folder, digest(made_of)[:32])
+        present = {entry.url for entry in files.walk(folder)}
+        ends, work = last_calls(calls), {}
+        needed = set(ends)
+        for name, call in reversed(list(calls.items())):
+            if name in needed and urls[name] in present:
+                work[name] = Node(call.func, (tasks.load_task, urls[name]), ())
+            elif name in needed:
+                given = common if call.takes_shared else {}
+                arguments = (tasks.run_task, call.func, items[name], given, urls[name])
+                work[name] = Node(call.func, arguments, call.after)
+                needed.update(call.after)
+        with progress(
+            f"{self._name}: {label}", unit, len(calls), len(calls) - len(work)
+        ) as advance:
+            found = self._cluster.compute(dict(reversed(work.items())), ends, advance)
+        return {name: unpack(packed) for name, packed in zip(ends, found, strict=True)}
 
     def gather(self, func: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """``func(item)`` on the workers, with no checkpoints."""

@@ -10,7 +10,7 @@ import pydantic
 
 from leafscape.engine.inputs import Resolver, Source, texts_in
 from leafscape.engine.jobfile import Job, parameter_behind, substitute, suggest
-from leafscape.engine.step import Estimate, Planned, Settings, StepKind
+from leafscape.engine.step import Estimate, Planned, Settings, StepKind, problems_of
 from leafscape.errors import InputError
 from leafscape.folders import shipped
 from leafscape.io import files, public
@@ -170,19 +170,24 @@ def _with_overrides(job: Job, overrides: Mapping[str, Any], kinds: Mapping[str, 
     return replace(job, parameters=parameters, steps=steps)
 
 
+def _is_set(value: Any) -> bool:
+    return bool(value) and str(value).lower() not in ("false", "no")
+
+
 def _without_skipped_steps(job: Job) -> Job:
-    """Drop each step whose ``when`` is empty, and the settings that only point to such a step."""
+    """Drop the steps that ``when`` and ``unless`` rule out, and settings that point to them."""
     steps: dict[str, dict[str, Any]] = {}
     skipped: list[str] = []
     for name, settings in job.steps.items():
-        when = substitute(settings.get("when", True), job.parameters, f"{job.source}: steps.{name}")
-        if not when or str(when).lower() in ("false", "no"):
+        asked = {"when": settings.get("when", True), "unless": settings.get("unless")}
+        when, unless = substitute(asked, job.parameters, f"{job.source}: steps.{name}").values()
+        if not _is_set(when) or _is_set(unless):
             skipped.append(f"${{steps.{name}}}")
             continue
         steps[name] = {
             key: [item for item in value if item not in skipped] if type(value) is list else value
             for key, value in settings.items()
-            if key != "when" and value not in skipped
+            if key not in ("when", "unless") and value not in skipped
         }
     if not steps:
         raise InputError(f"{job.source}: the `when` of every step is empty, so there is no work")
@@ -213,35 +218,6 @@ def _validated(
             values, context={"take_input": take_input, "folder": job.folder}
         )
     except pydantic.ValidationError as error:
-        raise InputError("\n".join(_problems(error, name, written, kind))) from None
+        raise InputError("\n".join(problems_of(error, kind.settings, name, written))) from None
     folder = files.join(resolver.output, name)
     return PlannedStep(name, kind_name, kind, settings, tuple(sources.values()), folder, Estimate())
-
-
-def _problems(
-    error: pydantic.ValidationError, step: str, written: Mapping[str, Any], kind: StepKind
-) -> list[str]:
-    """One line for each wrong setting, in the user's terms."""
-    lines: dict[str, str] = {}
-    # Of the failed alternatives of one setting, leafscape's own message says most.
-    for problem in sorted(error.errors(), key=lambda found: found["type"] != "value_error"):
-        path = [str(part) for part in problem["loc"] if _is_key(part)]
-        setting = path[0] if path else ""
-        parameter = parameter_behind(written.get(setting))
-        if problem["type"] == "missing":
-            cause = f"is required; give it with --set {parameter or '.'.join([step, *path])}=..."
-        elif problem["type"] == "extra_forbidden":
-            hint = f"; {suggest(setting, kind.settings.model_fields)}" if len(path) == 1 else ""
-            cause, parameter = f"unknown setting{hint}", None
-        elif problem["type"] == "value_error":
-            cause = problem["msg"].removeprefix("Value error, ").replace("\n", " ")
-        else:
-            cause = f"{problem['msg'].removeprefix('Input ')}, found {problem['input']!r:.80}"
-        place = ".".join([parameter, *path[1:]] if parameter else ["steps", step, *path])
-        lines.setdefault(setting, f"{place}: {cause}")
-    return list(lines.values())
-
-
-def _is_key(part: str | int) -> bool:
-    """Whether a part of pydantic's error path is the user's key, and not the name of a type."""
-    return isinstance(part, str) and "[" not in part and part not in {"int", "float", "str", "bool"}

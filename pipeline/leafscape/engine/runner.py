@@ -3,19 +3,25 @@
 import functools
 import json
 import logging
+import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from leafscape.io import files
+from leafscape.errors import InputError
+from leafscape.io import files, omissions, public
+from leafscape.io.journal import require_finished
 
 LEFT_OUT_COLUMNS = ["source", "item", "reason"]
+_MERGED = 4  # results in one task of a reduction, all in memory at once
 Result = TypeVar("Result")
 log = logging.getLogger("leafscape")
 
@@ -25,6 +31,25 @@ class Shards(Protocol):
 
     def apply(self, func: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Give ``func(shard, *arguments)`` for every shard, in order."""
+
+
+class Call(NamedTuple):
+    """One task of a graph: ``func(item, *results of the calls named in after, **shared)``."""
+
+    func: Callable[..., Any]
+    item: Any
+    after: Sequence[Any] = ()
+    takes_shared: bool = True
+
+
+def last_calls(calls: Mapping[Any, Call]) -> list[Any]:
+    """The calls whose results no other takes."""
+    taken = {name for call in calls.values() for name in call.after}
+    return [name for name in calls if name not in taken]
+
+
+def _merge(combine: Callable[[Any, Any], Any], _: None, *parts: Any) -> Any:
+    return functools.reduce(combine, parts)
 
 
 class Runner:
@@ -53,6 +78,52 @@ class Runner:
         reuses results even when its other inputs change.
         """
         return [func(item, **(shared or {})) for item in items]
+
+    def graph(
+        self,
+        calls: Mapping[Any, Call],
+        label: str = "working",
+        unit: str = "tasks",
+        shared: Mapping[str, Any] | None = None,
+    ) -> dict[Any, Any]:
+        """Run calls that depend on each other as one Dask graph, with no barrier between stages.
+
+        Returns the results that no other call takes, by the calls' names.
+        """
+        import dask.base
+        from dask.task_spec import Task, TaskRef
+
+        keys = {name: f"call-{uuid.uuid4().hex}" for name in calls}
+        tasks = {}
+        for name, call in calls.items():
+            given = (shared or {}) if call.takes_shared else {}
+            work = functools.partial(call.func, call.item, **given)
+            tasks[keys[name]] = Task(keys[name], work, *(TaskRef(keys[n]) for n in call.after))
+        scheduler, ends = self.scheduler(), last_calls(calls)
+        get = dask.base.get_scheduler(scheduler=scheduler)
+        with threadpool_limits(1):
+            return dict(zip(ends, get(tasks, [keys[name] for name in ends]), strict=True))
+
+    def reduce(
+        self,
+        func: Callable[..., Any],
+        items: Iterable[Any],
+        combine: Callable[[Any, Any], Any],
+        label: str = "working",
+        unit: str = "tasks",
+        shared: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Combine ``func(item, **shared)`` of all items, in a fixed tree where they were made."""
+        calls = {(0, n): Call(func, item) for n, item in enumerate(items)}
+        level = list(calls)
+        merge = functools.update_wrapper(functools.partial(_merge, combine), combine)
+        while len(level) > 1:
+            groups = [level[at : at + _MERGED] for at in range(0, len(level), _MERGED)]
+            merges = {
+                (level[0][0] + 1, n): Call(merge, None, g, False) for n, g in enumerate(groups)
+            }
+            calls, level = calls | merges, list(merges)
+        return self.graph(calls, label, unit, shared)[level[0]]
 
     def shards(
         self,
@@ -92,6 +163,26 @@ class Runner:
         arrays = np.broadcast_arrays(*(np.array(c, object, ndmin=1) for c in columns.values()))
         if arrays[0].size:
             self._left_out.append(pd.DataFrame(dict(zip(columns, arrays, strict=True))))
+
+    @contextmanager
+    def listing_omissions(self) -> Iterator[None]:
+        """List as left out whatever readers pass over meanwhile."""
+        with omissions.collecting() as noted:
+            yield
+        self.leave_out([s for s, _ in noted], [item for _, item in noted], [*noted.values()])
+
+    def locate(self, source: Any) -> Any:
+        """A caller's path or ``public:NAME`` as a place that exists. Objects are given back."""
+        if not isinstance(source, str | os.PathLike):
+            return source
+        if (name := os.fspath(source)).startswith(public.PREFIX):
+            for known in public.names_under(name := name.removeprefix(public.PREFIX)):
+                self.credit(public.registry()[known].credit)
+            return public.fetch(name)
+        if not files.exists(url := files.absolute(source)):
+            raise InputError(f"{files.redact(url)}: no such file or folder")
+        require_finished(url)
+        return url
 
     def left_out(self) -> pd.DataFrame:
         """All that was listed, by ``source``, ``item`` and ``reason``."""
@@ -208,7 +299,17 @@ class ScopedRunner(Runner):
     """Lends a runner to one fit among several, keeping its checkpoints apart from theirs."""
 
     def __init__(self, runner: Runner, scope: str) -> None:
-        lent = ("map", "shards", "together", "scheduler", "log", "credit", "leave_out", "seed")
+        lent = (
+            "map",
+            "graph",
+            "shards",
+            "together",
+            "scheduler",
+            "log",
+            "credit",
+            "leave_out",
+            "seed",
+        )
         vars(self).update({name: getattr(runner, name) for name in lent})
         self._runner, self._scope = runner, scope
 

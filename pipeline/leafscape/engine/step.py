@@ -1,13 +1,16 @@
 """What a step kind declares: its settings, its check, its work and its part of the report."""
 
+import os
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import pydantic
 
 from leafscape.engine.inputs import split_list
+from leafscape.engine.jobfile import parameter_behind, suggest
+from leafscape.errors import InputError
 from leafscape.report.blocks import Section
 
 if TYPE_CHECKING:
@@ -46,6 +49,16 @@ class Settings(pydantic.BaseModel):
         allow_inf_nan=False,
     )
 
+    @classmethod
+    def checked(cls, **values: Any) -> Self:
+        """A public function's keywords as settings, refused in the command line's words."""
+        try:
+            return cls(
+                **{k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()}
+            )
+        except pydantic.ValidationError as error:
+            raise InputError("\n  ".join(problems_of(error, cls))) from None
+
     @pydantic.field_validator("*", mode="before")
     @classmethod
     def _fill_lists(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
@@ -57,6 +70,40 @@ class Settings(pydantic.BaseModel):
             if items != [value]:
                 return items
         return [value] if set(allowed) <= {list, tuple, type(None)} else value
+
+
+def problems_of(
+    error: pydantic.ValidationError,
+    settings: type[pydantic.BaseModel],
+    step: str = "",
+    written: Mapping[str, Any] | None = None,
+) -> list[str]:
+    """One line for each wrong setting, in the user's terms."""
+    lines: dict[str, str] = {}
+    # Of the failed alternatives of one setting, leafscape's own message says most.
+    for problem in sorted(error.errors(), key=lambda found: found["type"] != "value_error"):
+        path = [str(part) for part in problem["loc"] if _is_key(part)]
+        setting = path[0] if path else ""
+        parameter = parameter_behind((written or {}).get(setting))
+        if problem["type"] == "missing":
+            how = f"; give it with --set {parameter or '.'.join([step, *path])}=..."
+            cause = f"is required{how if step else ''}"
+        elif problem["type"] == "extra_forbidden":
+            hint = f"; {suggest(setting, settings.model_fields)}" if len(path) == 1 else ""
+            cause, parameter = f"unknown setting{hint}", None
+        elif problem["type"] == "value_error":
+            cause = problem["msg"].removeprefix("Value error, ").replace("\n", " ")
+        else:
+            cause = f"{problem['msg'].removeprefix('Input ')}, found {problem['input']!r:.80}"
+        within = ["steps", step] if step else []
+        place = ".".join([parameter, *path[1:]] if parameter else [*within, *path])
+        lines.setdefault(setting, f"{place}: {cause}" if place else cause)
+    return list(lines.values())
+
+
+def _is_key(part: str | int) -> bool:
+    """Whether a part of pydantic's error path is the user's key, and not the name of a type."""
+    return isinstance(part, str) and "[" not in part and part not in {"int", "float", "str", "bool"}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from leafscape.engine.context import Context
 from leafscape.engine.plan import PlannedStep
 from leafscape.engine.provenance import PROVENANCE_FILE
 from leafscape.engine.results import StepFiles
-from leafscape.io import files, omissions
+from leafscape.io import files
 from leafscape.io.checksums import file_checksums
 from leafscape.io.layout import listing_skipped_rows
 from leafscape.io.stores import LostChunksError
@@ -67,9 +67,9 @@ def run_step(
 
 def _stage(step: PlannedStep, context: Context, places: StepFiles) -> dict[str, str]:
     """Have the step write its files, and return their checksums."""
-    with omissions.collecting() as skipped, listing_skipped_rows() as rows:
+    with context.listing_omissions(), listing_skipped_rows() as rows:
         step.kind.run(step.settings, context)
-    for (source, item), reason in (skipped | rows).items():
+    for (source, item), reason in rows.items():
         context.leave_out(source, item, reason)
     context.close()
     staged = [entry for entry in places.staged() if entry.name != PROVENANCE_FILE]

@@ -73,21 +73,35 @@ class Shared:
             return _cache[self.digest][0]
 
 
-def _call(func: Callable[..., Any], task: Shared, shared: Mapping[str, Shared]) -> Any:
+def _call(
+    func: Callable[..., Any], task: Shared, shared: Mapping[str, Shared], *earlier: Any
+) -> Any:
     # Workers that join later, from a queue or a newer image, have missed the first check.
     if task.code != code_digest():
         raise RunError("a worker has another leafscape than the client; install the same on both")
     with access.reading_only(task.readable):
-        return func(task.value(), **{name: item.value() for name, item in shared.items()})
+        return func(task.value(), *earlier, **{name: item.value() for name, item in shared.items()})
 
 
 def run_task(
-    func: Callable[..., Any], task: Shared, shared: Mapping[str, Shared], checkpoint: str
+    func: Callable[..., Any],
+    task: Shared,
+    shared: Mapping[str, Shared],
+    checkpoint: str,
+    *earlier: bytes,
 ) -> bytes:
     """Run one task and save its result, unless a worker that has since gone did so."""
     if (packed := load_checkpoint(checkpoint)) is None:
-        packed = pack(_call(func, task, shared))
+        packed = pack(_call(func, task, shared, *map(unpack, earlier)))
         save_checkpoint(checkpoint, packed)
+    return packed
+
+
+def load_task(checkpoint: str) -> bytes:
+    """The saved result of a task. One that is damaged is dropped, so that it is made again."""
+    if (packed := load_checkpoint(checkpoint)) is None:
+        files.remove(checkpoint)
+        raise OSError(f"{checkpoint} is missing or damaged")
     return packed
 
 

@@ -319,8 +319,8 @@ def list_files(url: str, results: bool = False) -> list[FileEntry]:
             for o, own in written.items()
             if name.startswith(f"{o}/") and _fits(name[len(o) + 1 :], own)
         )
-        if (output := next(owners, None)) is not None:
-            omissions.note(join(url, output[1:]).rstrip("/"), "", "the results of a leafscape job")
+        if (owner := next(owners, None)) is not None:
+            omissions.note(join(url, owner[1:]).rstrip("/"), "", "the results of a leafscape job")
         elif not _is_hidden(entry.name):
             kept.append(entry)
     return kept

@@ -12,10 +12,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import dask.array
 import numpy as np
 import xarray as xr
 import zarr
-from xarray.backends.zarr import FillValueCoder
 from zarr.codecs import ZstdCodec
 
 from leafscape.errors import InputError, RunError
@@ -158,53 +158,35 @@ def _write(
     """Write a dataset and lay out the declared arrays, and return the root metadata unwritten."""
     dataset = storable(dataset.drop_encoding())
     dataset.attrs = plain({**_extent(dataset), **dataset.attrs, **stamp(kind)})
-    encoding = {name: {"compressors": _COMPRESSORS} for name in dataset.variables}
-    contents: dict[str, Any] = {}
-    memory = zarr.storage.MemoryStore(contents)
-    options: dict[str, Any] = {"zarr_format": 3, "write_empty_chunks": True}
-    dataset.to_zarr(memory, encoding=encoding, consolidated=False, **options)
+    encoding: dict[Any, Any] = {name: {"compressors": _COMPRESSORS} for name in dataset.variables}
     lengths: dict[Any, int] = {**dataset.sizes, **sizes}
     for name, variable in declared.items():
-        _lay_out(memory, name, variable, [lengths[dim] for dim in variable.dims], dataset)
+        shape = [lengths[dim] for dim in variable.dims]
+        attrs = {"units": variable.units, "long_name": variable.long_name, **variable.attrs}
+        placeholder = dask.array.empty(shape, dtype=variable.dtype, chunks=-1)
+        dataset[name] = (variable.dims, placeholder, attrs)
+        chunks = [
+            max(1, size if chunk == -1 else min(chunk, size))
+            for chunk, size in zip(variable.chunks, shape, strict=True)
+        ]
+        encoding[name] = {"compressors": _COMPRESSORS, "chunks": tuple(chunks)}
+    contents: dict[str, Any] = {}
     # Not within catch_warnings, which is unsafe where steps run side by side.
     warnings.filterwarnings("ignore", message="Consolidated metadata is currently not part")
-    zarr.consolidate_metadata(memory)
+    dataset.to_zarr(
+        zarr.storage.MemoryStore(contents),
+        compute=False,
+        encoding=encoding,
+        zarr_format=3,
+        consolidated=True,
+        write_empty_chunks=True,
+        safe_chunks=False,
+    )
     root = contents.pop(ROOT_METADATA).to_bytes()
     files.remove(url)
     for name, content in contents.items():
         files.write_bytes(files.join(url, name), content.to_bytes())
     return root
-
-
-def _lay_out(
-    store: Any, name: str, variable: Variable, shape: list[int], dataset: xr.Dataset
-) -> None:
-    """An empty array as xarray would write it, without the import of Dask that it would need."""
-    attrs = {"units": variable.units, "long_name": variable.long_name, **variable.attrs}
-    dtype = np.dtype(variable.dtype)
-    beside = (
-        str(n)
-        for n, c in dataset.coords.items()
-        if n not in c.dims and {*c.dims} <= {*variable.dims}
-    )
-    if coordinates := " ".join(sorted(beside)):
-        attrs["coordinates"] = coordinates
-    if dtype.kind == "f":
-        attrs.setdefault("_FillValue", np.nan)
-    if "_FillValue" in attrs:
-        attrs["_FillValue"] = FillValueCoder.encode(attrs["_FillValue"], dtype)
-    chunks = zip(variable.chunks, shape, strict=True)
-    zarr.create_array(
-        store,
-        name=name,
-        shape=shape,
-        dtype=dtype,
-        chunks=tuple(max(1, size if chunk == -1 else min(chunk, size)) for chunk, size in chunks),
-        compressors=_COMPRESSORS,
-        fill_value=np.nan if dtype.kind == "f" else None,
-        dimension_names=variable.dims,
-        attributes=plain(attrs),
-    )
 
 
 def storable(dataset: xr.Dataset) -> xr.Dataset:

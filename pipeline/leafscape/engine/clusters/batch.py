@@ -79,7 +79,8 @@ class _KeptStaffed:
     """What last went wrong with a job, or why it waits, in the queue's own words."""
 
     def watch_jobs(self: Any, kind: str, logs: Path) -> None:
-        self._queue, self._logs, self._failures, self._had_workers = QUEUES[kind], logs, 0, set()
+        self._queue, self._logs, self._failures = QUEUES[kind], logs, 0
+        self._had_workers: set[str] = set()
         self._asked = -math.inf
         self.periodic_callbacks["jobs"] = watcher = PeriodicCallback(self._forget_ended, 1000)
         self.loop.add_callback(watcher.start)

@@ -1,7 +1,9 @@
 """A cluster for one run: started when first needed, watched while in use, and shut down."""
 
+import functools
 import importlib
 import logging
+import operator
 import os
 import queue
 import signal
@@ -9,10 +11,10 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from leafscape.engine.clusters.profiles import Profile, load_profile
 from leafscape.errors import InputError, RunError
@@ -37,12 +39,21 @@ _MIN_IN_FLIGHT = 256
 _MOST_THREADS_HERE = 4
 # Local worker processes take a few seconds to start, which less work than this does not repay.
 _WORTHWHILE_SECONDS = 10.0
+_ASSUMED_SECONDS = 0.25
 _GENERATIONS_WITHOUT_PROGRESS = 3
 
 
 def task_key(func: Callable[..., Any]) -> str:
     """A new key, by which Dask's dashboard and messages name a task after this function."""
     return f"{getattr(func, '__name__', 'task').strip('_<>')}-{uuid.uuid4().hex}"
+
+
+class Node(NamedTuple):
+    """One task of a graph: ``call[0](*call[1:], *results of the nodes named in after)``."""
+
+    named_after: Callable[..., Any]
+    call: tuple[Any, ...]
+    after: Sequence[Any]
 
 
 class Cluster:
@@ -89,11 +100,15 @@ class Cluster:
                 self._ready = True
         return client
 
-    def client_if_worthwhile(self, tasks_ahead: int = 0) -> "Client | None":
-        """The client, unless the work so far and ahead is too little for local processes."""
+    def client_if_worthwhile(self, tasks_ahead: int = 0, at_once: bool = False) -> "Client | None":
+        """The client, unless the work so far and ahead is too little for local processes.
+
+        Tasks that are handed over ``at_once`` cannot move to workers once they prove slow.
+        """
         if self.profile.kind == "local" and not self._client:
             times = self._seconds_here
             typical = sorted(times[-9:])[len(times[-9:]) // 2] if times else 0
+            typical = max(typical, _ASSUMED_SECONDS) if at_once else typical
             if tasks_ahead < 2 or sum(times) + tasks_ahead * typical < _WORTHWHILE_SECONDS:
                 return None
         return self.client()
@@ -112,6 +127,7 @@ class Cluster:
         """Run each ``(function, *arguments)``, and yield its position and result as it ends."""
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         running: dict[Any, int] = {}
+        future: Any
         submitted, client, window = 0, None, self._threads_here
         try:
             while running or submitted < len(calls):
@@ -136,13 +152,52 @@ class Cluster:
             for future in running:
                 _drop(future)
 
-    def wait(self, futures: Sequence[Any]) -> None:
+    def compute(
+        self, nodes: Mapping[Any, Node], ends: Sequence[Any], advance: Callable[[], None]
+    ) -> list[Any]:
+        """Hand Dask a graph, and return the results of its ``ends``."""
+        import dask.threaded
+        from dask.task_spec import Task, TaskRef
+
+        keys = {name: task_key(node.named_after) for name, node in nodes.items()}
+        client = self.client_if_worthwhile(len(nodes), at_once=True)
+
+        def here(*call: Any) -> Any:
+            self._stop_if_asked(None)
+            result = self._timed(*call)
+            advance()
+            return result
+
+        graph = {}
+        for name, node in nodes.items():
+            work = functools.partial(operator.call if client else here, *node.call)
+            graph[keys[name]] = Task(keys[name], work, *(TaskRef(keys[n]) for n in node.after))
+        wanted = [keys[name] for name in ends]
+        if not client:
+            return list(dask.threaded.get(graph, wanted, pool=self._here))
+        # A tick tells of a task's end without keeping its result in memory.
+        ticks = {f"tick-{key}": Task(f"tick-{key}", _tick, TaskRef(key)) for key in graph}
+        futures = client.get(graph | ticks, [*wanted, *ticks], sync=False)
+        try:
+            self.wait(futures[len(wanted) :], advance)
+            return [future.result() for future in futures[: len(wanted)]]
+        finally:
+            for future in futures:
+                future.release()
+
+    def wait(self, futures: Sequence[Any], advance: Callable[[], None] = lambda: None) -> None:
         """Wait until these futures of the client have ended, and leave their results there."""
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for future in futures:
             future.add_done_callback(finished.put)
-        for _ in futures:
-            self._next(finished, None)
+        try:
+            for _ in futures:
+                self._last_progress[finished] = time.monotonic()
+                if (future := self._next(finished, None)).status in ("error", "cancelled"):
+                    future.result()
+                advance()
+        finally:
+            self._last_progress.pop(finished, None)
 
     def nearby_map(self, func: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """``func(item)`` on this machine: on its workers if they are running, or else here."""
@@ -265,6 +320,10 @@ class Cluster:
                 "a task takes longer than a worker's job may run; raise `walltime` in the profile"
             )
         return None
+
+
+def _tick(_: Any) -> None:
+    return None
 
 
 def _drop(future: Any) -> None:

@@ -59,7 +59,7 @@ def _check_worker_memory(client: "Client", plan: Plan) -> None:
 
 def _check_versions(client: "Client") -> None:
     """Ask first by Dask's own request: a pickled function crashes another version of Python."""
-    versions = client.get_versions(packages=["leafscape"])
+    versions: Any = client.get_versions(packages=["leafscape"])
 
     def software(found: dict[str, Any]) -> str:
         python = ".".join(found["host"]["python"].split(".")[:2])
