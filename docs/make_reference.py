@@ -1,5 +1,6 @@
-"""Write docs/reference/ from the code: jobs, steps with their settings and outputs, profiles."""
+"""Write docs/reference/ from the code: jobs, steps, cluster profiles and the Python names."""
 
+import inspect
 import json
 import re
 import typing
@@ -9,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+import leafscape
 from leafscape.engine.clusters.profiles import KINDS as PROFILES
 from leafscape.engine.jobfile import Job, load_job, parameter_behind
 from leafscape.folders import shipped
@@ -56,8 +58,9 @@ def setting_rows(model: type[BaseModel]) -> Iterator[list[str]]:
 def steps_page() -> Iterator[str]:
     kinds = Kinds()
     yield f"# Steps, settings and outputs\n\n{NOTICE}"
-    for domain in sorted(set(kinds.domains.values())):
-        names = [name for name in kinds if kinds.domains[name] == domain]
+    domains = {name: module.split(".")[0] for name, module in kinds.modules.items()}
+    for domain in sorted(set(domains.values())):
+        names = [name for name in kinds if domains[name] == domain]
         yield f"{domain.capitalize()}: " + ", ".join(f"[{name}](#{name})" for name in names)
     for name, kind in kinds.items():
         yield f"## {name}\n\n{kind.summary}"
@@ -79,7 +82,7 @@ def parameter_rows(job: Job) -> Iterator[list[str]]:
             kinds[step["kind"]].settings.model_fields[setting].description
             for step in job.steps.values()
             for setting, value in step.items()
-            if setting != "when"
+            if setting not in ("when", "unless")
             and parameter in map(parameter_behind, value if isinstance(value, list) else [value])
         ]
         fallback = "Results depend on it and on the inputs alone." if parameter == "seed" else ""
@@ -103,9 +106,47 @@ def profiles_page() -> Iterator[str]:
         yield table(["Key", "Default", "Meaning"], list(setting_rows(profile))[1:])
 
 
+def public_names() -> Iterator[tuple[str, Any]]:
+    """Every function and class that a package shows."""
+    for package in (leafscape, leafscape.maps, leafscape.spectra, leafscape.shapes):
+        for name in package.__all__:
+            if callable(found := getattr(package, name)):
+                yield f"{package.__name__}.{name}", found
+
+
+def signature(found: Any) -> str:
+    if inspect.isclass(found) and issubclass(found, Exception):
+        return ""
+    given = inspect.signature(found)
+    bare = [each.replace(annotation=each.empty) for each in given.parameters.values()]
+    return str(given.replace(parameters=bare, return_annotation=given.empty))
+
+
+def docstring_blocks(text: str) -> Iterator[str]:
+    """A NumPy-style docstring as Markdown."""
+    summary, *sections = re.split(r"^(\w[\w ]*)\n-{3,}\n", text.replace("``", "`"), flags=re.M)
+    yield summary.strip()
+    for title, body in zip(sections[::2], sections[1::2], strict=True):
+        if title == "Examples":
+            yield f"```pycon\n{body.strip()}\n```"
+        elif title in ("Notes", "References"):
+            yield body.strip()
+        else:
+            entries = re.findall(r"^(\S.*)\n?((?:^ .*\n?)*)", body, re.M)
+            yield table([title, ""], [[code(name), meaning] for name, meaning in entries])
+
+
+def python_page() -> Iterator[str]:
+    yield f"# Python names\n\n{NOTICE} [The guide](../python.md) shows them at work."
+    for name, found in public_names():
+        yield f"## {name}\n\n`{name.rpartition('.')[2]}{signature(found)}`"
+        yield from docstring_blocks(inspect.getdoc(found))
+
+
 def pages() -> dict[str, str]:
     """The text of each page, by file name."""
     made = {"jobs.md": jobs_page(), "steps.md": steps_page(), "profiles.md": profiles_page()}
+    made["python.md"] = python_page()
     return {name: "\n\n".join(blocks) + "\n" for name, blocks in made.items()}
 
 

@@ -1,5 +1,7 @@
 """The manual's commands run, its links lead somewhere, and its reference is current."""
 
+import ast
+import inspect
 import os
 import re
 import runpy
@@ -43,6 +45,40 @@ def test_a_tutorial_runs_as_written(page, data, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert (tmp_path / RESULTS[page.stem]).stat().st_size
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda p: p.stem
+)
+def test_the_python_blocks_run_as_written(page, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in blocks(page, "python"):
+        exec(compile(block, str(page), "exec"), names)
+    assert len(names) > 1
+
+
+def test_python_on_users_own_files_imports_real_names():
+    for block in (block for page in PAGES for block in blocks(page, "py")):
+        imports = [
+            node for node in ast.parse(block).body if isinstance(node, ast.Import | ast.ImportFrom)
+        ]
+        exec(compile(ast.Module(imports, []), "a block", "exec"), {})
+
+
+def test_public_names_are_shown_and_described():
+    names = dict(runpy.run_path(str(ROOT / "docs/make_reference.py"))["public_names"]())
+    assert {"leafscape.run", "leafscape.maps.trait_maps", "leafscape.shapes.find_leaves"} <= {
+        *names
+    }
+    takes_arguments = [
+        n
+        for n, found in names.items()
+        if not n.endswith("Error") and inspect.signature(found).parameters
+    ]
+    assert [
+        name for name in takes_arguments if "Parameters\n---" not in inspect.getdoc(names[name])
+    ] == []
 
 
 def test_commands_on_users_own_files_name_real_options_and_settings():
