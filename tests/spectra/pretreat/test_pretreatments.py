@@ -134,3 +134,14 @@ def test_msc_keeps_the_reference_that_it_was_fitted_to():
     fitted = transformers.MSC().fit(SPECTRA[:10])
     reference = SPECTRA[:10].mean(axis=0)
     np.testing.assert_allclose(fitted.transform([3 * reference + 1])[0], reference)
+
+
+@given(st.floats(0.7, 30), st.booleans())
+def test_filtering_only_the_resampled_bands_changes_nothing(step, uneven):
+    grid = WAVELENGTHS + uneven * np.sin(WAVELENGTHS)
+    filtered, centres = pretreatments.savitzky_golay(SPECTRA, grid, 30, 2, 1)
+    targets = pretreatments.even_grid(centres, step)
+    treated = recipes.pretreat(f"savgol 30 2 1 + resample {step}", SPECTRA, grid, "reflectance")
+    np.testing.assert_array_equal(treated.wavelengths, targets)
+    expected = pretreatments.resample(filtered, centres, targets)
+    np.testing.assert_allclose(treated.spectra, expected, atol=1e-8)

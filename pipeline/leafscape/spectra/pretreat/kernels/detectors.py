@@ -14,6 +14,7 @@ STABLE = 1500.0
 SMALLEST_STEP = 0.001
 STEP_OVER_NOISE = 6.0
 EDGE_BANDS, EDGE_WIDTH = 4, 10.0  # a level is fitted to at least so many bands, and so many nm
+_NOISE_BANDS = 6
 _SHARPNESS = 0.75
 
 
@@ -46,8 +47,7 @@ def find_seams(spectra: np.ndarray, wavelengths: np.ndarray) -> list[float]:
 
     A step stands out from the bands on both sides of it, which noise and curvature do not.
     """
-    count = 3 if len(wavelengths) < 2 or np.median(np.diff(wavelengths)) > 6 else 6
-    seams, reach = [], count + 1
+    seams, reach = [], _NOISE_BANDS + 1
     for low, high in SEAM_RANGES:
         first, last = np.searchsorted(wavelengths, [low, high + 1e-6])
         bands = slice(max(first - reach - 1, 0), last + reach + 2)
@@ -65,7 +65,7 @@ def find_seams(spectra: np.ndarray, wavelengths: np.ndarray) -> list[float]:
         )
         # A step also disturbs the jump on each side of it, so those two are passed over.
         around = np.lib.stride_tricks.sliding_window_view(jumps, 2 * reach + 1)
-        sides = around[:, :count], around[:, -count:]
+        sides = around[:, :_NOISE_BANDS], around[:, -_NOISE_BANDS:]
         noise = np.maximum(*(np.median(side, axis=1) for side in sides))
         steps = around[:, reach]
         steps = steps * (steps > np.maximum(SMALLEST_STEP, STEP_OVER_NOISE * noise))

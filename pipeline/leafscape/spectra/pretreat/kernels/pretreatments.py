@@ -104,15 +104,23 @@ def convert(spectra: np.ndarray, wavelengths: np.ndarray, given: str, wanted: st
 
 
 def savitzky_golay(
-    spectra: np.ndarray, wavelengths: np.ndarray, window: float, order: int = 2, derivative: int = 0
+    spectra: np.ndarray,
+    wavelengths: np.ndarray,
+    window: float,
+    order: int = 2,
+    derivative: int = 0,
+    step: float | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Smooth or differentiate by local polynomials over ``window`` nm, on any grid.
 
     Bands whose window passes an end or a removed stretch are dropped. As in SciPy and prospectr,
-    derivatives are per band (the median step), not per nm.
+    derivatives are per band (the median step), not per nm. With ``step`` the result is resampled
+    to its multiples, and only the bands which that needs are filtered.
     """
     grid = np.asarray(wavelengths, dtype=float)
-    centres, blocks = _filter_blocks(grid.tobytes(), float(window), order, derivative)
+    centres, targets, blocks = _filter_blocks(
+        grid.tobytes(), float(window), order, derivative, step
+    )
     missing = np.isnan(spectra)
     has_gaps = missing.any()
     values = np.where(missing, 0.0, spectra) if has_gaps else spectra
@@ -121,36 +129,47 @@ def savitzky_golay(
         np.matmul(values[:, inputs], weights, out=filtered[:, outputs])
         if has_gaps:
             filtered[:, outputs][missing[:, inputs] @ np.abs(weights) > 0] = np.nan
-    return filtered, grid[centres]
+    if not np.array_equal(targets, grid[centres]):
+        filtered = resample(filtered, grid[centres], targets)
+    return filtered, targets.copy()
 
 
 @lru_cache(maxsize=64)
 def _filter_blocks(
-    grid: bytes, window: float, order: int, derivative: int
-) -> tuple[np.ndarray, list[tuple[slice, slice, np.ndarray]]]:
+    grid: bytes, window: float, order: int, derivative: int, spacing: float | None
+) -> tuple[np.ndarray, np.ndarray, list[tuple[slice, slice, np.ndarray]]]:
     """Cut the filter's banded matrix into small dense blocks, which BLAS applies quickly."""
     wavelengths = np.frombuffer(grid)
     if len(wavelengths) < 3:
-        return np.empty(0, dtype=np.int64), []
+        return np.empty(0, dtype=np.int64), np.empty(0), []
     bands = np.arange(len(wavelengths))
     reach = np.floor(window / 2 / np.gradient(wavelengths) + _TOLERANCE).astype(np.int64)
     reach = np.maximum(reach, max(1, (order + 1) // 2))
     stretch = np.concatenate([[0], np.cumsum(breaks(wavelengths))])
     first, last = np.searchsorted(stretch, stretch), np.searchsorted(stretch, stretch, "right") - 1
     centres = bands[(bands - reach >= first) & (bands + reach <= last)]
+    targets, size = wavelengths[centres], _BANDS_PER_PRODUCT
+    if spacing and len(centres) > 1:
+        targets = even_grid(targets, spacing)
+        places = np.interp(targets, wavelengths[centres], np.arange(len(centres)))
+        needed = np.union1d(np.floor(places + _TOLERANCE), np.ceil(places - _TOLERANCE)).astype(int)
+        centres, size = centres[needed], max(16, size * len(needed) // len(centres))
     step = np.median(np.diff(wavelengths))
     factorial = np.prod(np.arange(1, derivative + 1))
-    blocks = []
-    for start in range(0, len(centres), _BANDS_PER_PRODUCT):
-        outputs = slice(start, start + _BANDS_PER_PRODUCT)
+    blocks, known = [], {}
+    for start in range(0, len(centres), size):
+        outputs = slice(start, start + size)
         middle, side = centres[outputs], reach[centres[outputs]]
         inputs = slice(int((middle - side).min()), int((middle + side).max()) + 1)
         inside = np.abs(bands[inputs] - middle[:, None]) <= side[:, None]
         offsets = (wavelengths[inputs] - wavelengths[middle, None]) / (step * side[:, None])
-        powers = offsets[:, :, None] ** np.arange(order + 1) * inside[:, :, None]
-        weights = np.linalg.pinv(powers)[:, derivative] * inside
-        blocks.append((inputs, outputs, (weights * factorial / side[:, None] ** derivative).T))
-    return centres, blocks
+        # On an even grid nearly all blocks are the same.
+        if (key := (offsets.tobytes(), side.tobytes())) not in known:
+            powers = offsets[:, :, None] ** np.arange(order + 1) * inside[:, :, None]
+            weights = np.linalg.pinv(powers)[:, derivative] * inside
+            known[key] = (weights * factorial / side[:, None] ** derivative).T
+        blocks.append((inputs, outputs, known[key]))
+    return centres, targets, blocks
 
 
 def snv(spectra: np.ndarray) -> np.ndarray:

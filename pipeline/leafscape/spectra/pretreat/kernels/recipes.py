@@ -140,7 +140,7 @@ def pretreat(
     """
     span = f"{wavelengths[0]:g} to {wavelengths[-1]:g} nm"
     spectra = np.asarray(spectra, dtype=float)
-    for name, numbers in _crop_first(parse(recipe)):
+    for name, numbers in _fused(_crop_first(parse(recipe))):
         if name in _QUANTITIES:
             spectra, quantity = pretreatments.convert(spectra, wavelengths, quantity, name), name
         elif name == "crop":
@@ -150,7 +150,7 @@ def pretreat(
             spectra, wavelengths = pretreatments.resample(spectra, wavelengths, grid), grid
         elif name == "savgol":
             spectra, wavelengths = pretreatments.savitzky_golay(
-                spectra, wavelengths, numbers[0], int(numbers[1]), int(numbers[2])
+                spectra, wavelengths, numbers[0], int(numbers[1]), int(numbers[2]), *numbers[3:]
             )
         elif name == "snv":
             spectra = pretreatments.snv(spectra)
@@ -173,3 +173,13 @@ def _crop_first(steps: list[Step]) -> list[Step]:
     while leading < len(steps) and steps[leading][0] in (*_QUANTITIES, "crop"):
         leading += 1
     return sorted(steps[:leading], key=lambda step: step[0] != "crop") + steps[leading:]
+
+
+def _fused(steps: list[Step]) -> list[Step]:
+    """Give a filter the step of the resampling after it, so that it skips unwanted bands."""
+    fused: list[Step] = []
+    for name, numbers in steps:
+        if name == "resample" and fused and fused[-1][0] == "savgol" and len(fused[-1][1]) == 3:
+            name, numbers = "savgol", (*fused.pop()[1], *numbers)
+        fused.append((name, numbers))
+    return fused
