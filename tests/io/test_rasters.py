@@ -48,6 +48,28 @@ def test_files_open_from_other_file_systems(tmp_path, suffix):
     np.testing.assert_array_equal(read_all(f"memory://rasters/a.{suffix}"), read_all(url))
 
 
+@pytest.mark.parametrize("suffix", ["nc", "tif", "zarr"])
+def test_paths_may_look_like_patterns_or_chained_urls(tmp_path, suffix):
+    (plain := tmp_path / "plain").mkdir()
+    expected = read_all(save(gridded(30), plain / f"a.{suffix}"))
+    odd = plain.rename(tmp_path / "run::2 [a,b]!?#")
+    np.testing.assert_array_equal(read_all(str(odd / f"a.{suffix}")), expected)
+
+
+@given(st.floats(-90, 80), st.floats(-180, 180), st.floats(0.1, 350), st.sampled_from([0.3, 2, 15]))
+def test_a_regional_grid_is_the_part_of_the_globe_that_covers_its_box(south, west, width, step):
+    globe = Grid.at(step)
+    grid = Grid.at(step, region=(south, south + 10, west, (west + width + 180) % 360 - 180))
+    row, column = globe.locate(grid.lat, grid.lon)
+    np.testing.assert_allclose(globe.lat[row], grid.lat)
+    np.testing.assert_allclose(np.cos(np.radians(globe.lon[column] - grid.lon)), 1)
+    corners = np.array([south, south + 10]), np.array([west, west + width])
+    assert (np.array(grid.locate(*corners)) >= 0).all()
+    assert grid.is_global or grid.box.width < width + 2 * step + 1e-6 or grid.box.width == 360
+    shared = grid.overlaps((slice(None), slice(None)), globe).sum(axis=1)
+    np.testing.assert_allclose(shared, grid.cell_areas().ravel(), rtol=1e-6)
+
+
 @given(st.integers(2, 40), st.integers(1, 40), st.floats(-180, 180))
 def test_regridding_conserves_the_area_mean(rows, target_rows, shift):
     source, target = (Grid.regular(n, 2 * n) for n in (rows, target_rows))

@@ -6,6 +6,7 @@ from scipy import integrate, stats
 
 from leafscape.maps.distributions import TraitDistribution
 from leafscape.stats.mixture import crps, mixture_cdf, mixture_quantiles
+from leafscape.stats.ragged_mixtures import Components, solve_quantile
 
 LEVELS = [0.001, 0.025, 0.3, 0.5, 0.975, 0.999]
 
@@ -38,6 +39,18 @@ def test_quantiles_invert_the_cdf_however_far_apart_the_components_are(seed, com
         LEVELS, mixture_quantiles(weights, means, sds, False, LEVELS), strict=True
     ):
         np.testing.assert_allclose(mixture_cdf(weights, means, sds, False, found), level, atol=1e-8)
+
+
+def test_mixtures_of_any_size_and_order_have_the_same_quantiles():
+    rng = np.random.default_rng(0)
+    weights, means, sds = rng.uniform(0.1, 2, (3, 4, 6))
+    weights[1], weights[2, 1:] = 0, 0
+    group, member = rng.permutation(np.argwhere(weights)).T
+    parts = Components(group, *(each[group, member] for each in (weights, means, sds)))
+    found = solve_quantile(parts, 4, 0.3)
+    assert np.isnan(found[1])
+    below = (weights * stats.norm.cdf(found[:, None], means, sds)).sum(axis=1)
+    np.testing.assert_allclose(below[[0, 2, 3]], 0.3 * weights.sum(axis=1)[[0, 2, 3]], atol=1e-8)
 
 
 @pytest.mark.parametrize("log_scale", [True, False])

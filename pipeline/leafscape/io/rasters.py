@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ def open_gridded(url: str) -> Iterator[xr.Dataset]:
             elif found := url if stores.store_kind(url) else stores.find_store(url, "covariates"):
                 dataset = stores.open_store(found, str(stores.store_kind(found)))
             else:
-                dataset = xr.open_zarr(url, consolidated=False, **options)
+                dataset = xr.open_zarr(stores.location(url), consolidated=False, **options)
         yield dataset
 
 
@@ -121,8 +122,9 @@ def dataset_raster(
 @contextmanager
 def _reading(source: str) -> Iterator[None]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        # Not within catch_warnings, which is unsafe where tasks run side by side.
+        warnings.filterwarnings("ignore", module="rasterio|xarray.(coding|conventions)|netCDF4")
+        with np.errstate(all="ignore"):
             yield
     except (InputError, ConnectionError, TimeoutError):
         raise
@@ -261,7 +263,9 @@ def _open_image(url: str, driver: str, source: str) -> Iterator[Raster]:
     opener = None if files.is_local(str(url)) else filesystem
     with ExitStack() as stack:
         with _reading(source):
-            image = file = stack.enter_context(rasterio.open(path, driver=driver, opener=opener))
+            # As a Path, a name with `::`, `!` or `?` in it is not taken for a URL.
+            name: Any = path if opener else Path(path)
+            image = file = stack.enter_context(rasterio.open(name, driver=driver, opener=opener))
             _check_size(source, image.count, *image.shape)
             if image.transform.is_identity:
                 raise InputError(f"{source}: the image is not georeferenced")
@@ -280,8 +284,8 @@ def _open_image(url: str, driver: str, source: str) -> Iterator[Raster]:
 
         lat = image.transform.f + image.transform.e * (np.arange(image.height) + 0.5)
         lon = image.transform.c + image.transform.a * (np.arange(image.width) + 0.5)
-        name = files.name_of(source).rpartition(".")[0]
-        yield replace(Raster.on(source, lat, lon, fetch, layers), name=name, units=units)
+        stem = files.name_of(source).rpartition(".")[0]
+        yield replace(Raster.on(source, lat, lon, fetch, layers), name=stem, units=units)
 
 
 def _bands(raster: Raster, names: list[str]) -> Raster:

@@ -10,8 +10,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from leafscape.errors import InputError
-from leafscape.geo.grid import Grid
-from leafscape.io.stores import open_store
+from leafscape.geo.grid import Box, Grid
+from leafscape.io.stores import numbered_view, open_store
 from leafscape.maps.layout import component_names, mapped_traits
 from leafscape.stats import mixture
 
@@ -87,7 +87,10 @@ class TraitDistribution:
 
 
 def _components(maps: Maps, trait: str) -> tuple[xr.Dataset, list[str], bool]:
-    dataset = maps if isinstance(maps, xr.Dataset) else open_store(str(maps), "maps")
+    dataset = numbered_view(maps) if isinstance(maps, xr.Dataset) else open_store(str(maps), "maps")
+    if "traits" not in dataset.attrs or not {"lat", "lon", "pft"} <= set(dataset.dims):
+        raise InputError("maps: need trait maps, with all their PFTs, or a window cut from them")
+    dataset = dataset.transpose(..., "lat", "lon").sortby(["lat", "lon"])
     known = {each.name: each for each in mapped_traits(dataset)}
     if trait not in known:
         raise InputError(f"The maps have no trait {trait!r}; they have {', '.join(known)}.")
@@ -95,37 +98,60 @@ def _components(maps: Maps, trait: str) -> tuple[xr.Dataset, list[str], bool]:
 
 
 def pixel_distribution(maps: Maps, trait: str, lat: float, lon: float) -> TraitDistribution:
-    """Return the distribution in the pixel around a point. ``maps`` is a dataset or its URL."""
+    """Return a trait's distribution in the pixel around a point.
+
+    Parameters
+    ----------
+    maps : xarray.Dataset or path
+        Trait maps, or the output folder or store that holds them.
+    trait : str
+        A mapped trait, such as ``"sla"``.
+    lat, lon : float
+        The point, in degrees.
+
+    Returns
+    -------
+    TraitDistribution
+        The mixture of the pixel's PFTs.
+    """
     dataset, names, log_scale = _components(maps, trait)
     if not abs(lat) <= 90:
         raise InputError(f"lat: need -90 to 90, not {lat}")
-    grid = Grid.at(dataset.attrs["resolution"])
-    row, column = grid.locate(np.array(lat), np.array(lon))
-    pixel = dataset[names].sel(lat=grid.lat[row], lon=grid.lon[column])
+    row, column = map(int, Grid.of(dataset).locate(np.array(lat), np.array(lon)))
+    if min(row, column) < 0:
+        raise InputError(f"Latitude {lat:g}, longitude {lon:g} lies outside these maps.")
+    pixel = dataset[names].isel(lat=row, lon=column).compute()
     weights, means, sds = (pixel[name].values for name in names)
     if not (weights > 0).any():
         raise InputError(f"The pixel at latitude {lat:g}, longitude {lon:g} is not vegetated.")
     return TraitDistribution.of(weights, means, sds, log_scale)
 
 
-def in_box(
-    lat: np.ndarray, lon: np.ndarray, south: float, north: float, west: float, east: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Say which latitudes and which longitudes lie in a box, which may cross the date line."""
-    width = 360 if east - west >= 360 else (east - west) % 360
-    return (lat >= south) & (lat <= north), (lon - west) % 360 <= width
-
-
 def region_distribution(
     maps: Maps, trait: str, south: float, north: float, west: float, east: float
 ) -> TraitDistribution:
-    """Mix the pixels whose centres lie in a box, each weighted by its vegetated area."""
+    """Return a trait's distribution over a box.
+
+    Parameters
+    ----------
+    maps : xarray.Dataset or path
+        Trait maps, or the output folder or store that holds them.
+    trait : str
+        A mapped trait, such as ``"sla"``.
+    south, north, west, east : float
+        The box, in degrees. With ``west`` above ``east`` it crosses the date line.
+
+    Returns
+    -------
+    TraitDistribution
+        The mixture of the pixels whose centres lie in the box, weighted by vegetated area.
+    """
     dataset, names, log_scale = _components(maps, trait)
     lat, lon = dataset["lat"].values, dataset["lon"].values
-    rows, columns = map(np.flatnonzero, in_box(lat, lon, south, north, west, east))
+    rows, columns = map(np.flatnonzero, Box(south, north, west, east).holds(lat, lon))
     parts = []
     for band in np.array_split(rows, 1 + len(rows) * len(columns) // 500_000):
-        window = dataset.isel(lat=band, lon=columns)
+        window = dataset[[*names, "vegetated_fraction"]].isel(lat=band, lon=columns).compute()
         area = np.cos(np.radians(lat[band]))[:, None] * window["vegetated_fraction"].values
         weights, means, sds = (window[name].values for name in names)
         present = weights > 0

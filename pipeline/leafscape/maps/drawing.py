@@ -1,26 +1,30 @@
-"""Global layers drawn in the Equal Earth projection, in which equal areas look equal."""
+"""Layers drawn as maps: the globe in the Equal Earth projection, and a region as it lies."""
 
 import re
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
 
+import contourpy
 import matplotlib
 import numpy as np
 import pyproj
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
-from matplotlib.colorizer import ColorizingArtist
-from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap
+from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize, to_rgba
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator
 
+from leafscape.geo.grid import Grid
 from leafscape.report.figures import figure, literal
 
 SEA, BARE_LAND = "#eef2f4", "#d4d8d5"
 SOUTH = -60.0
 """Where maps end, unless something lies further south."""
-_PIXELS = 900
+_PIXELS_PER_INCH = 130
+_FADE, _HATCH = 0.55, 0.35  # toward white, and of the brightness
 _MOST_POINTS = 20_000
 _TITLE_INCHES, _BAR_INCHES = 0.42, 0.45
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -102,35 +106,51 @@ def draw_layer(
     limits: tuple[float, float] | None = None,
     points: tuple[np.ndarray, np.ndarray] | None = None,
     land: np.ndarray | None = None,
-) -> None:
-    """Draw a (lat, lon) layer of evenly spaced cells, with a colour bar.
+    faded: np.ndarray | None = None,
+    hatched: np.ndarray | None = None,
+    bar: bool = True,
+) -> Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    """Draw a (lat, lon) layer with a colour bar, and return the projection that it is in.
 
-    ``points`` are the latitudes and longitudes of sites to mark. Cells of the mask ``land`` that
-    have no value are grey. With ``values`` None, only those two are drawn.
+    ``points`` are the latitudes and longitudes of sites to mark. The mask ``land`` gets a
+    coastline, and is grey where it has no value. Cells of the other two masks are doubtful.
     """
-    shown = [np.isfinite(values)] if values is not None else []
-    shown += [land] if land is not None else []
-    southern = [np.asarray(lat)[mask.any(axis=1)] for mask in shown]
-    southern += [np.asarray(points[0])] if points is not None else []
-    south = -90.0 if any((some < SOUTH).any() for some in southern) else SOUTH
-    outline = _draw_globe(ax, south)
-    if lat is not None and lon is not None:
+    grid = None if lat is None or lon is None else Grid.around(lat, lon)
+    if grid is not None and grid.box.width < 359:
+        place, pixels, extent = _draw_region(ax, grid)
+    else:
+        shown = [np.isfinite(values)] if values is not None else []
+        shown += [land] if land is not None else []
+        southern = [np.asarray(lat)[mask.any(axis=1)] for mask in shown]
+        southern += [np.asarray(points[0])] if points is not None else []
+        south = -90.0 if any((some < SOUTH).any() for some in southern) else SOUTH
+        place, (pixels, extent) = project, _draw_globe(ax, south)
+    view = ax.get_xlim(), ax.get_ylim()
+    if grid is not None:
+        colours = np.zeros((*grid.shape, 4), np.uint8)
         if land is not None:
-            grey = ListedColormap([BARE_LAND])
-            _draw_cells(ax, np.where(land, 0.0, np.nan), lat, lon, south, grey, (0, 1))
+            colours[land] = np.multiply(to_rgba(BARE_LAND), 255)
+            x, y = place(*_coast(land.tobytes(), grid.lat.tobytes(), grid.lon.tobytes()))
+            ax.plot(x, y, color="#46504b", linewidth=0.35, zorder=3)
         if values is not None:
-            limits = limits or colour_limits(values, palette)
-            image = _draw_cells(ax, values, lat, lon, south, colour_map(palette), limits)
-            _colour_bar(ax, image, values, units)
+            limits, known = limits or colour_limits(values, palette), np.isfinite(values)
+            scale = ScalarMappable(Normalize(*limits), colour_map(palette))
+            colours[known] = scale.to_rgba(values[known], bytes=True)
+            if bar:
+                _colour_bar(ax, scale, values, units)
+        if faded is not None:
+            colours[faded, :3] += (_FADE * (255 - colours[faded, :3])).astype(np.uint8)
+        picture = _warped(colours, hatched, *grid.locate(*pixels))
+        ax.imshow(picture, origin="lower", extent=extent, interpolation="none", zorder=2)
     if points is not None and len(points[0]):
-        x, y = project(*points)
+        x, y = place(*points)
         every = -(-len(x) // _MOST_POINTS)
         size = float(np.clip(1500 / len(x), 0.6, 14))
         ax.scatter(x[::every], y[::every], s=size, c="black", linewidths=0, zorder=4)
-    (left, bottom), (right, top) = outline.min(axis=0), outline.max(axis=0)
-    ax.set(xlim=(left - 0.01, right + 0.01), ylim=(bottom - 0.01, top + 0.01), aspect="equal")
+    ax.set(xlim=view[0], ylim=view[1], aspect="equal")
     ax.set_title(literal(title), y=1, pad=4)
     ax.set_axis_off()
+    return place
 
 
 def draw_scattered(
@@ -153,7 +173,7 @@ def draw_scattered(
     _colour_bar(ax, dots, values, units)
 
 
-def _colour_bar(ax: Axes, drawn: ColorizingArtist, values: np.ndarray, units: str) -> None:
+def _colour_bar(ax: Axes, drawn: ScalarMappable, values: np.ndarray, units: str) -> None:
     low, high = drawn.get_clim()
     inches = ax.bbox.height / ax.figure.dpi
     beyond = int((values < low).any()) + 2 * int((values > high).any())
@@ -170,8 +190,20 @@ def _colour_bar(ax: Axes, drawn: ColorizingArtist, values: np.ndarray, units: st
     bar.ax.text(1.08, 0.5, label, size=8, va="center", transform=bar.ax.transAxes)
 
 
-def _draw_globe(ax: Axes, south: float) -> np.ndarray:
-    """Draw the sea and the graticule, and return the outline."""
+def _pixel_centres(ax: Axes, extent: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The x of each column and the y of each row of a picture that fills the axes."""
+    left, right, bottom, top = extent
+    per_unit = min(ax.bbox.width / (right - left), ax.bbox.height / (top - bottom))
+    per_unit *= _PIXELS_PER_INCH / ax.figure.dpi
+    x, y = (
+        np.linspace(low, high, 2 * max(round((high - low) * per_unit), 1) + 1)[1::2]
+        for low, high in ((left, right), (bottom, top))
+    )
+    return x, y[:, None]
+
+
+def _draw_globe(ax: Axes, south: float) -> tuple[tuple[np.ndarray, np.ndarray], Any]:
+    """Draw the sea and the graticule. Return the pixels' places, and the picture's extent."""
     lat = np.linspace(south, 90, 76)
     meridians = [np.column_stack(project(lat, lat * 0 + lon)) for lon in range(-180, 181, 60)]
     ends = np.array([-180, 180])
@@ -179,38 +211,68 @@ def _draw_globe(ax: Axes, south: float) -> np.ndarray:
     outline = np.vstack([meridians[0], meridians[-1][::-1]])
     ax.add_patch(Polygon(outline, facecolor=SEA, edgecolor="#b9c2bd", linewidth=0.6, zorder=0))
     ax.add_collection(LineCollection(meridians[1:-1] + rings, colors="white", lw=0.7, zorder=1))
-    return outline
-
-
-def _draw_cells(
-    ax: Axes,
-    values: np.ndarray,
-    lat: np.ndarray,
-    lon: np.ndarray,
-    south: float,
-    colours: Colormap,
-    limits: tuple[float, float],
-) -> AxesImage:
-    """Give each pixel of the projected picture the value of the cell under it."""
     table, ys, half_widths = parallels()
     right, bottom, top = half_widths.max(), float(np.interp(south, table, ys)), ys[-1]
-    height = round(_PIXELS * (top - bottom) / (2 * right))
-    pixel_lat = np.interp(bottom + (np.arange(height) + 0.5) * (top - bottom) / height, ys, table)
-    x = ((np.arange(_PIXELS) + 0.5) * 2 / _PIXELS - 1) * right
-    pixel_lon = 180 * x / np.interp(pixel_lat, table, half_widths)[:, None]
-    lat_step, lon_step = (np.diff(axis).mean() if len(axis) > 1 else 1.0 for axis in (lat, lon))
-    row = np.floor((pixel_lat - lat[0]) / lat_step + 0.5).astype(int)[:, None]
-    column = ((pixel_lon - lon[0] + lon_step / 2) % 360 / lon_step).astype(int)
-    inside = (np.abs(pixel_lon) <= 180) & (row >= 0) & (row < len(lat)) & (column < len(lon))
-    warped = np.asarray(values, dtype="float32")[row % len(lat), column % len(lon)]
-    return ax.imshow(
-        np.where(inside, warped, np.nan),
-        cmap=colours,
-        vmin=limits[0],
-        vmax=limits[1],
-        origin="lower",
-        extent=(-right, right, bottom, top),
-        interpolation="nearest",
-        interpolation_stage="data",
-        zorder=2,
-    )
+    ax.set(xlim=(-right - 0.01, right + 0.01), ylim=(bottom - 0.01, top + 0.01))
+    x, y = _pixel_centres(ax, (-right, right, bottom, top))
+    lon = 180 * x / np.interp(y, ys, half_widths)
+    places = np.interp(y, ys, table), np.where(np.abs(lon) <= 180, lon, np.nan)
+    return places, (-right, right, bottom, top)
+
+
+def _draw_region(ax: Axes, grid: Grid) -> tuple[Any, tuple[np.ndarray, np.ndarray], Any]:
+    """As ``_draw_globe``, for a box that is true to scale along its middle; also its projection."""
+    south, north, west, east = grid.box
+    squeeze, middle = np.cos(np.radians((south + north) / 2)), (west + east) / 2
+
+    def place(lat: np.ndarray, lon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return ((np.asarray(lon) - middle + 180) % 360 - 180) * squeeze, np.asarray(lat)
+
+    right = (east - middle) * squeeze
+    corners = [(-right, south), (right, south), (right, north), (-right, north)]
+    ax.add_patch(Polygon(corners, facecolor=SEA, edgecolor="#b9c2bd", linewidth=0.6, zorder=0))
+    ax.set(xlim=(-right, right), ylim=(south, north))
+    style: dict[str, Any] = {"size": 6.5, "color": "#3c4641", "zorder": 5, "clip_on": True}
+    style["bbox"] = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.6}
+    for low, high, sides in ((south, north, "NS"), (west, east, "EW")):
+        for tick in MaxNLocator(4).tick_values(low, high):
+            if 0.08 < (tick - low) / (high - low) < 0.95:
+                degrees = tick - 360 * (tick > 180)
+                label = f"{abs(degrees):g}°{sides[int(degrees < 0)]}"
+                if sides == "NS":
+                    ax.text(-right, tick, label, va="center", **style)
+                else:
+                    ax.text(
+                        (tick - middle) * squeeze, south, label, ha="center", va="bottom", **style
+                    )
+    x, y = _pixel_centres(ax, (-right, right, south, north))
+    return place, (y, middle + x / squeeze), (-right, right, south, north)
+
+
+@lru_cache(maxsize=2)  # a report draws one coast many times
+def _coast(land: bytes, lat: bytes, lon: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """The latitudes and longitudes of a mask's outline, with NaN between its pieces."""
+    rows, columns = np.frombuffer(lat), np.frombuffer(lon)
+    mask = np.frombuffer(land, bool).reshape(len(rows), len(columns))
+    if min(mask.shape) < 2:
+        return np.empty(0), np.empty(0)
+    contours = contourpy.contour_generator(columns, rows, mask * 1.0, line_type="ChunkCombinedNan")
+    line: Any = contours.lines(0.5)[0][0]
+    x, y = np.empty((2, 0)) if line is None else line.T
+    if np.ptp(columns) > 350:  # a piece must not be joined across the map's edge
+        x[1:][np.diff(x > 180)] = np.nan
+    return y, x
+
+
+def _warped(
+    colours: np.ndarray, hatched: np.ndarray | None, row: np.ndarray, column: np.ndarray
+) -> np.ndarray:
+    """Give each pixel the colour of the cell under it."""
+    cell = row * colours.shape[1] + column
+    picture = colours.reshape(-1, 4).take(cell, axis=0, mode="clip")
+    picture[(row < 0) | (column < 0)] = 0
+    if hatched is not None:
+        stripes = np.subtract(*np.ogrid[: cell.shape[0], : cell.shape[1]]) % 5 == 0
+        stripes &= hatched.take(cell, mode="clip")
+        picture[stripes, :3] = picture[stripes, :3] * _HATCH
+    return picture

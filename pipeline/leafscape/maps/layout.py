@@ -1,5 +1,7 @@
 """What a maps store holds, for the code that reads one."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -12,6 +14,10 @@ AREA_LAYERS = {
 }
 
 
+def _stated(maps: xr.Dataset, trait: str) -> Any:
+    return maps[f"{trait}_mean"].attrs.get("distribution", "normal")
+
+
 def mapped_traits(maps: xr.Dataset) -> list[Trait]:
     """Return the traits of a store, measured then derived, with their units and distributions."""
     return [
@@ -19,7 +25,7 @@ def mapped_traits(maps: xr.Dataset) -> list[Trait]:
             name=name,
             units=maps[f"{name}_mean"].attrs["units"],
             long_name=maps[f"{name}_mean"].attrs.get("trait_long_name", name),
-            distribution="lognormal" if f"{name}_log_mean" in maps else "normal",
+            distribution="lognormal" if f"{name}_log_mean" in maps else _stated(maps, name),
         )
         for name in maps.attrs["traits"]
     ]
@@ -29,6 +35,12 @@ def component_names(trait: Trait) -> tuple[str, str]:
     """Return the variables with the mean and SD of each PFT's normal, on the model's scale."""
     scale = "log" if trait.is_log else "pft"
     return f"{trait.name}_{scale}_mean", f"{trait.name}_{scale}_sd"
+
+
+def potential_names(trait: Trait) -> tuple[str, str]:
+    """Return the like of ``component_names`` for all land, whether or not a PFT grows there."""
+    scale = "log" if trait.is_log else "pft"
+    return f"{trait.name}_potential_{scale}_mean", f"{trait.name}_potential_{scale}_sd"
 
 
 def pft_names(maps: xr.Dataset) -> list[str]:

@@ -1,7 +1,10 @@
 """Gridded results that are made tile by tile: lazily for Python, or into a step's store."""
 
 import functools
-from collections.abc import Callable, Mapping
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,15 +14,18 @@ import xarray as xr
 
 from leafscape.errors import InputError
 from leafscape.geo.grid import Grid, Window
-from leafscape.io.stores import StoreWriter, Variable, stamp
+from leafscape.io.stores import StoreWriter, Variable, labelled_view, stamp
 from leafscape.maps.pfts import PftScheme
 
 if TYPE_CHECKING:
     from leafscape.engine.context import Context
 
 Chosen = TypeVar("Chosen", bound=pydantic.BaseModel)
-VEGETATED_SHARE = 0.25
-"""Of the globe's cells."""
+_LAND_SHARE = 0.27  # of the globe's cells
+
+
+Coordinate = tuple[Any, np.ndarray, dict[str, Any]]
+"""Dimensions, values and attributes, in a form that can be sent to a step's tasks."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Layout:
 
     kind: str
     grid: Grid
-    coords: dict[str, Any]
+    coords: dict[str, Coordinate]
     variables: dict[str, Variable]
     attrs: dict[str, Any]
     whole: dict[str, np.ndarray] = field(default_factory=dict)
@@ -41,51 +47,81 @@ class Layout:
             store.write(variable, values)
         return store
 
-    def lazy(self, make_tile: Callable[[Window], Mapping[str, np.ndarray]]) -> xr.Dataset:
-        """Give a Dask-backed Dataset, in which reading a cell makes its tile alone."""
+    def lazy(
+        self, make_tile: Callable[..., Mapping[str, np.ndarray]], **batched: Sequence[range]
+    ) -> xr.Dataset:
+        """Give a Dask-backed Dataset, in which reading a cell calls ``make_tile(window)`` alone.
+
+        With one dimension ``batched``, the call is ``make_tile(batch, window)``.
+        """
         import dask
         import dask.array as da
 
         dataset = xr.Dataset(
             coords=self.grid.coords() | self.coords, attrs=self.attrs | stamp(self.kind)
         )
-        chunks = da.core.normalize_chunks(self.grid.tile, self.grid.shape)
-        numbers = np.arange(len(self.grid.tiles())).reshape(len(chunks[0]), -1)
+        chunks = {dim: tuple(map(len, batches)) for dim, batches in batched.items()}
+        chunks |= zip(
+            self.grid.dims, da.core.normalize_chunks(self.grid.tile, self.grid.shape), strict=True
+        )
+        calls = list(itertools.product(*batched.values(), self.grid.tiles()))
+        numbers = np.arange(len(calls)).reshape(*map(len, chunks.values()))
         # As one task, what the tiles share travels to a cluster once.
-        shared = dask.delayed(functools.partial(_numbered, make_tile, self.grid.tiles()))
+        shared = dask.delayed(functools.partial(_numbered, make_tile, calls))
         tiles = da.from_array(numbers, chunks=1).map_blocks(
-            _call, shared, meta=np.empty((0, 0), object)
+            _call, shared, meta=np.empty((0,) * numbers.ndim, object)
         )
         for name, declared in self.variables.items():
             values: Any = self.whole.get(name)
             if values is None:
-                leading = {dim: dataset.sizes[dim] for dim in declared.dims[:-2]}
+                own = {dim: sizes for dim, sizes in chunks.items() if dim in declared.dims}
                 values = da.blockwise(
                     functools.partial(_pick, name=name, dtype=declared.dtype),
                     declared.dims,
-                    tiles,
-                    self.grid.dims,
-                    new_axes=leading,
-                    adjust_chunks=dict(zip(self.grid.dims, chunks, strict=True)),
+                    tiles[tuple(slice(None) if dim in own else 0 for dim in chunks)],
+                    tuple(own),
+                    new_axes={dim: dataset.sizes[dim] for dim in declared.dims if dim not in own},
+                    adjust_chunks=own,
                     meta=np.empty((0,) * len(declared.dims), declared.dtype),
                 )
             described = {"units": declared.units, "long_name": declared.long_name}
             dataset[name] = (declared.dims, values, described | dict(declared.attrs))
-        return dataset
+        return labelled_view(dataset)
 
 
-def _numbered(make_tile: Callable[[Window], Any], windows: list[Window], number: int) -> Any:
-    return make_tile(windows[number])
+def _numbered(make_tile: Callable[..., Any], calls: list[tuple[Any, ...]], number: int) -> Any:
+    return make_tile(*calls[number])
 
 
 def _call(number: np.ndarray, make_tile: Callable[[int], Any]) -> np.ndarray:
-    held = np.empty((1, 1), object)
-    held[0, 0] = make_tile(number.item())
-    return held
+    held = np.empty(1, object)
+    held[0] = make_tile(number.item())
+    return held.reshape(number.shape)
 
 
 def _pick(tile: np.ndarray, name: str, dtype: Any) -> np.ndarray:
-    return np.asarray(tile[0, 0][name], dtype)
+    return np.asarray(tile.item()[name], dtype)
+
+
+@dataclass(frozen=True)
+class Cells(Mapping[str, np.ndarray]):
+    """A tile's variables, held as (..., cell) at the masked cells, and given as (..., lat, lon)."""
+
+    mask: np.ndarray
+    held: dict[str, np.ndarray]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        values, where = self.held[name], np.flatnonzero(self.mask)
+        layers = np.full((math.prod(values.shape[:-1]), self.mask.size), np.nan, np.float32)
+        for layer, some in zip(layers, values.reshape(len(layers), len(where)), strict=True):
+            layer[where] = some
+        return layers.reshape(*values.shape[:-1], *self.mask.shape)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.held)
+
+    def __len__(self) -> int:
+        return len(self.held)
 
 
 def write_tile(
@@ -96,12 +132,12 @@ def write_tile(
         store.write(name, values, lat=window[0], lon=window[1], **region)
 
 
-def pft_coords(scheme: PftScheme) -> dict[str, xr.Variable]:
+def pft_coords(scheme: PftScheme) -> dict[str, Coordinate]:
     """Number and name the PFTs."""
     numbers = np.arange(1, len(scheme) + 1, dtype=np.int32)
     return {
-        "pft": xr.Variable("pft", numbers, {"long_name": "PFT number"}),
-        "pft_name": xr.Variable("pft", scheme.names, {"long_name": "PFT"}),
+        "pft": ("pft", numbers, {"long_name": "PFT number"}),
+        "pft_name": ("pft", np.array(scheme.names), {"long_name": "PFT"}),
     }
 
 
@@ -117,6 +153,14 @@ def stated_grid(attrs: Mapping[str, Any]) -> Grid:
     return Grid.at(attrs["resolution"], region=region)
 
 
+def land_cells(grid: Grid) -> tuple[float, float]:
+    """About how many cells are land: in all, and in the fullest tile."""
+    cells, tile = math.prod(grid.shape), math.prod(min(side, grid.tile) for side in grid.shape)
+    if not grid.is_global:
+        return cells, tile
+    return cells * _LAND_SHARE, tile * (0.45 if grid.tile * grid.resolution > 90 else 0.9)
+
+
 def preview_grid(grid: Grid) -> Grid:
     """The grid of a report's maps: this one, or a coarser one of at most 720 by 360 cells."""
     if grid.is_global:
@@ -127,14 +171,20 @@ def preview_grid(grid: Grid) -> Grid:
     return stated_grid(grid_attrs(grid) | {"resolution": resolution})
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def checked(settings: type[Chosen], **values: Any) -> Chosen:
     """A step's settings from a public function's keywords."""
+    given = {name: _plain(value) for name, value in values.items() if value is not None}
     try:
-        return settings(**{name: value for name, value in values.items() if value is not None})
+        return settings(**given)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
-
-
-def labelled(dataset: xr.Dataset) -> xr.Dataset:
-    return dataset
+        cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        raise InputError(f"{problem['loc'][0]}: {cause}, found {problem['input']!r:.80}") from None

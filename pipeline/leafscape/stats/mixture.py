@@ -13,6 +13,11 @@ from scipy.special import ndtr, ndtri
 
 from leafscape.stats.compiled import frozen, kernel
 
+# The standard normal's CDF and density at so many nodes for each SD, out to so many SDs.
+_NODES, _REACH = 32, 16
+_Z = np.linspace(-_REACH, _REACH, 2 * _NODES * _REACH + 1)
+_NORMAL = np.column_stack([ndtr(_Z), np.exp(-(_Z**2) / 2) / math.sqrt(2 * math.pi)])
+
 
 def weighted_sum(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Sum over the components that have weight."""
@@ -63,47 +68,81 @@ def mixture_quantiles(
     levels: Sequence[float] | np.ndarray,
 ) -> np.ndarray:
     """Solve each row's CDF for levels between 0 and 1. Returns (level, row)."""
-    centre, spread = mixture_moments(weights, mean, sd, log_scale=False)
-    scores = ndtri(levels)
-    roots = np.ascontiguousarray(centre + scores[:, None] * spread, dtype=float)
-    _solve(
-        frozen(weights), frozen(mean), frozen(sd), frozen(np.array(levels)), frozen(scores), roots
-    )
+    present = weights > 0
+    counts = np.count_nonzero(present, axis=1)
+    roots = solve_quantiles(counts, weights[present], mean[present], sd[present], levels)
     return np.exp(roots) if log_scale else roots
 
 
-@kernel(error_model="numpy")
+def solve_quantiles(
+    counts: np.ndarray,
+    weights: np.ndarray,
+    mean: np.ndarray,
+    sd: np.ndarray,
+    levels: Sequence[float] | np.ndarray,
+) -> np.ndarray:
+    """Give (level, mixture) quantiles of normal mixtures of ``counts`` consecutive components.
+
+    Weights may have any sum, and a mixture of no components gives NaN.
+    """
+    starts, levels = frozen(np.r_[0, np.cumsum(counts)], np.int64), np.asarray(levels)
+    return _solve(starts, *map(frozen, (weights, mean, sd, levels, ndtri(levels), _NORMAL)))
+
+
+@kernel(inline="always")
+def _normal(z: float, table: np.ndarray) -> tuple[float, float]:
+    """The standard normal's CDF and density, to 1e-11, by a Taylor series from the table."""
+    z = min(max(z, -_REACH), _REACH)
+    node = int((z + _REACH) * _NODES + 0.5)
+    at = node / _NODES - _REACH
+    step, second = z - at, at * at - 1
+    third = at * (3 - at * at)
+    rise = step * (1 + step * (-at / 2 + step * (second / 6 + step * third / 24)))
+    slope = 1 + step * (-at + step * (second / 2 + step * third / 6))
+    return table[node, 0] + table[node, 1] * rise, table[node, 1] * slope
+
+
+@kernel(error_model="numpy", fastmath={"contract", "arcp", "reassoc"})
 def _solve(
+    starts: np.ndarray,
     weights: np.ndarray,
     mean: np.ndarray,
     sd: np.ndarray,
     levels: np.ndarray,
     scores: np.ndarray,
-    roots: np.ndarray,
-) -> None:
-    """Refine first guesses by Halley's method, kept between the components' own quantiles."""
-    rows, components = weights.shape
-    for row in range(rows):
+    table: np.ndarray,
+) -> np.ndarray:
+    """Refine the normal's quantiles by Halley's method, kept between the components' own."""
+    roots, inverse = np.full((len(levels), len(starts) - 1), np.nan), 1 / sd
+    for row in range(len(starts) - 1):
+        first, stop = starts[row], starts[row + 1]
+        total, centre, variance, narrowest = 0.0, 0.0, 0.0, np.inf
+        for k in range(first, stop):
+            total += weights[k]
+            centre += weights[k] * mean[k]
+            narrowest = min(narrowest, sd[k])
+        if not total > 0:
+            continue
+        centre /= total
+        for k in range(first, stop):
+            variance += weights[k] * (sd[k] ** 2 + (mean[k] - centre) ** 2)
+        spread = math.sqrt(variance / total)
         for level in range(len(levels)):
-            low, high, narrowest = np.inf, -np.inf, np.inf
-            for k in range(components):
-                if weights[row, k] > 0:
-                    own = mean[row, k] + scores[level] * sd[row, k]
-                    low, high = min(low, own), max(high, own)
-                    narrowest = min(narrowest, sd[row, k])
-            x = min(max(roots[level, row], low), high)
+            low, high = np.inf, -np.inf
+            for k in range(first, stop):
+                own = mean[k] + scores[level] * sd[k]
+                low, high = min(low, own), max(high, own)
+            x = min(max(centre + scores[level] * spread, low), high)
             for attempt in range(200):
                 if not high - low > 1e-10 * narrowest:
                     break
-                excess, slope, bend = -levels[level], 0.0, 0.0
-                for k in range(components):
-                    if weights[row, k] > 0:
-                        inverse = 1 / sd[row, k]
-                        z = (x - mean[row, k]) * inverse
-                        excess += weights[row, k] * 0.5 * math.erfc(-z * math.sqrt(0.5))
-                        density = weights[row, k] * math.exp(-z * z / 2) * inverse
-                        slope += density / math.sqrt(2 * math.pi)
-                        bend -= density / math.sqrt(2 * math.pi) * z * inverse
+                excess, slope, bend = -levels[level] * total, 0.0, 0.0
+                for k in range(first, stop):
+                    z = (x - mean[k]) * inverse[k]
+                    below, density = _normal(z, table)
+                    excess += weights[k] * below
+                    slope += weights[k] * density * inverse[k]
+                    bend -= weights[k] * density * inverse[k] * z * inverse[k]
                 if excess > 0:
                     high = x
                 else:
@@ -115,6 +154,7 @@ def _solve(
                 elif abs(newton) < 1e-3 * narrowest:  # the error left is about its cube
                     break
             roots[level, row] = x
+    return roots
 
 
 def crps(observed: np.ndarray, mean: np.ndarray, sd: np.ndarray, log_scale: bool) -> np.ndarray:

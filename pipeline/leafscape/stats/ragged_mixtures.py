@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+
+from leafscape.stats.mixture import solve_quantiles
 
 # Components merge when their means and SDs differ by under this share of an SD.
 _ALIKE = 0.05
 _LEAST_SD = 1e-9
-_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -63,30 +63,10 @@ def condense(parts: Sequence[Components]) -> Components:
 def solve_quantile(
     parts: Components, groups: int, level: float, guess: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return one quantile of every mixture, by Newton steps on its CDF inside a bracket."""
-    share = parts.weight / np.bincount(parts.group, parts.weight, groups)[parts.group]
-    active = Components(parts.group, share, parts.mean, np.maximum(parts.sd, _LEAST_SD))
-    own = active.mean + active.sd * ndtri(level)
-    low, high = np.full(groups, np.nan), np.full(groups, np.nan)
-    np.fmin.at(low, active.group, own)
-    np.fmax.at(high, active.group, own)
-    value = active.average(own, groups) if guess is None else np.fmax(low, np.fmin(guess, high))
-    value[np.isnan(low)] = np.nan
-    unsolved = high > low
-    for _ in range(100):
-        if not unsolved.any():
-            break
-        active = active.take(unsolved[active.group])
-        z = (value[active.group] - active.mean) / active.sd
-        excess = np.bincount(active.group, active.weight * ndtr(z), groups) - level
-        density = active.weight * np.exp(-z * z / 2) / (active.sd * np.sqrt(2 * np.pi))
-        slope = np.maximum(np.bincount(active.group, density, groups), 1e-300)
-        unsolved &= np.abs(excess) > _TOLERANCE * min(level, 1 - level)
-        low, high = np.where(excess < 0, value, low), np.where(excess > 0, value, high)
-        step = value - excess / slope
-        step = np.where((low < step) & (step < high), step, (low + high) / 2)
-        value = np.where(unsolved, step, value)
-    return value
+    """Return one quantile of every mixture; NaN for an empty one."""
+    parts = parts.take(np.argsort(parts.group, kind="stable"))
+    counts, sd = np.bincount(parts.group, minlength=groups), np.maximum(parts.sd, _LEAST_SD)
+    return solve_quantiles(counts, parts.weight, parts.mean, sd, [level])[0]
 
 
 def natural_moments(

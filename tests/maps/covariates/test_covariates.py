@@ -6,8 +6,12 @@ from input_samples import AMAZON, gridded, pattern, surface_data, write_csv, wri
 
 from leafscape.errors import InputError
 from leafscape.geo.grid import Grid
+from leafscape.geo.raster_grid import Raster
 from leafscape.io.rasters import open_raster
+from leafscape.maps.covariates.gridding import covariate_grids
 from leafscape.maps.covariates.kernels.climate import reference_evapotranspiration
+from leafscape.maps.covariates.kernels.land_cover import class_shares
+from leafscape.maps.covariates.layer_units import conversion
 from leafscape.maps.covariates.store import open_covariates
 from leafscape.maps.covariates.tiles import Sources, make_tile
 from leafscape.maps.covariates.user_grids import GridFile, LayerFile, open_cover, settle_cover
@@ -63,6 +67,81 @@ def test_the_real_store_covers_the_vegetated_land(real):
         assert np.append(0, cover).argmax() == pft
 
 
+@pytest.fixture(scope="module")
+def shares(real):
+    cover = open_covariates(str(real)).dataset["pft_fraction"].load()
+    return cover / cover.sum("pft")
+
+
+@pytest.mark.parametrize(
+    ("lat", "lon", "pfts", "least", "most"),
+    [
+        pytest.param(15, 0, [12, 13], 0, 0.05, id="no C3 grass in the Sahel"),
+        pytest.param(-15.9, -47.9, [12, 13], 0, 0.05, id="nor in the Cerrado"),
+        pytest.param(-12.5, 131.15, [14], 0.5, 1, id="C4 grass at Howard Springs"),
+        pytest.param(52, 5, [14], 0, 0.02, id="but none in Holland"),
+        pytest.param(-35.66, 148.15, [5], 0.7, 1, id="eucalypts at Tumbarumba"),
+        pytest.param(-42, 146.5, [1, 2, 7, 8], 0, 0.05, id="and in Tasmania"),
+        pytest.param(61.8, 24.3, [1, 2], 0.6, 1, id="but pines at Hyytiala"),
+        pytest.param(-25, 132, [9, 14], 0.8, 1, id="mulga and spinifex"),
+        pytest.param(68.6, -149.6, [9], 0.25, 0.6, id="heath at Toolik"),
+        pytest.param(33, 90, [9, 10, 11], 0, 0.3, id="but steppe in Tibet"),
+        pytest.param(66, 120, [3], 0.4, 1, id="larch in Yakutia"),
+        pytest.param(62, -110, [3], 0, 0.02, id="but not in Canada"),
+    ],
+)
+def test_cover_is_what_grows_there(shares, lat, lon, pfts, least, most):
+    assert least <= shares.sel(lat=lat, lon=lon, method="nearest").sel(pft=pfts).sum() <= most
+
+
+def test_the_c4_share_has_no_seams_at_whole_degrees(shares):
+    grass = shares.sel(pft=[12, 13, 14]).sum("pft")
+    c4 = (shares.sel(pft=14) / grass).where(grass > 0.2).values
+    for steps in (np.abs(np.diff(c4, axis=0)), np.abs(np.diff(c4, axis=1)).T):
+        assert np.nanmean(steps[1::2]) < 1.1 * np.nanmean(steps[::2])
+
+
+def test_class_shares_are_the_regridded_masks():
+    source, target = Grid.at(2), Grid.at(7.5, region=(-20, 40, 150, -140))
+    classes = np.random.default_rng(0).integers(0, 17, source.shape, np.uint8)
+    overlaps = (a.shares(e) for a, e in zip((source.y, source.x), target.edges(), strict=True))
+    found = class_shares(classes, *((o.indptr, o.indices, o.data) for o in overlaps))
+    masks = Raster.of_array(classes == np.arange(1, 17)[:, None, None], source.lat, source.lon)
+    np.testing.assert_allclose(found.transpose(2, 0, 1), masks.regrid(*target.edges()), atol=1e-6)
+
+
+def test_a_region_has_the_globes_values_and_extra_covariates_lose_no_cell(real):
+    extra = ["elevation", "p_retention"]
+    region = covariate_grids(region="60,72,170,-160", extra=extra).compute()
+    assert region["lon"].values[[0, -1]].tolist() == [170.25, 199.75]
+    whole = open_covariates(str(real)).dataset.load()
+    whole = whole.sel(lat=region["lat"], lon=(region["lon"] + 180) % 360 - 180)
+    for name in whole.data_vars:
+        np.testing.assert_allclose(region[name], whole[name], rtol=1e-5, atol=1e-5)
+    assert 100 < region["elevation"].mean() < 600 and region["p_retention"].max() <= 1
+    assert region.attrs["added"] == extra and "WFDEI" in region.attrs["credits"]
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted", "value", "expected"),
+    [
+        ("K", "degC", 300, 26.85),
+        ("degrees_Celsius", "Kelvin", 0, 273.15),
+        ("°F", "degC", 212, 100),
+        ("kg m-2 s-1", "mm year-1", 1e-5, 315.36),
+        ("kg/m2/s", "mm day-1", 1e-5, 0.864),
+        ("mm/month", "mm year-1", 50, 600),
+        ("m", "mm year-1", 1.2, 1200),
+        ("MJ m**-2 day**-1", "W m-2", 8.64, 100),
+        ("g/kg", "percent", 250, 25),
+        ("furlongs", "percent", 3, 3),
+    ],
+)
+def test_stated_units_are_converted(given, wanted, value, expected):
+    factor, offset = conversion(given, wanted)
+    assert value * factor + offset == pytest.approx(expected)
+
+
 def test_covariates_match_those_of_the_papers_table(data, real):
     table = pd.read_csv(data / "traits/agg_try30_pred6.csv")
     exact = ["mxT", "miT", "myT", "mTwq", "rad", "pre", "wet"]
@@ -76,7 +155,7 @@ def test_covariates_match_those_of_the_papers_table(data, real):
 
 
 def test_records_take_the_zone_of_the_cover_at_their_site(real, run_step):
-    folder = run_step("sites", covariates=real)
+    folder = run_step("sites", covariates=real, records="public:traits/agg_try30_pred6.csv")
     sites, account = read_sites(folder), pd.read_csv(folder / "accounting.csv")
     assert account["rows"].sum() == 9415
     assert len(pd.read_csv(folder / "left_out.csv")) == 9415 - sites.dataset.sizes["record"] < 50
@@ -98,7 +177,14 @@ def test_a_declared_scheme_and_a_replaced_layer(data, run_step, tmp_path):
         tile.covariates[:, 0], pattern(tile.lat, tile.lon).diagonal(), atol=0.15
     )
     table = pd.read_csv(data / "traits/agg_try30_pred6.csv").dropna(subset="sla")
-    records = read_sites(run_step("sites", covariates=folder, max_distance_km=1000)).of("sla")
+    records = read_sites(
+        run_step(
+            "sites",
+            covariates=folder,
+            records="public:traits/agg_try30_pred6.csv",
+            max_distance_km=1000,
+        )
+    ).of("sla")
     assert (records.pft == (table["superPFT"] == "Grasses")).all()
 
 
@@ -155,6 +241,14 @@ def test_bad_settings_and_files_are_refused(own, run_step, tmp_path):
     (monthly[:5] * 0 + 0.1).to_netcdf(tmp_path / "five.nc")
     (gridded(30).expand_dims(pft=14) * 0 + 0.5).to_netcdf(tmp_path / "too_much.nc")
     for change, message in [
+        ({"region": "50,40,0,10"}, "south below north"),
+        ({"region": [1, 2, 3]}, "need south,north,west,east"),
+        ({"region": "0,30,-100,-50"}, "there is no cover. Check `region`"),
+        ({"public_grids": True, "extra": "height"}, "Choose from elevation"),
+        (
+            {"layers": {"myT": {"file": own["layers"]["height"], "units": "m"}}},
+            "is in m, and myT in degC",
+        ),
         ({"resolution": 0.7}, "do not fill 180 degrees"),
         ({"layers": {"rain": str(tmp_path / "monthly.nc")}}, "12 layers.*`combine`"),
         ({"layers": {"zone": own["layers"]["height"]}}, "cannot name a covariate"),

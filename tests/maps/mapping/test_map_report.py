@@ -6,20 +6,18 @@ import os
 import re
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pyproj
 import pytest
-from made_maps import cell_areas, made_maps, save_maps
+from made_maps import made_maps
 
 from leafscape.geo.grid import Grid
-from leafscape.io import stores
-from leafscape.io.tables import csv_bytes
 from leafscape.maps.drawing import draw_layer, map_figure, parallels, project
-from leafscape.maps.mapping import preview
-from leafscape.maps.mapping.report import latitude_profile, map_sections
+from leafscape.maps.mapping.report import latitude_profile
+from leafscape.maps.mapping.viewer import shown_layers, viewer
+from leafscape.report.blocks import Section
 from leafscape.report.page import render
 
 HOSTILE_SPECIES = '=</script><img src=x onerror="window.attacked=1"><!-- $\\frac{$'
@@ -62,20 +60,6 @@ addEventListener("viewer-ready", () => {
 </script>"""
 
 
-def write_step(maps, folder, records=None):
-    """Lay out a folder as the maps step does, with no cluster."""
-    folder.mkdir(exist_ok=True)
-    ctx = SimpleNamespace(
-        write_table=lambda name, frame: (folder / name).write_bytes(csv_bytes(frame)),
-        map=lambda func, tasks, *_, shared: [func(task, **shared) for task in tasks],
-        create_store=lambda name, *given, **named: stores.create_store(
-            str(folder / name), *given, **named
-        ),
-    )
-    preview.write_preview(ctx, save_maps(maps, folder, tile=30), records)
-    return str(folder)
-
-
 @pytest.fixture(scope="module")
 def maps():
     return made_maps(traits=("sla", "signed"), names=PFTS)
@@ -91,25 +75,35 @@ def cell(maps):
     return maps.isel(lat=row, lon=column)
 
 
+def page_of(maps, cell):
+    place = {"lat": [float(cell["lat"])], "lon": float(cell["lon"]), "records": 2}
+    sites = pd.DataFrame(place | {"trait": "sla", "species": f"{HOSTILE_SPECIES}; NA"})
+    land = maps["sla_mean"].notnull().values
+    hatched = dict.fromkeys(maps.attrs["traits"], land & (maps["lat"].values[:, None] > 40))
+    shown = viewer(maps, shown_layers(maps), sites, land, land & (maps["lon"].values < 0), hatched)
+    return render("Maps", "", False, lambda: [Section("Explore", [shown])])
+
+
 @pytest.fixture(scope="module")
-def page(maps, cell, tmp_path_factory):
-    place = {"lat": float(cell["lat"]), "lon": float(cell["lon"])}
-    records = pd.DataFrame({"species": [HOSTILE_SPECIES, "NA"], **place, "sla": [9.0, 11.0]})
-    folder = write_step(maps, tmp_path_factory.mktemp("maps"), records)
-    return render("Maps", "", False, lambda: map_sections(folder))
+def page(maps, cell):
+    return page_of(maps, cell)
 
 
 @pytest.fixture(scope="module")
 def seen(page, cell, tmp_path_factory):
+    x, y = EQUAL_EARTH(float(cell["lon"]), float(cell["lat"]))
+    right, (bottom, top) = EQUAL_EARTH(180, 0)[0], EQUAL_EARTH([0, 0], [-60, 90])[1]
+    click = [(x / right + 1) / 2, (top - y) / (top - bottom)]
+    return browse(page, click, tmp_path_factory.mktemp("browser"))
+
+
+def browse(page, click, folder):
     browser = next(
         filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
     )
     if browser is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium")
-    x, y = EQUAL_EARTH(float(cell["lon"]), float(cell["lat"]))
-    right, (bottom, top) = EQUAL_EARTH(180, 0)[0], EQUAL_EARTH([0, 0], [-60, 90])[1]
-    reader = READER.replace("LAND", json.dumps([(x / right + 1) / 2, (top - y) / (top - bottom)]))
-    folder = tmp_path_factory.mktemp("browser")
+    reader = READER.replace("LAND", json.dumps(click))
     (folder / "report.html").write_text(page.replace("<body>", f"<body>{reader}"), "utf-8")
     offline = "no-first-run disable-background-networking disable-component-update disable-sync"
     flags = f"headless no-sandbox disable-gpu disable-quic {offline} window-size=1200,900 dump-dom"
@@ -168,12 +162,13 @@ def test_each_place_is_drawn_where_pyproj_puts_it():
     for lons in (grid.lon, grid.lon + 180):
         values = grid.lat[::-1, None] + np.cos(np.radians(lons - 30)) * 50
         ax = map_figure()[1][0, 0]
-        draw_layer(ax, values, grid.lat[::-1], lons)
+        draw_layer(ax, values, grid.lat[::-1], lons, palette="gray", limits=(-150, 150))
         pixels, (left, right, bottom, top) = ax.images[0].get_array(), ax.images[0].get_extent()
         x, y = EQUAL_EARTH(lon, lat)
         row, column = (y - bottom) / (top - bottom), (x - left) / (right - left)
         drawn = pixels[(row * pixels.shape[0]).astype(int), (column * pixels.shape[1]).astype(int)]
-        np.testing.assert_allclose(drawn, lat + np.cos(np.radians(lon - 30)) * 50, atol=2)
+        expected = lat + np.cos(np.radians(lon - 30)) * 50
+        np.testing.assert_allclose(drawn[:, 0] / 255 * 300 - 150, expected, atol=3.5)
 
 
 def test_equal_areas_are_drawn_equal():
@@ -189,19 +184,25 @@ def test_a_latitude_profile_is_the_mixture_of_its_cells(maps):
     assert list(profile) == pytest.approx([float(row["sla_mean"].mean()), float(variance) ** 0.5])
 
 
-def test_finer_maps_are_shown_as_coarser_mixtures(monkeypatch, tmp_path):
-    monkeypatch.setattr(preview, "_GRID", Grid.at(12))
-    fine = made_maps(3, traits=("sla",), names=PFTS)
-    folder = write_step(fine, tmp_path)
-    shown = preview.read_preview(folder)[0]
-    weights = cell_areas(fine) * fine["sla_mean"].notnull()
-    total, first, second = (
-        (weights * moment).coarsen(lat=4, lon=4).sum()
-        for moment in (1, fine["sla_mean"], fine["sla_mean"] ** 2 + fine["sla_sd"] ** 2)
-    )
-    np.testing.assert_allclose(
-        shown["sla_sd"], (second / total - (first / total) ** 2) ** 0.5, 1e-5
-    )
-    viewer, note = map_sections(folder)[0].blocks
-    assert viewer.data["rows"] == 15
-    assert "cells of 3 degrees" in note.text
+def test_a_region_across_the_date_line_is_viewed_alone(maps, tmp_path):
+    region = maps.assign_coords(lon=maps["lon"] % 360).sel(lat=[3, 9, 15], lon=[171, 177, 183, 189])
+    cell = region.sel(lat=15, lon=183)
+    seen = browse(page_of(region, cell), [0.58, 0.1], tmp_path)
+    assert seen["clicked"]["summary"].startswith("15° N, 177° W")
+    assert numbers_in(seen["clicked"]["summary"])[0] == pytest.approx(cell["sla_mean"].item(), 0.02)
+    assert "outside the map" in seen["sea"]["summary"] and seen["errors"] == []
+
+
+def test_pictures_have_a_coast_and_mark_what_is_doubtful():
+    grid = Grid.at(1, region=(0, 30, 160, -160))
+    land = np.broadcast_to(grid.lon < 190, grid.shape)
+    north, middle = (land & (abs(grid.lat - at) < 5)[:, None] for at in (25, 15))
+    ax, values = map_figure()[1][0, 0], np.where(land, 0.5, np.nan)
+    style = {"palette": "gray", "limits": (0, 1), "land": land, "faded": middle, "hatched": north}
+    place = draw_layer(ax, values, grid.lat, grid.lon, **style)
+    assert np.nanmean(ax.lines[0].get_xdata()) == pytest.approx(place(0, -170)[0])
+    picture = ax.images[0].get_array()
+    plain, faded, hatched = (band[2:-2, :50, 0] for band in np.array_split(picture, 3))
+    assert (plain == 128).all() and (faded > 180).all()
+    assert (hatched < 60).mean() == pytest.approx(0.2, abs=0.02)
+    assert not picture[:, -10:, 3].any()

@@ -1,22 +1,17 @@
-import shutil
+"""Maps of one of the paper's models, on a simulated world."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from distributed import Client
 from scipy import stats
 
 import leafscape
-from fuzzing import assert_survives_damage, damaged
 from leafscape.errors import InputError
 from leafscape.maps.covariates.store import open_covariates
 from leafscape.maps.distributions import pixel_distribution, region_distribution
 from leafscape.maps.mapping.tiles import tile_points
 from leafscape.maps.models.fit_store import read_fit
-from leafscape.maps.models.holdout import read_holdout
-from leafscape.maps.models.nngp import regression
-from leafscape.maps.traits import BUILT_IN_TRAITS
 
 TRAITS = {
     "traits": ["sla", "shape"],
@@ -92,13 +87,34 @@ def test_tiles_equal_one_prediction_of_the_whole_globe(maps, fitted, world):
     np.testing.assert_allclose(maps["sla_log_mean"].values[:, globe.mask].T, whole, rtol=1e-6)
 
 
-def test_a_damaged_fit_gets_a_clear_error(fitted, tmp_path):
-    copy = shutil.copytree(fitted / "fit.zarr", tmp_path / "fit.zarr")
-    chunk = copy / "models" / "c" / "0"
-    for content in damaged(chunk.read_bytes(), count=5):
-        chunk.write_bytes(content)
-        with pytest.raises(InputError, match=r"damaged|missing"):
-            read_fit(str(copy))
+def test_every_pft_has_a_mean_on_all_land(maps, fitted, world):
+    fit = read_fit(str(fitted))
+    globe = open_covariates(str(world)).tile(slice(None), slice(None), fit.predictors)
+    points = tile_points(globe)
+    points.cover[:] = 1 / 14
+    found = fit.predict(points).traits["sla"]
+    expected = np.exp(found.mean + (found.mean_variance + found.within_variance) / 2)
+    potential, present = maps["sla_potential_log_mean"], maps["pft_fraction"] > 0
+    np.testing.assert_array_equal(potential.where(present), maps["sla_log_mean"])
+    sd = maps["sla_log_sd"].fillna(maps["sla_potential_log_sd"])
+    np.testing.assert_allclose(
+        np.exp(potential + sd**2 / 2).values[:, globe.mask].T, expected, 1e-5
+    )
+    assert potential.notnull().sum() == 14 * globe.mask.sum()
+
+
+def test_the_tables_of_means_are_those_of_the_maps(maps, mapped):
+    by_pft, by_biome = (pd.read_csv(mapped / f"means_by_{by}.csv") for by in ("pft", "biome"))
+    area = (maps["vegetated_fraction"] * np.cos(np.radians(maps["lat"]))).fillna(0)
+    plants = np.exp(maps["sla_log_mean"] + maps["sla_log_sd"] ** 2 / 2)
+    expected = plants.weighted(area * maps["pft_fraction"].fillna(0)).mean(["lat", "lon"])
+    np.testing.assert_allclose(by_pft["sla_mean"], expected.dropna("pft"), rtol=1e-5)
+    overall = np.average(by_biome["shape_mean"], weights=by_biome["million_km2"])
+    assert overall == pytest.approx(maps["shape_mean"].weighted(area).mean().item(), abs=1e-5)
+    assert by_biome["million_km2"].sum() == pytest.approx(by_pft["million_km2"].sum())
+    assert len(by_biome) > 3
+    named = leafscape.open(mapped)["sla_log_mean"].sel(pft="c4_grass")
+    np.testing.assert_array_equal(named, maps["sla_log_mean"].sel(pft=14))
 
 
 def test_records_reduce_uncertainty_where_they_are(maps, records):
@@ -136,165 +152,18 @@ def test_case_studies_score_regions_with_records_and_skip_the_rest(run_step, map
     assert "<b>World" not in page
 
 
-def test_shards_and_workers_do_not_change_the_fit(run_step, sites, world, tmp_path):
-    def predictions(folder):
-        fit = read_fit(str(folder))
-        tile = open_covariates(str(world)).tile(slice(None), slice(None), fit.predictors)
-        found = fit.predict(tile_points(tile)).traits["sla"]
-        summary = pd.read_csv(folder / "posterior.csv").select_dtypes("number")
-        return np.append([found.mean, found.mean_variance, found.within_variance], summary)
-
-    settings = {"sites": sites, "model": "spatial_free", "range_km": [300, 6000]}
-    results, local = [], {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with Client(n_workers=1, processes=True, set_as_default=False, **local) as client:
-        for workers in (1, 2):
-            client.cluster.scale(workers)
-            client.wait_for_workers(workers)
-            for shards in (1, 4, 16):
-                output = tmp_path / f"{workers}-{shards}"
-                folder = leafscape.run_step("trait_fit", output, client, shards=shards, **settings)
-                results.append(predictions(folder))
-    for result in results[1:]:
-        np.testing.assert_allclose(result, results[0], rtol=1e-8, atol=1e-8)
-
-
-def test_a_fit_is_reused_when_only_other_traits_change(
-    run_step, join, records, sites, tmp_path, monkeypatch
-):
-    output = tmp_path / "out"
-    run_step("trait_fit", output, sites=sites, model="linear_free")
-    records.assign(shape=records["shape"] + 1).to_parquet(tmp_path / "changed.parquet")
-    changed, refitted, real = join(tmp_path / "changed.parquet"), [], regression.fit_field
-    monkeypatch.setattr(
-        regression, "fit_field", lambda *given: refitted.append(given[0]) or real(*given)
-    )
-    run_step("trait_fit", output, sites=changed, model="linear_free")
-    assert refitted == ["shape, all plants"]
-
-
-def test_records_of_unknown_pft_and_scarce_traits_are_listed(run_step, join, records, tmp_path):
-    sparse = records.astype({"pft": str}).assign(shape=records["shape"].where(records.index < 3))
-    sparse.loc[10:16, "pft"] = "unknown"
-    sparse.to_csv(tmp_path / "sparse.csv", index=False)
-    sites = join(tmp_path / "sparse.csv")
-    narrow, free = (
-        run_step("trait_fit", sites=sites, model=f"linear_{k}") for k in ("narrow", "free")
-    )
-    reasons = pd.read_csv(narrow / "left_out.csv")["reason"]
-    assert reasons.str.contains("needs a PFT").sum() == 7
-    assert reasons.str.contains("not mapped: 3 records").sum() == 1
-    assert len(read_fit(str(free)).data) == len(read_fit(str(narrow)).data) + 7
-
-
-def test_blocks_score_every_record_once_and_never_see_it(run_step, join, records, sites, tmp_path):
-    models = ["linear_narrow", "random_forest"]
-    first = run_step("map_validation", sites=sites, models=models, folds=2)
-    scores, held_out = (
-        pd.read_csv(first / "scores.csv"),
-        pd.read_parquet(first / "held_out.parquet"),
-    )
-    assert len(scores) == 2 * 2 * 6
-    assert set(scores["split"]) == {"blocks"}
-    assert scores.query("metric == 'coverage'")["value"].between(0.9, 0.99).all()
-    assert set(held_out.groupby(["target", "model"]).size()) == {len(records)}
-
-    hidden = records["lat"].isin(held_out.query("fold == 1")["lat"])
-    records.assign(sla=records["sla"] * np.where(hidden, 2, 1)).to_parquet(tmp_path / "r.parquet")
-    doubled = join(tmp_path / "r.parquet", traits=["sla"])
-    second = run_step("map_validation", sites=doubled, models=models, folds=2)
-    chosen = "fold == 1 and target == 'sla'"
-    again = pd.read_parquet(second / "held_out.parquet").query(chosen)
-    np.testing.assert_allclose(again["predicted"], held_out.query(chosen)["predicted"])
-
-
-def test_a_holdout_file_names_the_cells_for_each_trait(run_step, sites, records, tmp_path):
-    places = records.drop_duplicates("lat")[["lat", "lon"]][:12]
-    places.assign(trait="SLA").to_csv(tmp_path / "cells.csv", index=False, sep=";")
-    folder = run_step(
-        "map_validation", sites=sites, models="linear_free", holdout=tmp_path / "cells.csv"
-    )
-    held_out = pd.read_parquet(folder / "held_out.parquet")
-    assert set(places["lat"]) <= set(held_out["lat"])
-    assert len(held_out) < len(records) / 5
-    assert list(pd.read_csv(folder / "left_out.csv")["item"]) == ["scores of linear_free for shape"]
-
-
-def test_regional_records_get_smaller_blocks_and_a_warning(
+def test_the_summary_warns_of_regional_records_and_of_those_with_no_pft(
     run_step, join, world, records, tmp_path
 ):
-    steps = np.arange(36)
-    region = records[:36].assign(
-        lat=records["lat"][0] + steps % 6 / 2 - 1, lon=records["lon"][0] + steps // 6 / 2 - 1
-    )
+    region = records[:36].assign(lat=records["lat"][0], lon=records["lon"][0])
+    region["pft"] = region["pft"].astype(str).where(region.index < 12, "unknown")
+    region["species"] = [f"Simulata species{number}" for number in range(36)]
     region.to_parquet(tmp_path / "region.parquet")
-    sites = join(tmp_path / "region.parquet", cell_size=0.5, traits=["sla"], max_distance_km=300)
-    folder = run_step("map_validation", sites=sites, models="linear_free")
-    held_out = pd.read_parquet(folder / "held_out.parquet")
-    assert (len(held_out), held_out["fold"].nunique()) == (36, 5)
-    assert "rest on under 50 records" in (folder.parent / "report.html").read_text()
-    fit = run_step("trait_fit", sites=sites, model="categorical_free")
-    maps = run_step("trait_maps", fit=fit, covariates=world)
-    assert "km from any record" in (maps.parent / "report.html").read_text()
-
-
-def test_a_few_known_pfts_do_not_stand_for_all_records(run_step, join, world, records, tmp_path):
-    few = records.assign(pft=records["pft"].astype(str).where(records.index % 50 == 0, "unknown"))
-    few.assign(shape=few["shape"].where(few["pft"] == "unknown")).to_parquet(tmp_path / "f.parquet")
-    sites = join(tmp_path / "f.parquet")
-    folder = run_step("map_validation", sites=sites, models="linear_free,linear_broad", folds=2)
-    counts = pd.read_parquet(folder / "held_out.parquet").groupby(["target", "model"]).size()
-    assert counts["sla", "linear_free"] == len(records)
-    assert "needs PFTs" in (folder / "left_out.csv").read_text()
-    assert "scored on different records" in (folder.parent / "report.html").read_text()
+    sites = join(tmp_path / "region.parquet", traits=["sla"])
     fit = run_step("trait_fit", sites=sites, model="categorical_broad")
-    maps = run_step("trait_maps", fit=fit, covariates=world)
-    assert "records have no PFT" in (maps.parent / "report.html").read_text()
-
-
-def test_a_holdout_file_takes_the_coordinates_that_records_do(tmp_path):
-    (tmp_path / "cells.csv").write_text("cell,decimalLatitude,Longitude (W)\n7,45°30'S,70.25\n")
-    found = read_holdout(str(tmp_path / "cells.csv"), [BUILT_IN_TRAITS["sla"]])
-    assert not found.by_number
-    assert found.cells["sla"].tolist() == [[-45.5, -70.25]]
-
-
-def test_one_cell_is_fitted_and_its_validation_skipped(run_step, join, records, tmp_path):
-    records[:6].to_parquet(tmp_path / "one.parquet")
-    folder = run_step("map_validation", sites=join(tmp_path / "one.parquet"), split="random")
-    assert pd.read_csv(folder / "scores.csv").empty
-    assert "too few cells" in (folder.parent / "report.html").read_text()
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"split": "paper"}, "no `dists` column"),
-        ({"models": "spatial"}, "no model 'spatial'"),
-        ({"range_km": "500,20"}, "shortest,longest"),
-    ],
-)
-def test_wrong_settings_are_refused(run_step, sites, settings, message):
-    with pytest.raises(InputError, match=message):
-        run_step("map_validation", sites=sites, **settings)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("trait,dists\nsla,3\nslaa,4\n", "line 3: 'slaa' is not one of"),
-        ("dists\n3\n4.5\n", "line 3: need a whole cell number"),
-        ("lat,lon\n120,10\n", "line 2: need a latitude"),
-        ("a,b\n1,2\n", "need a column `dists`"),
-        ("trait,dists\nlnm,3\n", "lists no cell for sla"),
-    ],
-)
-def test_a_wrong_holdout_file_gets_a_clear_error(tmp_path, text, message):
-    (tmp_path / "cells.csv").write_text(text)
-    with pytest.raises(InputError, match=message):
-        read_holdout(str(tmp_path / "cells.csv"), [BUILT_IN_TRAITS["sla"]])
-
-
-def test_the_holdout_reader_survives_damage(tmp_path):
-    (tmp_path / "cells.csv").write_text("trait,dists\n" + "sla,282\nlnm,304\n" * 20)
-    traits = list(BUILT_IN_TRAITS.values())
-    assert_survives_damage(lambda path: read_holdout(path, traits), tmp_path / "cells.csv")
+    maps = run_step("trait_maps", fit=fit, covariates=world, quantiles=[0.9, 0.1])
+    page = (maps.parent / "report.html").read_text()
+    assert "Most of the mapped area lies over 2,000 km" in page
+    assert "24 of 36 records have no PFT" in page
+    assert "did not score these maps" in page
+    assert leafscape.open(maps)["quantile"].values.tolist() == [0.1, 0.9]

@@ -1,4 +1,4 @@
-"""Ensembles, scenarios, sampling sites and independent validation, on a simulated world."""
+"""The pooled model's maps, ensembles, scenarios and sampling sites, on a simulated world."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,9 @@ import xarray as xr
 from leafscape.errors import InputError
 from leafscape.geo.grid import Grid
 from leafscape.geo.sphere import unit_vectors
-from leafscape.io.stores import open_store
+from leafscape.io.stores import numbered_view, open_store
+from leafscape.maps.ensembles.members import map_ensemble
+from leafscape.maps.scenarios.scenario import map_scenario
 
 JOB = """
 description: A small simulated world, mapped.
@@ -19,6 +21,7 @@ steps:
   fit: {kind: trait_fit, sites: "${steps.sites}", model: "${model}"}
   maps: {kind: trait_maps, fit: "${steps.fit}", covariates: "${steps.world}"}
   sampling: {kind: sampling_sites, fit: "${steps.fit}", covariates: "${steps.world}", count: 10}
+  scores: {kind: map_validation, sites: "${steps.sites}", models: "${model}", folds: 2}
 """
 TRAITS = ("sla", "leaf_n", "leaf_n_area")
 
@@ -42,13 +45,23 @@ def maps(mapped):
 
 @pytest.fixture(scope="module")
 def ensemble(run_job, mapped):
-    folder = run_job("map_ensemble", maps=str(mapped), members=60)
+    folder = run_job("map_ensemble", maps=str(mapped), members=40)
     return xr.open_zarr(folder / "ensemble/ensemble.zarr", chunks=None).load()
 
 
-def scenario(run_job, mapped, **settings):
-    folder = run_job("map_scenario", maps=str(mapped), **settings)
-    return open_store(str(folder), "maps").load(), folder
+def scenario(mapped, **settings):
+    return numbered_view(map_scenario(mapped, **settings)).compute()
+
+
+def test_the_report_opens_with_what_was_made_and_how_good_it_is(mapped, maps):
+    page = (mapped / "report.html").read_text()
+    first = page[page.index("<h2>") : page.index("<h2>Explore")]
+    scores = pd.read_csv(mapped / "scores/scores.csv").set_index(["target", "metric"])["value"]
+    assert f"{maps['sla_mean'].count().item():,} vegetated cells" in first
+    assert f">{scores['leaf_n', 'rmse']:.3g}<" in first and "held-out blocks" in first
+    area = np.cos(np.radians(maps["lat"]))
+    assert f">{1 - maps['sla_applicable'].weighted(area).mean().item():.0%}<" in first
+    assert "Where not to trust it" in first and "<img" not in first
 
 
 def test_the_maps_hold_joint_and_applicability_layers(maps):
@@ -69,12 +82,21 @@ def test_ensemble_moments_match_the_stored_ones(ensemble, maps):
         assert float((anomaly**2).mean()) == pytest.approx(1, abs=0.07)
 
 
-def test_pixels_correlate_across_chunk_edges_as_within_chunks(run_step, mapped, monkeypatch):
+def test_a_lazy_ensemble_is_the_stored_one_and_has_every_pft(ensemble, mapped):
+    lazy = map_ensemble(mapped, 12)
+    assert lazy["sla_mean"].chunks[0] == (10, 2)
+    xr.testing.assert_allclose(numbered_view(lazy).compute(), ensemble.isel(member=slice(12)))
+    every, land = ensemble["sla_potential_log_mean"], ensemble["vegetated_fraction"].notnull()
+    assert (every.notnull() == land).all()
+    np.testing.assert_array_equal(
+        every.where(ensemble["pft_fraction"] > 0), ensemble["sla_log_mean"]
+    )
+
+
+def test_pixels_correlate_across_chunk_edges_as_within_chunks(mapped, monkeypatch):
     def members(side, count, seed):
         monkeypatch.setattr(Grid, "tile", side)
-        inputs = {"fit": str(mapped), "covariates": str(mapped), "by_pft": False}
-        folder = run_step("map_ensemble", members=count, seed=seed, **inputs)
-        return open_store(str(folder), "ensemble")["sla_mean"].values
+        return map_ensemble(mapped, count, by_pft=False, seed=seed)["sla_mean"].values
 
     tiled = members(12, 20, 0)
     anomaly = (tiled - tiled.mean(axis=0)) / tiled.std(axis=0)
@@ -87,8 +109,8 @@ def test_pixels_correlate_across_chunk_edges_as_within_chunks(run_step, mapped, 
     assert np.nanmean(np.abs(members(36, 1, 1) / tiled[:1] - 1)) > 0.02
 
 
-def test_a_null_scenario_changes_nothing(run_job, mapped, maps):
-    found = scenario(run_job, mapped)[0]
+def test_a_null_scenario_changes_nothing(mapped, maps):
+    found = scenario(mapped)
     for name in maps.data_vars:
         np.testing.assert_array_equal(found[name], maps[name])
     for name in (f"{trait}_{layer}" for trait in TRAITS for layer in ("change", "change_se")):
@@ -98,7 +120,10 @@ def test_a_null_scenario_changes_nothing(run_job, mapped, maps):
 def test_warming_gives_the_change_and_its_doubt_and_shows_extrapolation(
     run_job, mapped, maps, tmp_path
 ):
-    warm, folder = scenario(run_job, mapped, warming=8)
+    folder = run_job("map_scenario", maps=str(mapped), warming=8)
+    warm = open_store(str(folder), "maps").load()
+    drivers = pd.read_csv(folder / "scenario/drivers.csv", index_col="covariate")
+    assert drivers.loc["MI", "scenario"] < 0.85 * drivers.loc["MI", "baseline"]
     change = warm["sla_mean"] - maps["sla_mean"]
     np.testing.assert_allclose(warm["sla_change"], change, atol=1e-4)
     assert 0 < warm["sla_change_se"].mean() < maps["sla_mean_se"].mean()
@@ -107,10 +132,30 @@ def test_warming_gives_the_change_and_its_doubt_and_shows_extrapolation(
     assert "extrapolates" in (folder / "report.html").read_text()
 
     grid = open_store(str(mapped), "covariates")
-    (grid[["myT"]].drop_attrs() + 8).isel(lat=slice(None, None, -1)).to_netcdf(tmp_path / "t.nc")
-    replaced = scenario(run_job, mapped, layers={"myT": str(tmp_path / "t.nc")})[0]
-    shifted = scenario(run_job, mapped, shift={"myT": 8})[0]
+    kelvin = (grid["myT"] + 281.15).assign_attrs(units="K").isel(lat=slice(None, None, -1))
+    kelvin.drop_encoding().to_netcdf(tmp_path / "t.nc")
+    replaced = scenario(mapped, layers={"myT": tmp_path / "t.nc"})
+    shifted = scenario(mapped, shift={"myT": 8}, scale={"pH": 1})
     np.testing.assert_allclose(replaced["sla_change"], shifted["sla_change"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "offset", "units", "message"),
+    [
+        ("myT", 1, 273.15, "", "cannot be myT"),
+        ("myT", 1, 0, "mm day-1", "is in mm day-1"),
+        ("pH", 10, 0, "", "cannot be pH"),
+        ("cly", 0.01, 0, "", "cannot be cly"),
+        ("MI", -1, 0, "", "cannot be MI"),
+    ],
+)
+def test_impossible_layers_are_refused(
+    run_job, mapped, tmp_path, name, factor, offset, units, message
+):
+    layer = open_store(str(mapped), "covariates")[name] * factor + offset
+    layer.assign_attrs(units=units).drop_encoding().to_netcdf(tmp_path / "layer.nc")
+    with pytest.raises(InputError, match=message):
+        run_job("map_scenario", maps=str(mapped), layers={name: tmp_path / "layer.nc"})
 
 
 def test_new_cover_changes_the_mixture_and_not_the_pfts(run_job, mapped, maps, tmp_path):
@@ -118,7 +163,8 @@ def test_new_cover_changes_the_mixture_and_not_the_pfts(run_job, mapped, maps, t
     cover["pft_fraction"][:] = 0
     cover["pft_fraction"][12, 18:] = 0.5
     cover.to_netcdf(tmp_path / "grass.nc")
-    found, folder = scenario(run_job, mapped, cover=str(tmp_path / "grass.nc"))
+    folder = run_job("map_scenario", maps=str(mapped), cover=tmp_path / "grass.nc")
+    found = open_store(str(folder), "maps").load()
     assert found["sla_mean"][:18].isnull().all()
     assert "no PFT" in (folder / "scenario/left_out.csv").read_text()
     assert np.abs(found["sla_log_mean"][12] - maps["sla_log_mean"][12]).max() < 1e-5
@@ -127,7 +173,9 @@ def test_new_cover_changes_the_mixture_and_not_the_pfts(run_job, mapped, maps, t
 
 def test_wrong_requests_are_refused_before_any_work(run_job, job_file, mapped):
     with pytest.raises(InputError, match="does not use 'snow'"):
-        scenario(run_job, mapped, shift={"snow": 1})
+        scenario(mapped, shift={"snow": 1})
+    with pytest.raises(InputError, match="members: should be greater"):
+        map_ensemble(mapped, 0)
     other = run_job(job_file, model="categorical_free")
     assert not (other / "sampling/sampling_sites.csv").exists()
     with pytest.raises(InputError, match="model=pooled"):
@@ -143,57 +191,3 @@ def test_ranked_cells_are_uncertain_ones_that_lie_apart(mapped, maps):
     assert doubt.sel(where).mean() > doubt.mean()
     xyz = unit_vectors(ranked["lat"], ranked["lon"])
     assert np.sort(xyz @ xyz.T)[:, -2].max() < np.cos(np.radians(7))
-
-
-def scores_of(folder):
-    scores = pd.read_csv(folder / "validation/scores.csv")
-    return scores.set_index(["target", "split", "metric"])["value"].sort_index()
-
-
-def test_records_drawn_from_the_map_are_covered_by_it(run_job, mapped, maps, tmp_path):
-    rng = np.random.default_rng(0)
-    row, column = rng.choice(np.argwhere(maps["sla_mean"].notnull().values), 2000).T
-    cover = maps["pft_fraction"].values[:, row, column]
-    pft = (cover.cumsum(axis=0) > rng.random(2000) * cover.sum(axis=0)).argmax(axis=0)
-    logs = rng.normal(
-        *(maps[f"sla_log_{part}"].values[pft, row, column] for part in ("mean", "sd"))
-    )
-    table = {"Latitude": maps["lat"].values[row], "Longitude": maps["lon"].values[column] % 360}
-    table = pd.DataFrame(table | {"SLA (cm2/g)": 10 * np.exp(logs)})
-    table.loc[2000] = -89, 10, 100
-    table.to_csv(tmp_path / "plots.csv", index=False, sep=";")
-    folder = run_job(
-        "independent_validation", maps=str(mapped), records=str(tmp_path / "plots.csv")
-    )
-    scores = scores_of(folder)["sla"]
-    error = maps["sla_mean"].values[row, column] - np.exp(logs)
-    assert scores["records", "rmse"] == pytest.approx(np.sqrt(np.mean(error**2)), rel=1e-4)
-    assert scores["records", "coverage"] == pytest.approx(0.95, abs=0.015)
-    assert scores["cells", "correlation"] > scores["records", "correlation"]
-    assert scores["new_cells", "count"] <= scores["cells", "count"]
-    assert "line 2002" in (folder / "validation/left_out.csv").read_text()
-
-
-def test_the_fits_own_records_are_not_passed_off_as_independent(run_job, mapped):
-    folder = run_job("independent_validation", maps=str(mapped), records=str(mapped / "world"))
-    assert scores_of(folder)["sla", "new_cells", "count"] == 0
-    assert "no independent test" in (folder / "report.html").read_text()
-
-
-def test_any_map_is_scored_against_a_raster_on_another_grid(run_job, mapped, maps, tmp_path):
-    fine = xr.DataArray(
-        (maps["sla_mean"].values + 1).repeat(2, axis=0).repeat(2, axis=1)[::-1] * 10,
-        {"lat": Grid.at(2.5).lat[::-1], "lon": Grid.at(2.5).lon % 360},
-        name="value",
-        attrs={"units": "cm2 g-1"},
-    )
-    fine.to_netcdf(other := str(tmp_path / "other.nc"))
-    for one, two, bias in ((str(mapped), other, -1), (other, str(mapped), 1)):
-        folder = run_job("independent_validation", maps=one, raster=two, traits="sla")
-        scores = scores_of(folder)["sla", "raster"]
-        assert scores[["bias", "rmse", "correlation"]].tolist() == pytest.approx([bias, 1, 1], 1e-4)
-        assert scores["count"] == maps["sla_mean"].count()
-    with pytest.raises(InputError, match="which one trait"):
-        run_job("independent_validation", maps=str(mapped), raster=other)
-    with pytest.raises(InputError, match="units"):
-        run_job("independent_validation", maps=str(mapped), raster=other, traits="leaf_n")

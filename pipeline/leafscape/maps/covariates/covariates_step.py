@@ -17,14 +17,16 @@ from leafscape.maps.covariates.gridding import CovariatesSettings
 from leafscape.maps.covariates.store import SITE_STORE
 from leafscape.maps.covariates.tiles import Sources, make_tile
 from leafscape.maps.pfts import PAPER_SCHEME, PftScheme
-from leafscape.maps.tiling import VEGETATED_SHARE, Layout, grid_attrs, preview_grid, write_tile
+from leafscape.maps.tiling import Layout, grid_attrs, land_cells, preview_grid, write_tile
 from leafscape.report.blocks import Section
 
 
 def _grids(settings: CovariatesSettings) -> dict[str, Grid]:
     """The stores to write. Records need one of their own if the map is regional or fine."""
     own, sites = settings.grid, settings.site_grid()
-    return {"covariates.zarr": own} | ({} if own.shape == sites.shape else {SITE_STORE: sites})
+    return {"covariates.zarr": own} | (
+        {} if own.is_global and own.rows == sites.rows else {SITE_STORE: sites}
+    )
 
 
 def check(settings: CovariatesSettings, planned: Planned) -> Estimate:
@@ -33,12 +35,11 @@ def check(settings: CovariatesSettings, planned: Planned) -> Estimate:
     grid, grids = settings.grid, _grids(settings).values()
     described = settings.described(grid)
     layers = len(described["covariates"]) + len(settings.scheme)
-    land = VEGETATED_SHARE if grid.is_global else 1
     return Estimate(
         tasks=sum(len(each.tiles()) for each in grids),
         task_memory=(20e6 if settings.cover else 60e6) + 20 * layers * grid.tile**2,
-        disk=4 * layers * sum(np.prod(each.shape) for each in grids) * land,
-        facts=described | {"cells": int(np.prod(grid.shape) * land)},
+        disk=4 * layers * sum(land_cells(each)[0] for each in grids),
+        facts=described | {"cells": int(land_cells(grid)[0])},
     )
 
 

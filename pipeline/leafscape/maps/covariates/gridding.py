@@ -9,20 +9,23 @@ import numpy as np
 import xarray as xr
 from pydantic import Field, field_validator
 
+from leafscape.engine.runner import Runner
 from leafscape.engine.step import Planned, Settings
 from leafscape.errors import InputError
 from leafscape.geo.grid import Grid, Window
+from leafscape.io.public import registry
 from leafscape.maps.covariates import public_grids
 from leafscape.maps.covariates.store import (
     OWN_VARIABLES,
     Covariates,
     covariate_layout,
     describe_covariates,
+    open_covariates,
 )
 from leafscape.maps.covariates.tiles import Sources, make_tile
 from leafscape.maps.covariates.user_grids import GridFile, LayerFile, open_covariate, settle_cover
 from leafscape.maps.pfts import COVER_FORMS, Pft, PftScheme, checked_pfts
-from leafscape.maps.tiling import Layout, checked, labelled
+from leafscape.maps.tiling import Layout, checked
 
 # Records are read on the map's grid, but on none finer than its sources or than this.
 _FINEST_FOR_SITES = 0.05
@@ -83,6 +86,11 @@ class CovariatesSettings(Settings):
         known = [name for name in self.extra if name in public_grids.EXTRA_COVARIATES]
         cover = [] if self.cover else public_grids.COVER_FILES
         return [*public_grids.COVARIATE_FILES, *cover, *public_grids.extra_files(known)]
+
+    def credit(self, runner: Runner) -> None:
+        """Credit the public files, as a job does for its steps."""
+        for name in self.public_files():
+            runner.credit(registry()[name].credit)
 
     def described(self, grid: Grid) -> dict[str, Any]:
         """The attributes of the store on this grid."""
@@ -168,7 +176,7 @@ def public_covariates(cover: bool = False) -> Covariates:
     """The public covariates and zones at 0.5 degrees, in memory."""
     settings = CovariatesSettings()
     lazy = lazy_covariates(settings, settings.sources(cover), settings.grid)
-    return Covariates(lazy.compute(scheduler="synchronous"))
+    return open_covariates(lazy.compute(scheduler="synchronous"))
 
 
 def covariate_grids(
@@ -192,4 +200,6 @@ def covariate_grids(
     """
     chosen = checked(CovariatesSettings, resolution=resolution, region=region, **settings)
     chosen.require_usable(Planned())
-    return labelled(lazy_covariates(chosen, chosen.sources(), chosen.grid))
+    runner = Runner()
+    chosen.credit(runner)
+    return runner.annotated(lazy_covariates(chosen, chosen.sources(), chosen.grid))

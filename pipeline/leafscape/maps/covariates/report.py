@@ -1,5 +1,7 @@
 """The report's section on covariates and cover."""
 
+from typing import Any
+
 import matplotlib
 import numpy as np
 import xarray as xr
@@ -27,10 +29,8 @@ def _dominant_map(overview: xr.Dataset, names: list[str]) -> Figure:
     dominant = overview["dominant_pft"].values
     colours = np.where(dominant > 0, (dominant - 1) % _COLOURS + 0.5, np.nan)
     lat, lon, land = overview["lat"].values, overview["lon"].values, overview["zone"].values
-    draw_layer(
-        axes[0, 0], colours, lat, lon, palette=_PALETTE, limits=(0, _COLOURS), land=land != NO_ZONE
-    )
-    axes[0, 0].child_axes[0].set_visible(False)  # classes need a legend, not a colour bar
+    style: dict[str, Any] = {"palette": _PALETTE, "limits": (0, _COLOURS), "bar": False}
+    draw_layer(axes[0, 0], colours, lat, lon, land=land != NO_ZONE, **style)
     palette = matplotlib.colormaps[_PALETTE]
     keys = [
         Patch(color=palette(index % _COLOURS), label=literal(name.replace("_", " ")))
@@ -44,7 +44,11 @@ def covariate_sections(folder: str) -> list[Section]:
     """The cover, its check against an independent map, and the covariates' ranges."""
     store = open_covariates(folder)
     attrs, covariates = store.dataset.attrs, read_result(folder, "covariates.csv")
-    origin = "your own" if attrs["zones"] == "cover" else "derived from MODIS land cover"
+    origin = (
+        "your own"
+        if attrs["zones"] == "cover"
+        else "derived from MODIS and ESA CCI land cover, and from climate"
+    )
     facts = {
         "Cell size": f"{attrs['resolution']:g}°",
         "Vegetated cells": attrs["cells"],
@@ -59,7 +63,7 @@ def covariate_sections(folder: str) -> list[Section]:
             "The PFT with most cover in each cell. Grey land has no cover; crops are not mapped.",
         ),
     ]
-    if agreement := attrs.get("agreement"):
+    if (agreement := attrs.get("agreement")) and agreement["cells"]:
         blocks.append(
             Text(
                 f"The dominant PFT is the same as in Butler's map of CLM's PFTs in "

@@ -10,7 +10,7 @@ import xarray as xr
 from leafscape.errors import InputError
 from leafscape.geo.grid import Grid
 from leafscape.io import files
-from leafscape.io.stores import Variable, find_store, open_store, store_kind
+from leafscape.io.stores import Variable, find_store, numbered_view, open_store, store_kind
 from leafscape.maps.pfts import ZONES, PftScheme
 from leafscape.maps.tiling import Layout, grid_attrs, pft_coords, stated_grid
 
@@ -28,12 +28,13 @@ class Tile:
     lon: np.ndarray
     covariates: np.ndarray  # (cell, covariate), in their own units
     fractions: np.ndarray  # (cell, PFT), shares of the cell's area
+    zone: np.ndarray
 
     def take(self, kept: np.ndarray) -> "Tile":
         """Keep the cells that are marked."""
         mask = self.mask.copy()
         mask[self.mask] = kept
-        parts = self.lat, self.lon, self.covariates, self.fractions
+        parts = self.lat, self.lon, self.covariates, self.fractions, self.zone
         return Tile(mask, *(part[kept] for part in parts))
 
 
@@ -73,7 +74,8 @@ class Covariates:
         window = self.dataset.isel(lat=rows, lon=columns)
         if window["zone"].chunks:  # a lazy tile is made whole, whichever variable is read
             window = window.compute(scheduler="synchronous")
-        mask = window["zone"].values != NO_ZONE if bare else window["vegetated"].values > 0
+        zone = window["zone"].values
+        mask = zone != NO_ZONE if bare else window["vegetated"].values > 0
         row, column = np.nonzero(mask)
         covariates = np.empty((len(row), len(names)))
         fractions = np.empty((len(row), window.sizes["pft"]))
@@ -82,7 +84,7 @@ class Covariates:
                 covariates[:, position] = window[name].values[mask]
             fractions[:] = window["pft_fraction"].values[:, mask].T
         lat, lon = window["lat"].values[row], window["lon"].values[column]
-        return Tile(mask, lat, lon, covariates, fractions)
+        return Tile(mask, lat, lon, covariates, fractions, zone[mask])
 
 
 def open_covariates(source: str | xr.Dataset, check: bool = False) -> Covariates:
@@ -91,7 +93,7 @@ def open_covariates(source: str | xr.Dataset, check: bool = False) -> Covariates
         return Covariates(open_store(source, "covariates", check=check))
     if not {"covariates", "scheme"} <= set(source.attrs):
         raise InputError("covariates: need the Dataset of `covariate_grids`, or a step's folder")
-    return Covariates(source.transpose(..., "lat", "lon"))
+    return Covariates(numbered_view(source).transpose(..., "lat", "lon"))
 
 
 def open_site_covariates(url: str) -> Covariates:

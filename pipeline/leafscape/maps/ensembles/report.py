@@ -5,6 +5,7 @@ import numpy as np
 from leafscape.io.stores import open_store
 from leafscape.io.tables import read_result
 from leafscape.maps.drawing import colour_limits, draw_layer, map_figure, typeset
+from leafscape.maps.layout import mapped_traits, potential_names
 from leafscape.report.blocks import Block, Facts, Picture, Section, Table, Text
 
 _SHOWN, _MOST_ROWS = 4, 360
@@ -25,10 +26,13 @@ def ensemble_sections(folder: str) -> list[Section]:
     drawing, axes = map_figure(-(-len(shown) // columns), columns)
     label, limits = typeset(shown.attrs["units"]), colour_limits(shown.values)
     lat, lon = shown["lat"].values, shown["lon"].values
+    potential = potential_names(mapped_traits(ensemble)[0])[0]
+    stored = ensemble[potential][0, 0, every, every] if potential in ensemble else shown[0]
+    land = np.isfinite(stored.values)
     for ax in axes.flat:
         ax.set_axis_off()
     for number, (ax, member) in enumerate(zip(axes.flat, shown.values, strict=False)):
-        draw_layer(ax, member, lat, lon, f"Member {number}", label, limits=limits)
+        draw_layer(ax, member, lat, lon, f"Member {number}", label, limits=limits, land=land)
 
     means = read_result(folder, "global_means.csv")[traits]
     spread = means.agg(["mean", "std", "min", "max"]).T.rename(columns={"std": "SD"})

@@ -10,16 +10,18 @@ from pydantic import Field, model_validator
 from leafscape.engine.context import Context
 from leafscape.engine.runner import Runner
 from leafscape.engine.step import Estimate, Input, Planned, Settings, StepKind
-from leafscape.geo.grid import Grid
+from leafscape.geo.grid import Box, Grid
+from leafscape.io import files
+from leafscape.io.documents import read_json
 from leafscape.io.stores import open_store
-from leafscape.maps.distributions import TraitDistribution, in_box
+from leafscape.maps.distributions import TraitDistribution
 from leafscape.maps.layout import component_names, mapped_traits
 from leafscape.maps.models.catalogue import get_model
 from leafscape.maps.models.interface import FitOptions, Points, TrainingData
 from leafscape.maps.models.training import FEWEST_RECORDS, data_for, describe_sites, training_data
 from leafscape.maps.sites import read_sites
 from leafscape.maps.traits import Trait
-from leafscape.report.blocks import Section
+from leafscape.report.blocks import Block, Note, Picture, Section, Table, Text
 
 _REFERENCE = "categorical_narrow"  # what land models use today, and the paper's comparison
 _MOST_RECORDS = 5000  # of a region; beyond this an even subsample gives the same picture
@@ -38,6 +40,8 @@ class Region(Settings):
     def _south_of_north(self) -> Self:
         if self.south >= self.north:
             raise ValueError("`south` must be below `north`")
+        if not Box(**self.model_dump()).width:
+            raise ValueError("`west` and `east` must differ")
         return self
 
 
@@ -61,19 +65,22 @@ def check(settings: CaseStudySettings, planned: Planned) -> Estimate:
     if planned.facts(settings.maps) is None:
         open_store(settings.maps, "maps")
     describe_sites(settings.sites, planned)
-    return Estimate(task_memory=2e8, disk=1e5 * len(settings.regions))
+    return Estimate(task_memory=5e7, disk=1e5 * len(settings.regions))
 
 
 def _compare(
     maps: xr.Dataset, trait: Trait, data: TrainingData, region: Region
 ) -> tuple[np.ndarray, int, dict[str, TraitDistribution]]:
     """Give the region's observations, its cells with records, and each model's mixture of those."""
-    inside = np.flatnonzero(np.logical_and(*in_box(data.lat, data.lon, **region.model_dump())))
+    located = np.array(Grid.of(maps).locate(data.lat, data.lon))
+    boxed = np.logical_and(*Box(**region.model_dump()).holds(data.lat, data.lon))
+    inside = np.flatnonzero(boxed & (located >= 0).all(axis=0))
     inside = inside[:: 1 + len(inside) // _MOST_RECORDS]
     if len(inside) < FEWEST_RECORDS:
         return data.values[inside, 0], 0, {}
-    located = Grid.at(maps.attrs["resolution"]).locate(data.lat[inside], data.lon[inside])
-    cells, member, counts = np.unique(located, axis=1, return_inverse=True, return_counts=True)
+    cells, member, counts = np.unique(
+        located[:, inside], axis=1, return_inverse=True, return_counts=True
+    )
     at = maps.isel(lat=xr.Variable("cell", cells[0]), lon=xr.Variable("cell", cells[1]))
     cover, means, sds = (at[name].values.T for name in ("pft_fraction", *component_names(trait)))
     vegetated = np.nansum(cover, axis=1) > 0
@@ -112,7 +119,12 @@ def run(settings: CaseStudySettings, ctx: Context) -> None:
     """Mix the cells that have records, in proportion to their records, and test the match."""
     maps, everything = open_store(settings.maps, "maps"), training_data(read_sites(settings.sites))
     rows, curves, skipped = [], [], []
+    grid = Grid.of(maps)
     for name, region in settings.regions.items():
+        box = Grid.at(grid.resolution, region=list(region.model_dump().values()))
+        if not box.touches((slice(None), slice(None)), grid):
+            ctx.leave_out("regions", name, "it lies outside the maps")
+            continue
         for trait in (each for each in mapped_traits(maps) if each.name in everything.traits):
             data = everything.select([trait.name])
             observed, cells, predicted = _compare(maps, trait, data, region)
@@ -136,9 +148,40 @@ def run(settings: CaseStudySettings, ctx: Context) -> None:
 
 def report(folder: str) -> list[Section]:
     """Show the distributions side by side."""
-    from leafscape.maps.mapping.case_report import case_sections
+    found = read_json(files.join(folder, "case_studies.json"))
+    blocks: list[Block] = []
+    if found["curves"]:
+        blocks += [
+            Text(
+                "Each region's records against the mixture of the cells that they lie in, weighted "
+                "by their numbers. Records that the model was fitted to show how well it takes the "
+                "shape of a distribution, and say nothing of its skill elsewhere."
+            ),
+            _distributions(found["curves"]),
+            Table(
+                pd.DataFrame(found["scores"]).rename(columns=lambda name: name.replace("_", " ")),
+                "ks is the Kolmogorov-Smirnov statistic: 0 for a perfect match, and 1 at worst.",
+            ),
+        ]
+    if skipped := [f"{s['trait']} in {s['region']} ({s['records']})" for s in found["skipped"]]:
+        blocks.append(Note(f"Skipped for too few records: {', '.join(skipped)}."))
+    return [Section("Case studies", blocks)] if blocks else []
 
-    return case_sections(folder)
+
+def _distributions(curves: list[dict[str, Any]]) -> Picture:
+    from leafscape.report.figures import figure, literal
+
+    columns = min(max(len({curve["trait"] for curve in curves}), 2), 3)
+    drawing, axes = figure(-(-len(curves) // columns), columns, height=2.6)
+    for ax in axes.flat[len(curves) :]:
+        ax.set_axis_off()
+    for ax, curve in zip(axes.flat, curves, strict=False):
+        ax.stairs(curve["observed"], curve["edges"], fill=True, color="#d5dad6", label="observed")
+        for model, density in curve["densities"].items():
+            ax.plot(curve["values"], density, label=model)
+        ax.set(title=literal(curve["region"]), xlabel=literal(curve["label"]), yticks=[])
+    axes[0, 0].legend()
+    return Picture(drawing, "Probability densities, after figure 5 of Butler et al. (2017).")
 
 
 STEP = StepKind(

@@ -1,120 +1,84 @@
 """Predict a fit on a grid, tile by tile on the workers."""
 
-from dataclasses import replace
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import numpy as np
-import pandas as pd
 from pydantic import Field
 
 from leafscape.engine.context import Context
-from leafscape.engine.step import Estimate, Input, Planned, Settings, StepKind
-from leafscape.errors import InputError
-from leafscape.geo.grid import Grid
-from leafscape.io.stores import open_store
+from leafscape.engine.step import Estimate, Planned, StepKind
+from leafscape.geo.grid import Window
+from leafscape.io.stores import StoreWriter
 from leafscape.maps.covariates.store import open_covariates
-from leafscape.maps.mapping.preview import PREVIEW_OUTPUTS, write_preview
-from leafscape.maps.mapping.tiles import (
-    LEVELS,
-    VEGETATED_SHARE,
-    cell_depths,
-    create_map_store,
-    map_variables,
-    write_tile,
-)
-from leafscape.maps.models.fit_store import describe_fit, read_fit
-from leafscape.maps.pfts import PftScheme
-from leafscape.report.blocks import Block, Facts, Note, Section
-
-_MANY_UNUSED = 0.25  # of the records
+from leafscape.maps.mapping import summaries
+from leafscape.maps.mapping.stored_fits import StoredFitSettings, without_records
+from leafscape.maps.mapping.tiles import BATCH, LEVELS, map_layout, map_tile
+from leafscape.maps.models.fit_store import StoredFit, read_fit
+from leafscape.maps.tiling import Layout, grid_attrs, land_cells, stated_grid, write_tile
+from leafscape.report.blocks import Section
 
 
-class MapSettings(Settings):
+class MapSettings(StoredFitSettings):
     """Settings of the ``trait_maps`` step."""
 
-    fit: Input = Field(description="The folder of a `trait_fit` step, or its `fit.zarr`.")
-    covariates: Input = Field(description="The grid to map: the folder of a `covariates` step.")
     quantiles: list[Annotated[float, Field(ge=0.0001, le=0.9999)]] = Field(
         list(LEVELS), min_length=1, max_length=101, description="The quantiles to store."
     )
 
 
-def check(settings: MapSettings, planned: Planned) -> Estimate:
-    """Check that the grid has the fit's covariates and PFTs."""
-    fit = describe_fit(settings.fit, planned)
-    facts = (
-        planned.facts(settings.covariates) or open_store(settings.covariates, "covariates").attrs
-    )
-    if "resolution" not in facts:
-        raise InputError("covariates: need the folder of a `covariates` step")
-    if absent := [name for name in fit["predictors"] if name not in facts["covariates"]]:
-        raise InputError(
-            f"covariates: the fit uses {', '.join(absent)}, which the grid lacks. Add them with "
-            "`layers`, or give the `sites` step these covariates."
-        )
-    pfts = PftScheme.model_validate(fit["scheme"]).names
-    if pfts != PftScheme.model_validate(facts["scheme"]).names:
-        raise InputError("covariates: the cover's PFTs are not the fit's; give both one `pfts`")
-    grid = Grid.at(facts["resolution"])
-    traits = len(fit["traits"]) * (2 if fit["model"] == "pooled" else 1)
-    layers = len(pfts) + traits * (3 * len(pfts) + len(settings.quantiles) + 5)
+def estimate(fit: Mapping[str, Any], gridded: Mapping[str, Any], levels: int) -> Estimate:
+    """Estimate the work of mapping a fit on a grid, from the facts of each."""
+    grid, pfts, traits = stated_grid(gridded), len(fit["scheme"]["pfts"]), len(fit["traits"])
+    traits += min(traits * (traits - 1) // 2, 3) if fit["model"] == "pooled" else 0
+    layers = pfts + traits * (4 * pfts + levels + 6)
+    whole, fullest = land_cells(grid)
     return Estimate(
         tasks=len(grid.tiles()),
-        task_memory=grid.tile**2 * (4 * layers + 30 * len(pfts)) + 400 * fit["records"] + 1e8,
-        disk=2 * grid.rows**2 * VEGETATED_SHARE * layers * 2.5,
-        facts=fit | {"resolution": grid.resolution},
+        task_memory=fullest * (4 * layers + 120 * traits + 60 * pfts)
+        + min(fullest, BATCH) * 90 * traits * pfts
+        + 400 * fit["records"]
+        + 3e7,
+        disk=whole * layers * 2.5 + np.prod(grid.shape) * layers / 100,
+        facts={**fit, **grid_attrs(grid)},
         lower="traits",
     )
 
 
+def check(settings: MapSettings, planned: Planned) -> Estimate:
+    """Check that the grid has the fit's covariates and PFTs."""
+    return estimate(*settings.facts(planned), len(settings.quantiles))
+
+
+def _write_tile(
+    window: Window, fit: StoredFit, covariates: str, layout: Layout, store: StoreWriter
+) -> dict[str, Any]:
+    tile = open_covariates(covariates).tile(*window, fit.predictors, bare=True)
+    cells = map_tile(fit, layout, tile)
+    write_tile(store, window, cells)
+    return summaries.tile_sums(fit, layout, window, tile, cells)
+
+
 def run(settings: MapSettings, ctx: Context) -> None:
     """Write ``maps.zarr``, and the report's view of it."""
-    fit, levels = read_fit(settings.fit), sorted(set(settings.quantiles))
-    grid = open_covariates(settings.covariates, check=True).grid
-    variables = map_variables(fit, grid.tile)
-    store = create_map_store(ctx, fit, grid, variables, levels)
-    shared = {
-        "fit": replace(fit, data=None),
-        "covariates": settings.covariates,
-        "store": store,
-        "depths": cell_depths(variables, len(fit.scheme), len(levels)),
-        "levels": levels,
-    }
-    cells = sum(ctx.map(write_tile, grid.tiles(), label="mapping", unit="tiles", shared=shared))
-    about = open_store(settings.fit, "fit", check=False).attrs
-    counts = {name: about[name] for name in ("records", "records_without_pft")}
-    store.finish(vegetated_cells=cells, **counts)
+    fit, grid = read_fit(settings.fit), open_covariates(settings.covariates, check=True).grid
+    layout = map_layout(fit, grid, sorted(set(settings.quantiles)))
+    store = layout.create_store(ctx)
+    shared = {"fit": without_records(fit), "covariates": settings.covariates, "store": store}
+    tiles = ctx.map(_write_tile, grid.tiles(), "mapping", "tiles", shared | {"layout": layout})
+    cells = sum(tile["cells"] for tile in tiles)
+    records = {"records": len(fit.data or ()), "records_without_pft": fit.without_pft}
+    store.finish(vegetated_cells=cells, **records)
     ctx.log(f"{cells:,} vegetated cells")
-
-    data = fit.data
-    assert data is not None
-    names = np.append(open_store(settings.fit, "fit")["species"].values.astype(object), "")
-    records = {"species": names[data.species], "lat": data.lat, "lon": data.lon}
-    values = {t.name: t.from_model(v) for t, v in zip(fit.traits, data.values.T, strict=True)}
-    write_preview(ctx, store.url, pd.DataFrame(records | values))
+    summaries.write_summaries(ctx, fit, layout, tiles)
+    ctx.write_table("record_sites.csv", summaries.record_sites(fit))
 
 
 def report(folder: str) -> list[Section]:
-    """Show the maps."""
+    """Say what was made and how good it is, and show the maps."""
     from leafscape.maps.mapping.report import map_sections
 
-    attrs = open_store(folder, "maps", check=False).attrs
-    facts = {
-        "Model": attrs["model"],
-        "Traits": ", ".join(attrs["traits"]),
-        "Resolution": f"{attrs['resolution']:g} degrees",
-        "Vegetated cells": attrs["vegetated_cells"],
-    }
-    lead: list[Block] = [Facts(facts)]
-    unused, used = attrs["records_without_pft"], attrs["records"]
-    if unused > _MANY_UNUSED * (unused + used):
-        text = (
-            f"{unused:,} of {unused + used:,} records have no PFT, so these maps do "
-            "not use them. Give each a pft or a life form, or choose the model spatial_free."
-        )
-        lead.append(Note(text, "warning"))
-    first, *rest = map_sections(folder)
-    return [Section(first.title, [*lead, *first.blocks]), *rest]
+    return map_sections(folder)
 
 
 STEP = StepKind(
@@ -126,7 +90,8 @@ STEP = StepKind(
     outputs={
         "maps.zarr": "Each cell's mean, SD and quantiles, each PFT's distribution and cover, and "
         "the uncertainty of the mean.",
-        **PREVIEW_OUTPUTS,
+        **summaries.SUMMARY_OUTPUTS,
+        "record_sites.csv": "Records of each trait in each 0.5 degree cell, and a few species.",
     },
     prominence=2,
 )

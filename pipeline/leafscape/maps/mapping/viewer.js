@@ -1,9 +1,10 @@
-// The body of a function of `root` and `data`; see map_viewer.py. Names from the data reach the
+// The body of a function of `root` and `data`; see viewer.py. Names from the data reach the
 // page only as text nodes.
 const find = (selector) => root.querySelector(selector);
 const control = (name) => find(`[name=${name}]`);
 const canvas = find(".map");
-const step = 180 / data.rows;
+const step = data.step, [SOUTH, WEST] = data.corner;
+const HALF_SPAN = data.columns * step / 2, MIDDLE = WEST + HALF_SPAN;
 const PFT_COLOURS = ["#1b7837", "#00441b", "#a6d96a", "#0072b2", "#56b4e9", "#d55e00", "#e69f00",
   "#8c510a", "#762a83", "#cc79a7", "#9e9ac8", "#80cdc1", "#b8a000", "#b2182b"];
 const colourOf = (pft) => PFT_COLOURS[pft % PFT_COLOURS.length];
@@ -66,7 +67,8 @@ function interpolate(value, from, to) {
 }
 
 const { lat: LATS, y: YS, halfWidth: HALF_WIDTHS } = data.parallels;
-const RIGHT = Math.max(...HALF_WIDTHS), TOP = YS.at(-1), BOTTOM = interpolate(data.south, LATS, YS);
+const TOP = YS.at(-1), BOTTOM = interpolate(data.south, LATS, YS);
+const RIGHT = Math.max(...HALF_WIDTHS, 0.8 * (TOP - BOTTOM));
 const view = { x: 0, y: (TOP + BOTTOM) / 2, zoom: 1 };
 canvas.width = 1440;
 canvas.height = Math.round(canvas.width * (TOP - BOTTOM) / (2 * RIGHT));
@@ -80,7 +82,7 @@ function parallelAt(y) {
 }
 
 function project(lat, lon) {
-  return [interpolate(lat, LATS, HALF_WIDTHS) * lon / 180, interpolate(lat, LATS, YS)];
+  return [interpolate(lat, LATS, HALF_WIDTHS) * (lon - MIDDLE) / HALF_SPAN, interpolate(lat, LATS, YS)];
 }
 
 function pixelOf(lat, lon) {
@@ -88,13 +90,15 @@ function pixelOf(lat, lon) {
   return [canvas.width / 2 + (x - view.x) * scale(), canvas.height / 2 - (y - view.y) * scale()];
 }
 
+// The cell at a place; -1 outside a regional map.
 function cellAt(lat, lon) {
-  const row = Math.min(data.rows - 1, Math.floor((lat + 90) / step));
-  return row * data.columns + Math.floor((lon + 540) % 360 / step);
+  const row = Math.floor((Math.min(lat, 89.999) - SOUTH) / step);
+  const across = Math.floor((lon - WEST + 720) % 360 / step);
+  return row < 0 || row >= data.rows || across >= data.columns ? -1 : row * data.columns + across;
 }
 
 const centreOf = (cell) => [
-  (Math.floor(cell / data.columns) + 0.5) * step - 90, (cell % data.columns + 0.5) * step - 180];
+  SOUTH + (Math.floor(cell / data.columns) + 0.5) * step, WEST + (cell % data.columns + 0.5) * step];
 
 // The map.
 
@@ -128,17 +132,28 @@ function drawMap() {
   const [low, high] = layer.limits ??= centralRange(values);
   const pen = canvas.getContext("2d"), image = pen.createImageData(canvas.width, canvas.height);
   const sea = [1, 3, 5].map((at) => parseInt(data.sea.slice(at, at + 2), 16));
-  const absent = [212, 216, 213], last = palette.length - 1;
+  const absent = [212, 216, 213], coast = [70, 80, 75], last = palette.length - 1;
+  const [land, faded, hatched] = [data.land, data.faded, traitNow().hatched].map(column);
+  const doubts = control("doubts").checked, above = new Int8Array(canvas.width).fill(-1);
   for (let row = 0; row < canvas.height; row++) {
     const parallel = parallelAt(mapY(row + 0.5));
     for (let across = 0; parallel && across < canvas.width; across++) {
-      const lon = 180 * mapX(across + 0.5) / parallel.halfWidth;
-      if (Math.abs(lon) >= 180) continue;
-      const at = positions[cellAt(parallel.lat, lon)];
+      const east = mapX(across + 0.5) / parallel.halfWidth;
+      const cell = Math.abs(east) < 1 ? cellAt(parallel.lat, MIDDLE + HALF_SPAN * east) : -1;
+      // 1 minus this pixel's 0 or 1 is its opposite: land beside sea is coast.
+      const shore = above[across] === 1 - land[cell] || above[across - 1] === 1 - land[cell];
+      above[across] = land[cell] ?? -1;
+      if (cell < 0) continue;
+      const at = positions[cell];
       const shade = Math.round(last * (values[at] - low) / (high - low || 1));
-      const colour = at < 0 ? sea : palette[Math.max(0, Math.min(last, shade))] ?? absent;
+      const colour = shore ? coast : at < 0 ? (land[cell] ? absent : sea) :
+        palette[Math.max(0, Math.min(last, shade))] ?? absent;
+      const marked = doubts && !shore && at >= 0, pale = marked && faded[at] ? 0.55 : 0;
+      const dark = marked && hatched[at] && (row + across) % 8 < 2 ? 0.35 : 1;
       const pixel = 4 * (row * canvas.width + across);
-      for (let channel = 0; channel < 3; channel++) image.data[pixel + channel] = colour[channel];
+      for (let channel = 0; channel < 3; channel++) {
+        image.data[pixel + channel] = dark * (colour[channel] + pale * (255 - colour[channel]));
+      }
       image.data[pixel + 3] = 255;
     }
   }
@@ -163,9 +178,11 @@ function mark(pen, cell, radius, filled) {
 
 // The chosen cell.
 
+const placeOf = (cell) => centreOf(cell).map((x) => Number((x > 180 ? x - 360 : x).toFixed(3)));
+
 function describeCell() {
   const at = positions[chosen], trait = traitNow(), layer = layerNow();
-  const [lat, lon] = centreOf(chosen).map((degrees) => Number(degrees.toFixed(3)));
+  const [lat, lon] = placeOf(chosen);
   const place = `${Math.abs(lat)}° ${lat < 0 ? "S" : "N"}, ${Math.abs(lon)}° ${lon < 0 ? "W" : "E"}`;
   const listed = layers.filter((some, index) => index < 2 || some === layer);
   find(".summary").textContent = `${place}: ` + (at < 0 ? "no mapped vegetation." :
@@ -235,7 +252,7 @@ function refresh() {
 
 function choose(cell) {
   chosen = cell;
-  [control("lat").value, control("lon").value] = centreOf(cell).map((x) => Number(x.toFixed(3)));
+  [control("lat").value, control("lon").value] = placeOf(cell);
   refresh();
 }
 
@@ -263,19 +280,23 @@ function listen() {
   canvas.onclick = (event) => {
     const box = canvas.getBoundingClientRect();
     const parallel = parallelAt(mapY((event.clientY - box.top) * magnified()));
-    const lon = parallel && 180 * mapX((event.clientX - box.left) * magnified()) / parallel.halfWidth;
-    if (!dragged && parallel && Math.abs(lon) < 180) choose(cellAt(parallel.lat, lon));
+    const east = parallel && mapX((event.clientX - box.left) * magnified()) / parallel.halfWidth;
+    if (!dragged && parallel && Math.abs(east) < 1) {
+      choose(cellAt(parallel.lat, MIDDLE + HALF_SPAN * east));
+    }
   };
   control("lat").onchange = control("lon").onchange = () => {
     const boxes = [control("lat"), control("lon")];
     if (!boxes.every((box) => box.value && box.reportValidity())) return;
-    chosen = cellAt(...boxes.map((box) => box.valueAsNumber));
+    const cell = cellAt(...boxes.map((box) => box.valueAsNumber));
+    if (cell < 0) return find(".summary").textContent = "That place lies outside the map.";
+    chosen = cell;
     refresh();
   };
   control("in").onclick = () => zoom(2);
   control("out").onclick = () => zoom(0.5);
   control("trait").onchange = () => { listLayers(); refresh(); };
-  control("layer").onchange = control("sites").onchange = refresh;
+  control("layer").onchange = control("sites").onchange = control("doubts").onchange = refresh;
 }
 
 unpack().then(() => {

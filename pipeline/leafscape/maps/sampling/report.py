@@ -3,8 +3,9 @@
 import numpy as np
 
 from leafscape.io import files
+from leafscape.io.stores import open_store
 from leafscape.io.tables import read_result
-from leafscape.maps.drawing import draw_layer, map_figure, project
+from leafscape.maps.drawing import draw_layer, map_figure
 from leafscape.report.blocks import Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE
 
@@ -22,14 +23,21 @@ def sampling_sections(folder: str) -> list[Section]:
     candidates = read_result(folder, "candidates.csv")
     drawing, axes = map_figure()
     ax = axes[0, 0]
-    draw_layer(ax, None)
-    ax.scatter(*project(*candidates.to_numpy().T), 5, "#c9d1cb", linewidths=0)
+    outline = open_store(folder, "land", check=False)
+    grid = outline["lat"].values, outline["lon"].values
+    project = draw_layer(ax, None, *grid, land=outline["land"].values > 0)
+    ax.scatter(*project(*candidates.to_numpy().T), 3, "#9aa69e", linewidths=0, zorder=4)
     x, y = project(sites["lat"].to_numpy(), sites["lon"].to_numpy())
     sizes = 30 + 170 * (sites["reduction"] / sites["reduction"].max()).to_numpy()
-    ax.scatter(x, y, sizes, PALETTE[0], edgecolors="white", linewidths=0.6)
+    ax.scatter(x, y, sizes, PALETTE[0], edgecolors="white", linewidths=0.6, zorder=5)
     for index in range(min(len(sites), _SHOWN)):
         ax.annotate(
-            str(index + 1), (x[index], y[index]), (6, 6), textcoords="offset points", size=9
+            str(index + 1),
+            (x[index], y[index]),
+            (6, 6),
+            textcoords="offset points",
+            size=9,
+            zorder=6,
         )
 
     table = sites[["rank", "lat", "lon", "dominant_pft", "nearest_record_km"]].assign(

@@ -2,22 +2,20 @@
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from pydantic import Field
 
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Planned, StepKind
-from leafscape.geo.grid import Grid
+from leafscape.geo.grid import Window
 from leafscape.geo.sphere import chord_to_km, unit_vectors
-from leafscape.maps.covariates.store import open_covariates
-from leafscape.maps.mapping.pooled_inputs import (
-    StoredFitSettings,
-    check_fit_on_grid,
-    used_predictors,
-)
+from leafscape.maps.covariates.store import NO_ZONE, open_covariates
+from leafscape.maps.mapping.stored_fits import StoredFitSettings, used_predictors
 from leafscape.maps.mapping.tiles import tile_points
 from leafscape.maps.models.fit_store import StoredFit, read_fit
 from leafscape.maps.models.interface import Points
 from leafscape.maps.models.pooled.sampling import rank_for_sampling
+from leafscape.maps.tiling import preview_grid, stated_grid
 from leafscape.report.blocks import Section
 
 
@@ -36,23 +34,27 @@ class SamplingSettings(StoredFitSettings):
 
 def check(settings: SamplingSettings, planned: Planned) -> Estimate:
     """Check that the fit suits the grid."""
-    facts = check_fit_on_grid(settings, planned).facts
+    facts, gridded = settings.facts(planned)
     return Estimate(
-        tasks=2 * len(Grid.at(facts["resolution"]).tiles()) + 1,
+        tasks=2 * len(stated_grid(gridded).tiles()) + 1,
         task_memory=8 * settings.candidates**2 * (len(facts["traits"]) + 5)
         + 400 * facts["records"],
         lower="candidates",
     )
 
 
-def _vegetated_area(window: tuple[slice, slice], covariates: str) -> float:
-    """In cells at the equator."""
-    vegetated = open_covariates(covariates).dataset["vegetated"][window]
-    return float(np.cos(np.radians(vegetated["lat"].values)) @ vegetated.values.sum(axis=1))
+def _measure(window: Window, covariates: str) -> tuple[float, np.ndarray]:
+    """The vegetated area, in cells at the equator, and the preview's cells that have land."""
+    source = open_covariates(covariates)
+    part, shown = source.dataset.isel(lat=window[0], lon=window[1]), preview_grid(source.grid)
+    lat, lon = part["lat"].values, part["lon"].values
+    row, column = shown.locate(lat, lon)
+    land = np.add.outer(row * shown.shape[1], column)[part["zone"].values != NO_ZONE]
+    return float(np.cos(np.radians(lat)) @ part["vegetated"].values.sum(axis=1)), np.unique(land)
 
 
 def _lattice(
-    window: tuple[slice, slice], covariates: str, names: list[str], stride: int
+    window: Window, covariates: str, names: list[str], stride: int
 ) -> tuple[np.ndarray, ...]:
     """Take every few cells, and fewer toward the poles: lat, lon, covariates, cover and area."""
     tile = open_covariates(covariates).tile(*window, names)
@@ -92,10 +94,10 @@ def run(settings: SamplingSettings, ctx: Context) -> None:
     if fit.model != "pooled":
         ctx.log(f"skipped: cells are ranked by the pooled model, not by {fit.model}")
         return
-    tiles = open_covariates(settings.covariates, check=True).grid.tiles()
-    source = {"covariates": settings.covariates}
-    land = sum(ctx.map(_vegetated_area, tiles, label="measuring", unit="tiles", shared=source))
-    stride = max(int(np.ceil(np.sqrt(land / settings.candidates))), 1)
+    grid = open_covariates(settings.covariates, check=True).grid
+    tiles, source = grid.tiles(), {"covariates": settings.covariates}
+    areas, land = zip(*ctx.map(_measure, tiles, "measuring", "tiles", source), strict=True)
+    stride = max(int(np.ceil(np.sqrt(sum(areas) / settings.candidates))), 1)
     shared = source | {"names": used_predictors(fit), "stride": stride}
     parts = ctx.map(_lattice, tiles, label="thinning", unit="tiles", shared=shared)
     lat, lon, covariates, cover, area = map(np.concatenate, zip(*parts, strict=True))
@@ -106,6 +108,11 @@ def run(settings: SamplingSettings, ctx: Context) -> None:
     [table] = ctx.map(_rank, [settings], label="ranking", unit="lists", shared=cells)
     ctx.write_table("sampling_sites.csv", table)
     ctx.write_table("candidates.csv", pd.DataFrame({"lat": lat, "lon": lon}))
+    shown = preview_grid(grid)
+    mask = np.zeros(shown.shape, np.int8)
+    mask.put(np.concatenate(land), 1)
+    layer = (shown.dims, mask, {"units": "1", "long_name": "land"})
+    ctx.write_store("land.zarr", "land", xr.Dataset({"land": layer}, shown.coords()))
 
 
 def report(folder: str) -> list[Section]:
@@ -125,5 +132,6 @@ STEP = StepKind(
         "sampling_sites.csv": "The cells in order, and the share of the variance of the mapped "
         "means that a survey of each would remove after those before it.",
         "candidates.csv": "The cells that were considered.",
+        "land.zarr": "The land, for the report's map.",
     },
 )

@@ -1,13 +1,17 @@
 """The report of a scenario: the change, its uncertainty, and where it extrapolates."""
 
+from dataclasses import replace
+
 import pandas as pd
-import xarray as xr
 
 from leafscape.io.tables import read_result
-from leafscape.maps.drawing import draw_layer, map_figure, typeset
-from leafscape.maps.mapping.preview import read_preview
-from leafscape.maps.scenarios.layers import TEMPERATURES
-from leafscape.report.blocks import Block, Note, Picture, Section, Table, Text
+from leafscape.maps.drawing import colour_limits, typeset
+from leafscape.maps.layout import mapped_traits
+from leafscape.maps.mapping.report import View, mean_tables
+from leafscape.maps.mapping.viewer import shown_layers
+from leafscape.maps.scenarios.cmip import OBSERVED_YEARS
+from leafscape.maps.scenarios.scenario import BEYOND, TEMPERATURES
+from leafscape.report.blocks import Block, Note, Section, Table, Text
 
 _MUCH = 0.25  # of the vegetated area
 _MOST_TRAITS = 6
@@ -21,13 +25,16 @@ _READING = (
 
 def scenario_sections(folder: str) -> list[Section]:
     """Show what the scenario changes, and what follows for each trait."""
-    maps = read_preview(folder)[0]
+    view = View.of(folder)
     changes = read_result(folder, "changes.csv", dtype={"trait": str, "units": str})
     drivers = read_result(folder, "drivers.csv", dtype={"covariate": str})
     changed = drivers[
-        (drivers["scenario"] - drivers["baseline"]).abs() > 1e-6 * drivers["baseline"].abs()
+        (drivers["scenario"] - drivers["baseline"]).abs() > 1e-5 * drivers["baseline"].abs()
     ]
     blocks: list[Block] = [*_warnings(changes, drivers, changed), Text(_READING)]
+    if origin := view.maps.attrs.get("climate"):
+        observed = "{}-{}".format(*OBSERVED_YEARS)
+        blocks.insert(0, Text(f"The climate is that observed in {observed}, with {origin}."))
     caption = (
         "Means over the vegetated area. Typical SE is that of one cell's change. The last columns "
         "are shares of the area: where the change is clear of zero at 95%, and where the scenario "
@@ -38,11 +45,17 @@ def scenario_sections(folder: str) -> list[Section]:
     if len(changed):
         caption = "The covariates that change, and the share of the area past the records' range."
         blocks.append(Table(_readable(changed, "beyond_range"), caption))
-    blocks += [_change_maps(maps, trait) for trait in changes["trait"][:_MOST_TRAITS]]
-    first = changes["trait"].iloc[0]
-    layers = {f"{first}_applicable": "outside_inside", "covariates_beyond_range": "magma_r"}
-    blocks.append(_pair(maps, layers, "Where the scenario extrapolates."))
-    return [Section("Scenario", blocks)]
+    layers = shown_layers(view.maps)
+    for trait in changes["trait"][:_MOST_TRAITS]:
+        limits = colour_limits(view.maps[f"{trait}_change"].values, "diverging")
+        change = replace(layers[f"{trait}_change"], palette="diverging", limits=limits)
+        blocks.append(view.picture([change, layers[f"{trait}_change_se"]]))
+    shown = [layers[f"{changes['trait'].iloc[0]}_applicable"], layers[BEYOND]]
+    blocks.append(
+        view.picture(shown, "Where the scenario extrapolates: hatched in the maps above.")
+    )
+    means = Section("Means under the scenario", mean_tables(folder, mapped_traits(view.maps)))
+    return [Section("Scenario", blocks), means]
 
 
 def _readable(table: pd.DataFrame, *shares: str) -> pd.DataFrame:
@@ -69,20 +82,3 @@ def _warnings(changes: pd.DataFrame, drivers: pd.DataFrame, changed: pd.DataFram
             "of temperature among them all, so this understates it; `warming` moves them together."
         )
     return [Note(text, "warning") for text in texts]
-
-
-def _change_maps(maps: xr.Dataset, trait: str) -> Picture:
-    layers = {f"{trait}_change": "diverging", f"{trait}_change_se": "magma_r"}
-    return _pair(maps, layers, f"In maps.zarr: {', '.join(layers)}.")
-
-
-def _pair(maps: xr.Dataset, palettes: dict[str, str], caption: str) -> Picture:
-    drawing, axes = map_figure(1, 2)
-    for ax, (name, palette) in zip(axes.flat, palettes.items(), strict=True):
-        title, units = maps[name].attrs["long_name"], typeset(maps[name].attrs["units"])
-        limits = (0.0, 1.0) if palette == "outside_inside" else None
-        grid = maps["lat"].values, maps["lon"].values
-        draw_layer(
-            ax, maps[name].values, *grid, title[0].upper() + title[1:], units, palette, limits
-        )
-    return Picture(drawing, caption)

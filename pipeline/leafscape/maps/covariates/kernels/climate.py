@@ -8,17 +8,30 @@ from scipy.special import ndtr
 TROPICAL, TEMPERATE, BOREAL, ARCTIC = range(4)
 DAYS = np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31.0])[:, None]
 _DAILY_SD = 3.0  # of daily mean temperatures about their month's, in C
+_WATTS = 1e6 / 86400  # in a MJ a day
 _WIND_AT_2_M = 0.748  # over that at 10 m (FAO-56, equation 47)
 
 
 def top_of_atmosphere(lat: np.ndarray) -> np.ndarray:
     """Mid-month radiation above the atmosphere, in MJ m-2 day-1 (FAO-56, equation 21)."""
+    lat, member = np.unique(lat, return_inverse=True)
     season = 2 * np.pi * (DAYS.cumsum(axis=0) - DAYS / 2) / 365
     declination, phi = 0.409 * np.sin(season - 1.39), np.radians(lat)
     sunset = np.arccos(np.clip(-np.tan(phi) * np.tan(declination), -1, 1))
     height = sunset * np.sin(phi) * np.sin(declination)
     height += np.cos(phi) * np.cos(declination) * np.sin(sunset)
-    return 24 * 60 / np.pi * 0.082 * (1 + 0.033 * np.cos(season)) * height
+    return 24 * 60 / np.pi * 0.082 * (1 + 0.033 * np.cos(season)) * height[:, member]
+
+
+def saturation(celsius: np.ndarray) -> np.ndarray:
+    """The vapour pressure of saturated air, in kPa."""
+    return 0.6108 * np.exp(17.27 * celsius / (celsius + 237.3))
+
+
+def radiation(monthly: Mapping[str, np.ndarray], lat: np.ndarray) -> np.ndarray:
+    """CRU's sunlight in W m-2; where it has none, from cloud cover by the Angstrom formula."""
+    from_cloud = (0.25 + 0.5 * (1 - monthly["cld"] / 100)) * top_of_atmosphere(lat) * _WATTS
+    return np.where(np.isnan(monthly["rad"]), from_cloud, monthly["rad"])
 
 
 def reference_evapotranspiration(
@@ -34,10 +47,6 @@ def reference_evapotranspiration(
     Takes daily lows and highs in C, vapour pressure in kPa, sunlight in MJ m-2 day-1 and wind at
     2 m in m/s.
     """
-
-    def saturation(celsius: np.ndarray) -> np.ndarray:
-        return 0.6108 * np.exp(17.27 * celsius / (celsius + 237.3))
-
     mean = (low + high) / 2
     slope = 4098 * saturation(mean) / (mean + 237.3) ** 2
     psychrometric = 0.0674
@@ -53,18 +62,15 @@ def reference_evapotranspiration(
 def climate_covariates(monthly: Mapping[str, np.ndarray], lat: np.ndarray) -> dict[str, np.ndarray]:
     """The paper's nine climate covariates from CRU's variables, each (month, cell).
 
-    Where CRU has no radiation it is estimated from cloud cover, and where it has no wind, FAO-56's
-    default of 2 m/s is used.
+    Where CRU has no wind, FAO-56's default of 2 m/s is used.
     """
-    watts = 1e6 / 86400
-    from_cloud = (0.25 + 0.5 * (1 - monthly["cld"] / 100)) * top_of_atmosphere(lat) * watts
-    radiation = np.where(np.isnan(monthly["rad"]), from_cloud, monthly["rad"])
+    sunlight = radiation(monthly, lat)
     wind = np.nan_to_num(_WIND_AT_2_M * monthly["wnd"], nan=2).clip(min=0.5)
     demand = reference_evapotranspiration(
         monthly["tmn"],
         monthly["tmx"],
         monthly["vap"].clip(min=0) / 10,
-        radiation / watts,
+        sunlight / _WATTS,
         wind,
         lat,
     )
@@ -74,7 +80,7 @@ def climate_covariates(monthly: Mapping[str, np.ndarray], lat: np.ndarray) -> di
         "miT": monthly["tmn"].min(axis=0),
         "myT": mean.mean(axis=0),
         "mTwq": (mean + np.roll(mean, 1, axis=0) + np.roll(mean, 2, axis=0)).max(axis=0) / 3,
-        "rad": radiation.sum(axis=0),
+        "rad": sunlight.sum(axis=0),
         "dg0": (ndtr(mean / _DAILY_SD) * DAYS).sum(axis=0),
         "pre": rain,
         "wet": monthly["wet"].sum(axis=0),

@@ -1,0 +1,115 @@
+"""Trait maps from Python: records in, and out a Dataset that is computed where it is read."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import xarray as xr
+
+from leafscape.engine.runner import current_runner
+from leafscape.engine.step import Planned
+from leafscape.errors import InputError
+from leafscape.geo.grid import Window
+from leafscape.maps.covariates.gridding import CovariatesSettings, lazy_covariates
+from leafscape.maps.covariates.store import open_covariates
+from leafscape.maps.mapping.stored_fits import MADE_FROM, without_records
+from leafscape.maps.mapping.tiles import map_layout, map_tile
+from leafscape.maps.models.catalogue import get_model
+from leafscape.maps.models.fit_store import StoredFit
+from leafscape.maps.models.fitting import fit_traits
+from leafscape.maps.sites.join import join_sites
+from leafscape.maps.tiling import Cells, Layout, checked
+
+_GRID_SETTINGS = {"extra_covariates": "extra", "layers": "layers", "cover": "cover", "pfts": "pfts"}
+
+
+def _cells(fit: StoredFit, covariates: xr.Dataset, layout: Layout, window: Window) -> Cells:
+    tile = open_covariates(covariates).tile(*window, fit.predictors, bare=True)
+    return map_tile(fit, layout, tile)
+
+
+def _grids(settings: CovariatesSettings) -> tuple[xr.Dataset, xr.Dataset]:
+    """The covariates for the map, and those for the records."""
+    settings.require_usable(Planned())
+    sources, own, sites = settings.sources(), settings.grid, settings.site_grid()
+    at_sites = lazy_covariates(settings, sources, sites)
+    if sites.resolution >= 0.25:  # small enough to keep, and the records are all over it
+        at_sites = at_sites.compute()
+    same = own.is_global and own.rows == sites.rows
+    return at_sites if same else lazy_covariates(settings, sources, own), at_sites
+
+
+def trait_maps(
+    records: Any = None,
+    *,
+    traits: str | Sequence[str] | None = None,
+    model: str = "pooled",
+    resolution: float = 0.5,
+    region: str | Sequence[float] | None = None,
+    seed: int = 0,
+    covariates: xr.Dataset | str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> xr.Dataset:
+    """Fit a model to trait records, and map each trait's distribution.
+
+    The fit is made at once, on the caller's Dask client if there is one. The maps are computed
+    only where they are read, and nothing is written.
+
+    Parameters
+    ----------
+    records : pandas.DataFrame, path or list of them, optional
+        Tables with ``species``, ``lat``, ``lon`` and traits. Default: the public records, which
+        ``"public"`` stands for in a list.
+    traits : str or sequence of str, optional
+        Default: each of ``sla``, ``leaf_n`` and ``leaf_p`` that the records have.
+    model : str
+        ``pooled``, ``random_forest``, or one of the paper's nine, such as ``spatial_narrow``.
+    resolution : float
+        Width of a cell, in degrees.
+    region : sequence of float, optional
+        South, north, west and east, in degrees. With west above east it crosses the date line.
+        The fit uses the records of the whole globe all the same.
+    seed : int
+        Seed of the fit.
+    covariates : xarray.Dataset or path, optional
+        A grid to use as it is, from `covariate_grids` or a job, in place of ``resolution`` and
+        ``region``. Records outside it are left out.
+    **settings
+        Other parameters of ``global_maps``: ``extra_covariates``, ``layers``, ``cover`` and
+        ``pfts``, and those that say how to read the records, such as ``units``.
+
+    Returns
+    -------
+    xarray.Dataset
+        The variables of ``maps.zarr``, backed by Dask, with PFTs selected by name. Its attributes
+        ``left_out`` and ``credits`` list the records that were not used, and the sources.
+
+    Examples
+    --------
+    >>> maps = trait_maps(traits="sla", region=(36, 44, -10, 3))  # doctest: +SKIP
+    >>> maps["sla_mean"].plot()  # doctest: +SKIP
+    """
+    runner = current_runner(seed)
+    get_model(model)
+    gridding: Mapping[str, Any] = {
+        _GRID_SETTINGS[name]: settings.pop(name) for name in _GRID_SETTINGS if name in settings
+    }
+    if covariates is None:
+        chosen = checked(CovariatesSettings, resolution=resolution, region=region, **gridding)
+        chosen.credit(runner)
+        grid, at_sites = _grids(chosen)
+    elif gridding or region is not None or resolution != 0.5:
+        raise InputError("covariates: they set the resolution, region, layers, cover and PFTs")
+    else:
+        source = covariates if isinstance(covariates, xr.Dataset) else os.fspath(covariates)
+        grid = at_sites = open_covariates(source, check=True).dataset
+        for credit in grid.attrs.get("credits", "").splitlines():
+            runner.credit(credit)
+    given = {name: v for name, v in (settings | {"traits": traits}).items() if v is not None}
+    sites = join_sites(records, at_sites, runner=runner, **given)
+    fit = without_records(fit_traits(sites, model, runner=runner))
+    layout = map_layout(fit, open_covariates(grid).grid)
+    maps = runner.annotated(layout.lazy(functools.partial(_cells, fit, grid, layout)))
+    maps.encoding[MADE_FROM] = fit, grid
+    return maps.assign_attrs(seed=seed, simulated=grid.attrs.get("simulated", 0))

@@ -1,0 +1,195 @@
+"""CMIP files as they are distributed, reduced to the mean of each calendar month."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import cftime
+import numpy as np
+import xarray as xr
+
+from leafscape.engine.runner import Runner
+from leafscape.errors import InputError
+from leafscape.geo.raster_grid import Raster
+from leafscape.io import files
+from leafscape.io.rasters import dataset_raster, open_gridded
+from leafscape.maps.covariates.layer_units import conversion
+from leafscape.maps.covariates.public_grids import HALF_DEGREE
+
+# CMIP's units; those used here; and the range in which a mean over the whole file must lie.
+VARIABLES = {
+    "tas": ("K", "degC", (-60, 50)),
+    "tasmin": ("K", "degC", (-70, 45)),
+    "tasmax": ("K", "degC", (-55, 60)),
+    "pr": ("kg m-2 s-1", "mm day-1", (0.01, 50)),
+    "rsds": ("W m-2", "W m-2", (30, 400)),
+}
+OBSERVED_YEARS = (1961, 1990)
+_LEAST_YEARS = 10  # of those, for the historical mean to be taken over them
+_LEAST_COVERED = 0.9  # of the years that were asked for
+_VALUES_AT_ONCE = 4_000_000
+
+
+@dataclass(frozen=True)
+class Series:
+    """One variable of one file, and the time steps of it that are used."""
+
+    url: str
+    variable: str
+    dim: str
+    model: str
+    experiment: str
+    steps: np.ndarray
+    months: np.ndarray  # of each step, counted from January of year 0
+
+
+def _months(dataset: xr.Dataset, dim: str, source: str) -> np.ndarray:
+    time = dataset[dim]
+    # Some models stamp a month's mean with its end, so bounds are the safer guide.
+    bounds = dataset.get(time.attrs.get("bounds", ""))
+    moments = time.values if bounds is None else bounds.transpose(dim, ...).values.mean(axis=1)
+    try:
+        dates = cftime.num2date(
+            moments, time.attrs["units"], time.attrs.get("calendar", "standard")
+        )
+        return np.array([12 * date.year + date.month - 1 for date in dates], np.int64)
+    except (ValueError, OverflowError, AttributeError, TypeError) as error:
+        raise InputError(f"{source}: cannot read its times: {error}") from error
+
+
+def _series_in(url: str) -> list[Series]:
+    source, found = files.redact(url), []
+    with open_gridded(url) as dataset:
+        for name in (name for name in VARIABLES if name in dataset):
+            dims = dataset[name].dims
+            timed = [str(d) for d in dims if " since " in str(dataset[d].attrs.get("units"))]
+            if not timed:
+                raise InputError(f"{source}: {name} has no time axis; need monthly or daily values")
+            if conversion(_units(dataset, name), VARIABLES[name][1]) is None:
+                raise InputError(f"{source}: {name} cannot be in {_units(dataset, name)}")
+            dataset_raster(dataset.isel({timed[0]: slice(1)}), name, source)
+            months, attrs = _months(dataset, timed[0], source), dataset.attrs
+            about = (
+                attrs.get("source_id", attrs.get("model_id", "")),
+                attrs.get("experiment_id", ""),
+            )
+            found.append(Series(url, name, timed[0], *about, np.arange(len(months)), months))
+    return found
+
+
+def _units(dataset: xr.Dataset, name: str) -> str:
+    return str(dataset[name].attrs.get("units") or VARIABLES[name][0])
+
+
+def _listed(urls: Sequence[str], runner: Runner) -> list[Series]:
+    """The series of some files, or folders of them."""
+    found = []
+    for url in dict.fromkeys(urls):
+        is_file = not files.is_folder(url) or url.endswith(".zarr")
+        for each in [url] if is_file else [entry.url for entry in files.list_files(url)]:
+            held = _series_in(each) if is_file or each.endswith((".nc", ".nc4")) else []
+            if not held:
+                runner.leave_out(each, "the file", f"it has none of {', '.join(VARIABLES)}")
+            found += held
+    return found
+
+
+def years_of(series: Sequence[Series]) -> np.ndarray:
+    """The years that some series reach into."""
+    return np.unique(np.concatenate([each.months // 12 for each in series]))
+
+
+def _within(
+    series: Sequence[Series], years: Sequence[int], setting: str, runner: Runner
+) -> list[Series]:
+    """Keep the steps of these years, and see that they make a mean for every month."""
+    kept = []
+    for each in series:
+        if (used := (each.months // 12 >= years[0]) & (each.months // 12 <= years[1])).any():
+            kept.append(replace(each, steps=each.steps[used], months=each.months[used]))
+        else:
+            reason = f"it has none of the years {years[0]} to {years[1]}"
+            runner.leave_out(each.url, each.variable, reason)
+    for name in dict.fromkeys(each.variable for each in series):
+        own = [each for each in kept if each.variable == name]
+        held = years_of([each for each in series if each.variable == name])
+        if not own or len(years_of(own)) < _LEAST_COVERED * (years[1] - years[0] + 1):
+            raise InputError(
+                f"{setting}: need {name} for the years {years[0]} to {years[1]}, but the files "
+                f"have {len(held)} years, from {held[0]} to {held[-1]}. Add files, or set `years`."
+            )
+        if len(np.unique(np.concatenate([each.months % 12 for each in own]))) < 12:
+            raise InputError(f"{setting}: {name} lacks some months; need monthly or daily values")
+        by_experiment: dict[str, set[int]] = {}
+        for each in own:
+            by_experiment.setdefault(each.experiment, set()).update(each.months.tolist())
+        if sum(map(len, by_experiment.values())) > len(set().union(*by_experiment.values())):
+            raise InputError(
+                f"{setting}: {' and '.join(by_experiment)} both give {name} for the same years; "
+                "give one experiment"
+            )
+    return kept
+
+
+def plan_series(
+    climate: Sequence[str], historical: Sequence[str], years: Sequence[int] | None, runner: Runner
+) -> tuple[list[Series], list[Series]]:
+    """Choose, from the files' headers, the steps of the scenario and of the model's past."""
+    future, past = _listed(climate, runner), _listed(historical, runner)
+    if not future:
+        raise InputError(f"climate: the files have none of {', '.join(VARIABLES)}")
+    wanted = dict.fromkeys(each.variable for each in future)
+    if absent := [name for name in wanted if name not in {each.variable for each in past}]:
+        raise InputError(
+            f"historical: need the same model's past of {', '.join(absent)}, or its bias would be "
+            "taken for change. To use values as they are, give them as `layers`."
+        )
+    for each in past:
+        if each.variable not in wanted:
+            runner.leave_out(each.url, each.variable, "`climate` does not have it")
+    past = [each for each in past if each.variable in wanted]
+    if len(models := dict.fromkeys(each.model for each in (*future, *past) if each.model)) > 1:
+        raise InputError(f"climate, historical: need one model, but found {', '.join(models)}")
+    held = years_of(past)
+    observed = held[(held >= OBSERVED_YEARS[0]) & (held <= OBSERVED_YEARS[1])]
+    base = (observed if len(observed) >= _LEAST_YEARS else held)[[0, -1]].tolist()
+    years = years or years_of(future)[[0, -1]].tolist()
+    return _within(future, years, "climate", runner), _within(past, base, "historical", runner)
+
+
+def _month_sums(series: Series) -> tuple[np.ndarray, np.ndarray]:
+    """Each calendar month's sum on the half-degree grid, in the units used here, and its steps."""
+    name, source = series.variable, files.redact(series.url)
+    with open_gridded(series.url) as dataset:
+        each = dataset[name].size // dataset.sizes[series.dim]
+        batches = np.array_split(
+            np.arange(len(series.steps)),
+            1 + len(series.steps) // 1000 + len(series.steps) * each // _VALUES_AT_ONCE,
+        )
+        sums, calendar = None, series.months % 12
+        for batch in filter(len, batches):
+            raster = dataset_raster(dataset.isel({series.dim: series.steps[batch]}), name, source)
+            values = raster.read()
+            sums = np.zeros((12, *values.shape[1:])) if sums is None else sums
+            for month, layer in zip(calendar[batch], values, strict=True):
+                sums[month] += layer
+        given = _units(dataset, name)
+    assert sums is not None
+    factor, offset = conversion(given, VARIABLES[name][1]) or (1, 0)
+    counts = np.bincount(calendar, minlength=12)
+    sums = sums * factor + offset * counts[:, None, None]
+    known = sums.sum(axis=0)[np.isfinite(sums).all(axis=0)] / counts.sum()
+    if not known.size or not VARIABLES[name][2][0] <= known.mean() <= VARIABLES[name][2][1]:
+        found = f"a mean of {known.mean():.3g} {VARIABLES[name][1]}" if known.size else "no values"
+        raise InputError(f"{source}: read in {given}, {name} has {found}. Check its units.")
+    whole = Raster.of_array(sums, raster.lat, raster.lon)
+    return whole.regrid(*HALF_DEGREE.edges(), smooth=True), counts
+
+
+def monthly_means(series: Sequence[Series], runner: Runner) -> Mapping[str, np.ndarray]:
+    """Each variable's (month, lat, lon) means on the half-degree grid."""
+    means = {}
+    for name in dict.fromkeys(each.variable for each in series):
+        own = [each for each in series if each.variable == name]
+        sums, counts = map(sum, zip(*runner.map(_month_sums, own, name, "files"), strict=True))
+        means[name] = (sums / counts[:, None, None]).astype(np.float32)
+    return means
