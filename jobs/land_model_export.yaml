@@ -5,6 +5,8 @@ parameters:
   seed: 0
   # A maps.zarr, or the output folder of global_maps.
   maps: null
+  # The output folder of map_ensemble, for a file for each of its members.
+  ensemble: null
   # One of ctsm, elm, fates and jules; and any of netcdf, griddingmachine and geotiff.
   land_model: null
   # The model's parameter file. A copy is patched; yours is not changed.
@@ -15,14 +17,18 @@ parameters:
   pft_order: null
   # PFTs of the maps for any of the model's, such as {shrub: [broadleaf_evergreen_shrub]}.
   pft_map: null
+  # Further parameters, each a mapped trait times a factor, such as
+  # {leaf_long: {trait: lifespan, factor: 0.0833}}.
+  trait_parameters: null
   # Weight over [south, north, west, east], or take the cell at [latitude, longitude].
-  # Default: the globe.
+  # Default: all of the maps.
   region: null
   site: null
   # Further parameter files: one at each quantile, such as [0.05, 0.95], and this many joint draws.
   quantiles: null
   draws: null
-  # Gridded files only: the degrees of a regular grid, or a surface data set to take the grid from.
+  # Gridded files only: the degrees of a regular grid; or a SCRIP, ESMF mesh or domain file, or a
+  # surface data set, to take the grid from.
   resolution: null
   grid: null
 
@@ -30,6 +36,7 @@ steps:
   export:
     kind: land_model_export
     maps: ${maps}
+    ensemble: ${ensemble}
     land_model: ${land_model}
     parameters: ${parameters}
     surface_types: ${surface_types}
@@ -41,3 +48,4 @@ steps:
     resolution: ${resolution}
     grid: ${grid}
     pft_map: ${pft_map}
+    trait_parameters: ${trait_parameters}

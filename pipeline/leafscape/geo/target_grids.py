@@ -1,104 +1,81 @@
-"""Grids that maps are moved onto, and how much of each map cell falls in each of their cells."""
+"""Grids that maps are moved onto: rectangular ones, and meshes of polygons on the sphere."""
 
 import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy import sparse
-from scipy.spatial import KDTree
 
-from leafscape.geo.overlaps import cell_bounds, latitude_overlaps, longitude_overlaps, overlap_areas
+from leafscape.geo.grid import EAST, NORTH, Grid
 from leafscape.geo.sphere import EARTH_RADIUS_KM, unit_vectors
 
 Block = tuple[slice, ...]
+WHOLE = (slice(None), slice(None))
 
-_NORTH = {"standard_name": "latitude", "long_name": "latitude", "units": "degrees_north"}
-_EAST = {"standard_name": "longitude", "long_name": "longitude", "units": "degrees_east"}
-_BLOCK_SIDE = 180
-_SCATTERED_BLOCK = 8192
-_MOST_PIECES = 64
+_CELLS_IN_BLOCK = 16384
+_SAME_DEGREES = 1e-6
+# A great circle is followed in steps of this many degrees, which stray by under 20 m.
+_STEP_DEGREES = 0.25
+_NEIGHBOURS = 16
+
+
+class _Outline(NamedTuple):
+    """Boundaries as straight steps in the equal-area plane of longitude and sine of latitude."""
+
+    cell: np.ndarray
+    west: np.ndarray
+    width: np.ndarray  # degrees; negative for a step westward
+    y_west: np.ndarray
+    y_east: np.ndarray
 
 
 @dataclass(frozen=True)
-class RectangularGrid:
-    """Cells bounded by parallels and meridians. Bounds are (cell, 2) arrays of degrees."""
+class Mesh:
+    """Polygonal cells, whose corners run anticlockwise along a last axis and may repeat.
+
+    An edge is a parallel if its ends share a latitude, and otherwise a great circle.
+    """
 
     lat: np.ndarray
     lon: np.ndarray
     lat_bounds: np.ndarray
     lon_bounds: np.ndarray
-
-    @classmethod
-    def around(cls, lat: np.ndarray, lon: np.ndarray) -> "RectangularGrid":
-        """Return the grid with these ordered centres, and edges halfway between them."""
-        lat, lon = np.asarray(lat, dtype=float), np.asarray(lon, dtype=float)
-        bounds = cell_bounds(lat).clip(-90, 90)
-        # The outer rows of a Gaussian grid reach the poles, a little past the halfway rule.
-        for row in (0, -1):
-            polar = 90 - np.abs(bounds[row, row]) < 0.4 * np.ptp(bounds[row])
-            bounds[row, row] = np.copysign(90, bounds[row, row]) if polar else bounds[row, row]
-        return cls(lat, lon, bounds, cell_bounds(lon))
-
-    @classmethod
-    def regular(cls, rows: int, columns: int, west: float = -180) -> "RectangularGrid":
-        """Return a global grid of equal steps, south to north and eastward from ``west``."""
-        lat = (np.arange(rows) + 0.5) * 180 / rows - 90
-        lon = (np.arange(columns) + 0.5) * 360 / columns + west
-        return cls.around(lat.round(10), lon.round(10))
-
-    @property
-    def dims(self) -> tuple[str, ...]:
-        """Names of the dimensions."""
-        return "lat", "lon"
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Rows and columns."""
-        return len(self.lat), len(self.lon)
-
-    def coords(self) -> dict[str, xr.Variable]:
-        """Return CF coordinates."""
-        return {
-            "lat": xr.Variable("lat", self.lat, _NORTH | {"axis": "Y"}),
-            "lon": xr.Variable("lon", self.lon, _EAST | {"axis": "X"}),
-        }
-
-    def chunks(self, degrees: float) -> tuple[int, ...]:
-        """Return a block shape about ``degrees`` wide, or less if that is many cells."""
-        steps = (np.ptp(bounds, axis=1).max() for bounds in (self.lat_bounds, self.lon_bounds))
-        return tuple(int(np.clip(round(degrees / step), 1, _BLOCK_SIDE)) for step in steps)
-
-    def touches(self, block: Block, source: "RectangularGrid") -> bool:
-        """Say whether a block overlaps any source cell."""
-        return bool(
-            latitude_overlaps(self.lat_bounds[block[0]], source.lat_bounds).any()
-            and longitude_overlaps(self.lon_bounds[block[1]], source.lon_bounds).any()
-        )
-
-    def overlaps(self, block: Block, source: "RectangularGrid") -> sparse.csr_array:
-        """Return the km2 that each cell of a block shares with each source cell."""
-        return overlap_areas(
-            latitude_overlaps(self.lat_bounds[block[0]], source.lat_bounds),
-            longitude_overlaps(self.lon_bounds[block[1]], source.lon_bounds),
-        )
-
-    def part(self, rows: slice | np.ndarray, columns: slice | np.ndarray) -> "RectangularGrid":
-        """Keep these rows and columns."""
-        return RectangularGrid(
-            self.lat[rows], self.lon[columns], self.lat_bounds[rows], self.lon_bounds[columns]
-        )
-
-
-@dataclass(frozen=True)
-class ScatteredGrid:
-    """Cells known only by their centres. Each takes the ground that is nearest to it."""
-
-    lat: np.ndarray
-    lon: np.ndarray
     dims: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, lat: np.ndarray, lon: np.ndarray, corners: np.ndarray, dims: tuple[str, ...]
+    ) -> "Mesh":
+        """Return the cells with these (2, ..., corner) latitudes and longitudes, in either turn."""
+        points = unit_vectors(*corners)
+        normal = np.cross(points, np.roll(points, -1, axis=-2)).sum(axis=-2)
+        clockwise = (normal * unit_vectors(lat, lon)).sum(axis=-1, keepdims=True) < 0
+        north, east = np.where(clockwise, corners[..., ::-1], corners)
+        return cls(lat, lon, north, east, dims)
+
+    @classmethod
+    def around(cls, lat: np.ndarray, lon: np.ndarray, dims: tuple[str, ...]) -> "Mesh":
+        """Give each centre the ground nearest to it, out to as far as its fourth neighbour."""
+        from scipy.spatial import KDTree
+
+        tree = KDTree(unit_vectors(lat.ravel(), lon.ravel()))
+        chords, near = tree.query(tree.data, k=min(tree.n, _NEIGHBOURS + 1))
+        reach = np.minimum(chords[:, min(4, tree.n - 1)], 1)
+        # In the plane that touches the sphere at a centre, great circles are straight lines.
+        axes = np.stack([unit_vectors(0 * lat, lon + 90), unit_vectors(lat + 90, lon)], axis=-2)
+        axes = axes.reshape(-1, 2, 3)
+        polygons = reach[:, None, None] * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
+        for others in near.T[1:]:
+            towards = np.einsum("nax,nx->na", axes, tree.data[others])
+            polygons = _clipped(polygons, towards, 1 - (tree.data * tree.data[others]).sum(axis=1))
+        x, y, z = np.moveaxis(tree.data[:, None] + polygons @ axes, -1, 0)
+        north, east = np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
+        east = lon[..., None] + wrapped(east.reshape(*lat.shape, -1) - lon[..., None])
+        return cls(lat, lon, north.reshape(east.shape), east, dims)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -108,59 +85,97 @@ class ScatteredGrid:
     def coords(self) -> dict[str, xr.Variable]:
         """Return CF coordinates."""
         return {
-            "lat": xr.Variable(self.dims, self.lat, _NORTH),
-            "lon": xr.Variable(self.dims, self.lon, _EAST),
+            "lat": xr.Variable(self.dims, self.lat, NORTH),
+            "lon": xr.Variable(self.dims, self.lon, EAST),
         }
 
     def chunks(self, degrees: float) -> tuple[int, ...]:
         """Return a block shape. Neighbours in the file need not be neighbours on the ground."""
-        return max(1, _SCATTERED_BLOCK // math.prod(self.shape[1:])), *self.shape[1:]
+        return max(1, _CELLS_IN_BLOCK // math.prod(self.shape[1:])), *self.shape[1:]
 
-    @cached_property
-    def _neighbourhood(self) -> tuple[KDTree, np.ndarray]:
-        """A tree of the centres, and the chord beyond which ground belongs to none of them."""
-        tree = KDTree(unit_vectors(self.lat.ravel(), self.lon.ravel()))
-        return tree, tree.query(tree.data, k=min(tree.n, 5))[0][:, -1]
+    def part(self, *block: slice) -> "Mesh":
+        """Keep a block of the cells."""
+        lat, lon, north, east = (
+            each[block] for each in (self.lat, self.lon, self.lat_bounds, self.lon_bounds)
+        )
+        return Mesh(lat, lon, north, east, self.dims)
 
-    def _near(self, block: Block, source: RectangularGrid) -> np.ndarray:
-        """The source cells that a cell of the block might reach."""
-        tree, reach = self._neighbourhood
-        members = self._members(block)
-        lat, lon = np.meshgrid(source.lat, source.lon, indexing="ij")
-        bound = reach[members].max() + np.radians(np.ptp(source.lat_bounds[0]))
-        centres = unit_vectors(lat.ravel(), lon.ravel())
-        gaps = KDTree(tree.data[members]).query(centres, distance_upper_bound=bound)[0]
-        return np.flatnonzero(np.isfinite(gaps))
+    def cell_areas(self) -> np.ndarray:
+        """Return each cell's km2."""
+        steps = self._outline
+        heights = (steps.y_west + steps.y_east) / 2 - self._poles[steps.cell]
+        areas = np.bincount(steps.cell, -np.radians(steps.width) * heights, self.lat.size)
+        return areas.reshape(self.shape).clip(0) * EARTH_RADIUS_KM**2
 
-    def _members(self, block: Block) -> np.ndarray:
-        return np.arange(self.lat.size).reshape(self.shape)[block].ravel()
+    def overlaps(self, block: Block, source: Grid) -> sparse.csr_array:
+        """Return the km2 that each cell of a block shares with each cell of an ascending grid.
 
-    def touches(self, block: Block, source: RectangularGrid) -> bool:
-        """Say whether a block might overlap any source cell."""
-        return bool(len(self._near(block, source)))
-
-    def overlaps(self, block: Block, source: RectangularGrid) -> sparse.csr_array:
-        """Split source cells finely, and give each piece to the nearest centre within reach."""
-        tree, reach = self._neighbourhood
-        members, near = self._members(block), self._near(block, source)
-        step = np.radians(np.ptp(source.lat_bounds[0]))
-        pieces = int(np.clip(np.ceil(5 * step / np.median(reach)), 1, _MOST_PIECES))
-        rows, columns = np.divmod(near, len(source.lon))
-        south, west = source.lat_bounds[rows].min(axis=1), source.lon_bounds[columns].min(axis=1)
-        height = np.ptp(source.lat_bounds[rows], axis=1) / pieces
-        width = np.ptp(source.lon_bounds[columns], axis=1) / pieces
-        shared = sparse.csr_array((len(members), math.prod(source.shape)))
-        for i, j in itertools.product(range(pieces), repeat=2):
-            low = south + i * height
-            area = np.radians(width) * (np.sin(np.radians(low + height)) - np.sin(np.radians(low)))
-            gap, cell = tree.query(unit_vectors(low + height / 2, west + (j + 0.5) * width))
-            ours = (members[0] <= cell) & (cell <= members[-1]) & (gap <= reach[cell])
-            entries = area[ours] * EARTH_RADIUS_KM**2, (cell[ours] - members[0], near[ours])
-            shared = shared + sparse.csr_array(entries, shape=shared.shape)
+        By Green's theorem, that is a sum over the steps of the boundary within each column.
+        """
+        mesh = self if block == WHOLE else self.part(*block)
+        x_edges = np.append(source.lon_bounds[:, 0], source.lon_bounds[-1, 1])
+        y_edges = np.sin(np.radians(np.append(source.lat_bounds[:, 0], source.lat_bounds[-1, 1])))
+        low, high = mesh._spans
+        steps, column = _in_columns(mesh._outline, x_edges)
+        piece, row = _intervals(low[steps.cell], high[steps.cell], y_edges)
+        cell, _, width, *ends = (each[piece] for each in steps)
+        south, north = y_edges[row], y_edges[row + 1]
+        height = _mean_excess(*ends, south) - _mean_excess(*ends, north)
+        height -= (north - south) * (mesh._poles[cell] > 0)
+        shared = sparse.csr_array(
+            (-np.radians(width) * height, (cell, row * len(source.lon) + column[piece])),
+            shape=(mesh.lat.size, math.prod(source.shape)),
+        )
+        shared.data *= EARTH_RADIUS_KM**2
+        # Steps above and below a source cell cancel, but for rounding.
+        shared.data[shared.data < 1e-7] = 0
+        shared.eliminate_zeros()
         return shared
 
+    @cached_property
+    def _poles(self) -> np.ndarray:
+        """Areas are measured from the nearer pole, which closes any outline that holds it."""
+        return np.where(self.lat.ravel() > 0, 1.0, -1.0)
 
-TargetGrid = RectangularGrid | ScatteredGrid
+    @cached_property
+    def _outline(self) -> _Outline:
+        corners = self.lat_bounds.shape[-1]
+        lat, lon = self.lat_bounds.reshape(-1, corners), self.lon_bounds.reshape(-1, corners)
+        next_lat, turn = np.roll(lat, -1, axis=1), wrapped(np.roll(lon, -1, axis=1) - lon)
+        # Meridians add no area, and an edge that ends at a pole is one.
+        edges = (turn != 0) & (np.maximum(np.abs(lat), np.abs(next_lat)) < 90 - _SAME_DEGREES)
+        cell = np.nonzero(edges)[0]
+        lat, lon, next_lat, turn = (each[edges] for each in (lat, lon, next_lat, turn))
+        parallel = np.abs(next_lat - lat) < _SAME_DEGREES
+        counts = np.ceil(np.maximum(np.abs(turn), np.abs(next_lat - lat)) / _STEP_DEGREES - 1e-6)
+        counts = np.where(parallel, 1, counts.clip(1)).astype(int)
+        edge, step = _repeated(counts)
+        start, end = unit_vectors(lat, 0 * lat)[edge], unit_vectors(next_lat, turn)[edge]
+        points = start + (end - start) * ((step + np.array([[0], [1]])) / counts[edge])[..., None]
+        x = np.degrees(np.arctan2(points[..., 1], points[..., 0]))
+        y = points[..., 2] / np.linalg.norm(points, axis=-1)
+        y_west, y_east = np.where(x[1] > x[0], y, y[::-1])
+        return _Outline(cell[edge], lon[edge] + x.min(axis=0), x[1] - x[0], y_west, y_east)
+
+    @cached_property
+    def _spans(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest sine of latitude within each cell."""
+        steps, cells = self._outline, self.lat.size
+        sines = np.sin(np.radians(self.lat_bounds.reshape(cells, -1)))
+        low, high = sines.min(axis=1), sines.max(axis=1)
+        np.minimum.at(low, steps.cell, np.minimum(steps.y_west, steps.y_east))
+        np.maximum.at(high, steps.cell, np.maximum(steps.y_west, steps.y_east))
+        polar = np.abs(np.bincount(steps.cell, steps.width, cells)) > 180
+        low[polar & (self._poles < 0)], high[polar & (self._poles > 0)] = -1, 1
+        return low, high
+
+
+TargetGrid = Grid | Mesh
+
+
+def wrapped(degrees: np.ndarray) -> np.ndarray:
+    """Return differences of longitude between -180 and 180."""
+    return degrees - 360 * np.round(degrees / 360)
 
 
 def blocks_of(shape: tuple[int, ...], chunks: tuple[int, ...]) -> list[Block]:
@@ -172,8 +187,62 @@ def blocks_of(shape: tuple[int, ...], chunks: tuple[int, ...]) -> list[Block]:
     return list(itertools.product(*along))
 
 
-def source_tiles(maps: xr.Dataset) -> list[tuple[Block, RectangularGrid]]:
-    """Return the stored tiles of a maps store, and the cells of each."""
-    grid = RectangularGrid.around(maps["lat"].values, maps["lon"].values)
-    chunks = maps["pft_fraction"].encoding["chunks"][1:]
-    return [(block, grid.part(*block)) for block in blocks_of(grid.shape, chunks)]
+def centres(grid: TargetGrid) -> tuple[np.ndarray, np.ndarray]:
+    """Return the latitude and longitude of every cell, row by row."""
+    if isinstance(grid, Mesh):
+        return grid.lat.ravel(), grid.lon.ravel()
+    return np.repeat(grid.lat, len(grid.lon)), np.tile(grid.lon, len(grid.lat))
+
+
+def _repeated(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each item ``counts`` times, and the number of each repeat."""
+    item = np.repeat(np.arange(len(counts)), counts)
+    return item, np.arange(len(item)) - (np.cumsum(counts) - counts)[item]
+
+
+def _intervals(low: np.ndarray, high: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Every pair of a span and an interval between ``edges`` that it overlaps."""
+    first = (np.searchsorted(edges, low, "right") - 1).clip(0)
+    item, offset = _repeated((np.searchsorted(edges[:-1], high) - first).clip(0))
+    return item, first[item] + offset
+
+
+def _in_columns(steps: _Outline, edges: np.ndarray) -> tuple[_Outline, np.ndarray]:
+    """Cut steps at meridians, and give each piece's column."""
+    west = (steps.west - edges[0]) % 360 + edges[0]
+    west, size = np.concatenate([west, west - 360]), np.tile(np.abs(steps.width), 2)
+    piece, column = _intervals(west, west + size, edges)
+    west, size = west[piece], size[piece]
+    cell, _, width, y_west, y_east = (each[piece % max(1, len(steps.cell))] for each in steps)
+    ends = np.maximum(west, edges[column]), np.minimum(west + size, edges[column + 1])
+    left, right = (y_west + (y_east - y_west) * (x - west) / size.clip(1e-300) for x in ends)
+    return _Outline(cell, ends[0], np.copysign(ends[1] - ends[0], width), left, right), column
+
+
+def _mean_excess(left: np.ndarray, right: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """The mean height of a straight step above a level, counting what is below as zero."""
+    low, high = np.minimum(left, right) - level, np.maximum(left, right) - level
+    crossing = high.clip(0) ** 2 / np.where(high > low, 2 * (high - low), 1)
+    return np.where(low >= 0, (low + high) / 2, crossing)
+
+
+def _clipped(polygons: np.ndarray, normal: np.ndarray, limit: np.ndarray) -> np.ndarray:
+    """The part of each convex (polygon, corner, 2) where ``point @ normal <= limit``."""
+    excess = np.einsum("nca,na->nc", polygons, normal) - limit[:, None]
+    cut = np.flatnonzero((excess > 1e-9 * limit[:, None]).any(axis=1))
+    if not len(cut):
+        return polygons
+    corners, excess = polygons[cut], excess[cut]
+    following, next_excess = np.roll(corners, -1, axis=1), np.roll(excess, -1, axis=1)
+    crosses = (excess > 0) != (next_excess > 0)
+    along = excess / np.where(crosses, excess - next_excess, 1)
+    points = np.stack([corners, corners + along[..., None] * (following - corners)], axis=2)
+    kept = np.stack([(excess <= 0) & (corners != following).any(axis=2), crosses], axis=2)
+    points, kept = points.reshape(len(cut), -1, 2), kept.reshape(len(cut), -1)
+    counts = kept.sum(axis=1)
+    places = np.arange(max(counts.max(), polygons.shape[1]))
+    order = np.argsort(~kept, axis=1, kind="stable")
+    order = np.take_along_axis(order, np.minimum(places, counts[:, None] - 1), axis=1)
+    polygons = polygons[:, np.minimum(places, polygons.shape[1] - 1)]
+    polygons[cut] = np.take_along_axis(points, order[..., None], axis=1)
+    return polygons

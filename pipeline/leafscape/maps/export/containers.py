@@ -5,17 +5,26 @@ import re
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import netCDF4
 import numpy as np
 
 from leafscape.errors import InputError
 from leafscape.io import files
+from leafscape.io.rasters import NETCDF_LOCK
 
 Edit = tuple[int, int, str]
 # FATES reads the whole entry of a parameter into a buffer of this many characters.
 _FATES_BUFFER = 4096
+
+
+class Declared(NamedTuple):
+    """What a file says of one of its variables."""
+
+    dims: tuple[str, ...] = ()
+    units: str = ""
+    real: bool = True
 
 
 class Container(Protocol):
@@ -73,6 +82,11 @@ class JsonFile(TextFile):
     def __contains__(self, name: str) -> bool:
         return name in self.parameters
 
+    def declared(self, name: str) -> Declared:
+        """Return a variable's dimensions, units and type."""
+        entry = self.parameters[name]
+        return Declared(tuple(entry["dims"]), entry.get("units", ""), entry["dtype"] == "float")
+
     def array(self, name: str) -> np.ndarray:
         """Return a copy of a variable."""
         entry = self.parameters[name]
@@ -110,16 +124,22 @@ class CdlFile(TextFile):
         header = self.code.partition("data:")[0]
         self.sizes = {name: int(size) for name, size in re.findall(r"\b(\w+) = (\d+) ?;", header)}
         declared = re.findall(r"\b(char|double|float|int)\s+(\w+)\s*\(([\w\s,]+)\)", header)
-        self.declared = {name: (kind, re.findall(r"\w+", dims)) for kind, name, dims in declared}
+        self.types = {name: (kind, re.findall(r"\w+", dims)) for kind, name, dims in declared}
         assigned = re.compile(r"\b(\w+)\s*=([^;=]*);").finditer(self.code, len(header))
         self.spans = {found[1]: found.span(2) for found in assigned}
 
     def __contains__(self, name: str) -> bool:
-        return name in self.declared and name in self.spans
+        return name in self.types and name in self.spans
+
+    def declared(self, name: str) -> Declared:
+        """Return a variable's dimensions, units and type."""
+        kind, dims = self.types[name]
+        units = re.search(rf'\b{name}:units = "([^"]*)"', self.text)
+        return Declared(tuple(dims), units[1] if units else "", kind in ("double", "float"))
 
     def array(self, name: str) -> np.ndarray:
         """Return a copy of a variable."""
-        kind, dims = self.declared[name]
+        kind, dims = self.types[name]
         span = slice(*self.spans[name])
         if kind == "char":
             return np.array(re.findall(r'"([^"]*)"', self.text[span]), dtype=str)
@@ -141,15 +161,27 @@ class NetcdfFile:
     def __init__(self, content: bytes, source: str) -> None:
         self.content = content
         # From memory, and in full: read from disk, a truncated classic file gives zeros.
-        with netCDF4.Dataset("parameters.nc", memory=content + bytes(3)) as dataset:
+        with NETCDF_LOCK, netCDF4.Dataset("parameters.nc", memory=content + bytes(3)) as dataset:
             dataset.set_auto_mask(False)
             dataset.set_auto_chartostring(False)
             if any(variable.size > 10 * len(content) for variable in dataset.variables.values()):
                 raise InputError(f"{source}: its variables are far too large for parameters")
             self.arrays = {name: variable[...] for name, variable in dataset.variables.items()}
+            self.declarations = {
+                name: Declared(
+                    variable.dimensions,
+                    str(getattr(variable, "units", "")),
+                    np.asarray(self.arrays[name]).dtype.kind == "f",
+                )
+                for name, variable in dataset.variables.items()
+            }
 
     def __contains__(self, name: str) -> bool:
         return name in self.arrays
+
+    def declared(self, name: str) -> Declared:
+        """Return a variable's dimensions, units and type."""
+        return self.declarations[name]
 
     def array(self, name: str) -> np.ndarray:
         """Return a copy of a variable."""
@@ -163,7 +195,7 @@ class NetcdfFile:
         with tempfile.TemporaryDirectory() as folder:
             copy = Path(folder, "parameters.nc")
             copy.write_bytes(self.content)
-            with netCDF4.Dataset(copy, "r+") as dataset:
+            with NETCDF_LOCK, netCDF4.Dataset(copy, "r+") as dataset:
                 dataset.set_auto_mask(False)
                 for name, new in arrays.items():
                     dataset[name][...] = np.where(np.isfinite(new), new, self.arrays[name])

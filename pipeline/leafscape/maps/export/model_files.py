@@ -1,24 +1,34 @@
-"""A land model's parameter file: its PFTs, its trait parameters, and the rules that they obey."""
+"""A land model's parameter file: its PFTs, and which of its values hold a leaf's traits."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from leafscape.errors import InputError
 from leafscape.io import files
 from leafscape.maps.export import namelists
-from leafscape.maps.export.containers import CdlFile, Container, JsonFile, NetcdfFile
-from leafscape.maps.export.crosswalk import jules_host_shares
-from leafscape.maps.export.parameters import PARAMETERS, Parameter
-from leafscape.maps.pfts import PAPER_SCHEME
+from leafscape.maps.export.containers import CdlFile, Container, Declared, JsonFile, NetcdfFile
+from leafscape.maps.export.crosswalk import jules_host_shares, named_life_form
+from leafscape.maps.export.parameters import (
+    DEPENDANTS,
+    OPTIONAL,
+    PARAMETERS,
+    RUBISCO,
+    VCMAX_FORMULAS,
+    Conversion,
+    Dependant,
+    Parameter,
+    Vcmax,
+)
+from leafscape.maps.pfts import PAPER_SCHEME, LifeForm
 
-SLATOP, SLAMAX = "fates_leaf_slatop", "fates_leaf_slamax"
 _MOST_BYTES = 20 * 2**20
-_ELM_OBSERVED = ("leafcn_obs", "leafcp_obs", "leafcn_obs_flex", "leafcp_obs_flex")
-_LITTER_RATIOS = {"leafcn": "lflitcn", "leafcp": "lflitcp"}
+# Grams of Rubisco in a gram of its N, and its umol of CO2 a gram and second.
+_RUBISCO_DEFAULTS = {"fnr": 7.16, "act25": 60.0}
 # What the format libraries raise on a damaged file.
 _DAMAGE = (
     *(ValueError, LookupError, TypeError, AttributeError, AssertionError, ArithmeticError),
@@ -28,60 +38,124 @@ _DAMAGE = (
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A user's parameter file. Values are arrays by PFT, in which NaN means unchanged."""
+    """A user's parameter file.
+
+    Values are arrays by PFT, in which NaN means unchanged. The name of a parameter with several
+    rows stands for the leaves' row, or else the first; ``NAME[2]`` stands for the second.
+    """
 
     model: str
     source: str
     container: Container
     pfts: list[str]
-    parameters: tuple[Parameter, ...]
     host_shares: np.ndarray | None = None  # (CTSM's 14 PFTs, the model's PFTs)
     leaf_row: int = 0  # of FATES's (organ, PFT) arrays
 
-    def current(self, name: str) -> np.ndarray:
-        """Return the file's own leaf values of a parameter."""
-        values = self.container.array(name)
-        return values[self.leaf_row] if values.ndim == 2 else values
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The parameters of SLA, N and P that it has."""
+        known = (*PARAMETERS[self.model], *OPTIONAL.get(self.model, ()))
+        return tuple(parameter for parameter in known if parameter.name in self.container)
 
-    def with_dependants(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Add the changes that these values force on other parameters."""
-        if SLATOP not in values or SLAMAX not in self.container:
-            return dict(values)
-        # FATES caps each canopy layer's SLA at slamax without a word, the top one's too.
-        capped = values[SLATOP] > self.current(SLAMAX)
-        return {**values, SLAMAX: np.where(capped, values[SLATOP], np.nan)}
+    def declared(self, name: str) -> Declared:
+        """Return what the file says of a variable. A namelist says nothing."""
+        described = isinstance(self.container, JsonFile | CdlFile | NetcdfFile)
+        return self.container.declared(name) if described else Declared()  # type: ignore[attr-defined]
+
+    def current(self, name: str) -> np.ndarray:
+        """Return the file's own values."""
+        variable, row = self._place(name)
+        return self.container.array(variable)[row]
 
     def patched(self, values: Mapping[str, np.ndarray]) -> bytes:
         """Return a copy of the file with these values."""
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for name, new in values.items():
             if name.startswith("fates_stoich") and (new >= 1).any():
                 raise InputError(
                     f"{name} would be {np.nanmax(new):.3g} for {self.pfts[np.nanargmax(new)]}, but "
                     "FATES needs less than 1. Check the maps and carbon_fraction."
                 )
-            arrays[name] = np.full(self.container.array(name).shape, np.nan)
-            arrays[name][self.leaf_row if arrays[name].ndim == 2 else ...] = new
+            variable, row = self._place(name)
+            arrays.setdefault(variable, np.nan * self.container.array(variable))[row] = new
         return self.container.patched(arrays)
 
-    def cautions(self, values: Mapping[str, np.ndarray]) -> list[str]:
-        """Return what the user must look at in the patched file before running the model."""
-        found = []
-        if self.model == "elm" and (kept := [n for n in _ELM_OBSERVED if n in self.container]):
-            found.append(
-                f"{', '.join(kept)} are unchanged. ELM reads them when nu_com is not RD, so set "
-                "them to agree with the new leafcn and leafcp."
+    def life_forms(self) -> list[LifeForm]:
+        """Return each PFT's life form: by FATES's flags where it has them, and else by name."""
+        forms = [named_life_form(name) for name in self.pfts]
+        flags = (
+            ("fates_phen_evergreen", "phenology", "evergreen", "deciduous"),
+            ("fates_phen_leaf_habit", "phenology", "evergreen", "deciduous"),
+            ("fates_leaf_c3psn", "pathway", "c3", "c4"),
+        )
+        with _reading(self.source, "FATES's flags"):
+            for flag, field, if_one, otherwise in flags:
+                if self.model == "fates" and flag in self.container:
+                    words = np.where(self.container.array(flag) == 1, if_one, otherwise).tolist()
+                    forms = [f._replace(**{field: w}) for f, w in zip(forms, words, strict=True)]
+        return forms
+
+    def conversion(self, parameters: Sequence[Parameter], carbon_fraction: float) -> Conversion:
+        """Return how to set these parameters and all that follow; refuse any that cannot be set."""
+        with _reading(self.source, f"a parameter file of {self.model.upper()}"):
+            formulas = tuple(self._formulas())
+            own = [parameter.name for parameter in parameters]
+            own += [name for each in formulas for name in each.coefficients]
+            dependants = [
+                rule._replace(name=row)
+                for rule in DEPENDANTS
+                if self.model != "jules" and {rule.name, rule.follows} <= self._among(rule[:2])
+                for row in self._rows(rule.name)
+            ]
+            # Older leaves keep their ratio to the youngest.
+            dependants += [Dependant(row, name) for name in own for row in self._rows(name)[1:]]
+            names = [*own, *(p.name for p in self.parameters), *(d.name for d in dependants)]
+            names += [rule.follows for rule in dependants]
+            old = {name: self.current(name) for name in names}
+            self.patched({name: np.full(len(self.pfts), 0.0123456) for name in old})
+        return Conversion(tuple(parameters), formulas, tuple(dependants), old, carbon_fraction)
+
+    def _among(self, names: Sequence[str]) -> set[str]:
+        return {name for name in names if name in self.container}
+
+    def _formulas(self) -> Iterator[Vcmax]:
+        for formula in VCMAX_FORMULAS[self.model]:
+            if set(needed := [*formula.coefficients, *formula.nitrogen]) == self._among(needed):
+                yield formula._replace(scale=self._rubisco()) if RUBISCO in needed else formula
+
+    def _rubisco(self) -> np.ndarray:
+        """The Vcmax of a gram of Rubisco's N, for each PFT."""
+        mass, activity = (
+            self.container.array(name) if name in self.container else np.array(default)
+            for name, default in _RUBISCO_DEFAULTS.items()
+        )
+        # ELM's activity is by the milligram and minute: 3.6 for CTSM's 60.
+        return mass * activity * np.where(activity < 15, 1000 / 60, 1) * np.ones(len(self.pfts))
+
+    def _by_organ(self, variable: str) -> bool:
+        return self.declared(variable).dims[:1] == ("fates_plant_organs",)
+
+    def _rows(self, variable: str) -> list[str]:
+        rows = (
+            1 if self._by_organ(variable) else self.container.array(variable).size // len(self.pfts)
+        )
+        return [variable, *(f"{variable}[{row}]" for row in range(2, rows + 1))]
+
+    def _place(self, name: str) -> tuple[str, Any]:
+        """The variable that a name stands for, and the index of its values there."""
+        variable, _, number = name.removesuffix("]").partition("[")
+        shape = self.container.array(variable).shape
+        if len(self.pfts) not in shape or len(shape) > 2:
+            raise InputError(
+                f"{self.source}: {variable} has {' x '.join(map(str, shape)) or 1} values, but "
+                f"there are {len(self.pfts)} PFTs ({', '.join(self.pfts)})"
             )
-        for leaf, litter in _LITTER_RATIOS.items():
-            if leaf in values and litter in self.container:
-                richer = np.flatnonzero(values[leaf] > self.current(litter))
-                if len(richer):
-                    found.append(
-                        f"The new {leaf} is above the unchanged {litter} for "
-                        f"{', '.join(self.pfts[pft] for pft in richer)}, so litter would be richer "
-                        f"than live leaves. Raise {litter}."
-                    )
-        return found
+        if not self.declared(variable).real:
+            raise InputError(f"{self.source}: {variable} does not hold real numbers")
+        if len(shape) == 1:
+            return variable, ...
+        row = self.leaf_row if self._by_organ(variable) else int(number or 1) - 1
+        return variable, row if shape[1] == len(self.pfts) else (..., row)
 
 
 @contextmanager
@@ -128,7 +202,7 @@ def read_model_file(model: str, url: str) -> ModelFile:
             )
         pfts = [name.strip() for name in container.array(names).tolist()]
         layout = _fates_layout(container, len(pfts), source) if model == "fates" else ()
-        return _checked(ModelFile(model, source, container, pfts, PARAMETERS[model], *layout))
+        return _checked(ModelFile(model, source, container, pfts, *layout))
 
 
 def _fates_layout(container: Container, pfts: int, source: str) -> tuple[np.ndarray | None, int]:
@@ -162,12 +236,10 @@ def read_jules_file(url: str | None, surface_types: str | None, order: Sequence[
         )
     container = own or namelists.BlankNamelist(len(pfts))
     with _reading(source, "a namelist"):
-        present = tuple(p for p in PARAMETERS["jules"] if p.name in container)
-        if not present:
+        file = ModelFile("jules", source, container, pfts, jules_host_shares(pfts))
+        if not file.parameters:
             raise InputError(f"{source} has none of lma_io, nmass_io, sigl_io and nl0_io")
-        return _checked(
-            ModelFile("jules", source, container, pfts, present, jules_host_shares(pfts))
-        )
+        return _checked(file)
 
 
 def _namelists(url: str) -> namelists.Namelists:
@@ -178,14 +250,5 @@ def _namelists(url: str) -> namelists.Namelists:
 
 def _checked(file: ModelFile) -> ModelFile:
     """Refuse, before any work, a file that could not be rewritten."""
-    names = [parameter.name for parameter in file.parameters]
-    names += [SLAMAX] if SLATOP in names and SLAMAX in file.container else []
-    for name in names:
-        shape = file.container.array(name).shape
-        if shape[-1:] != (len(file.pfts),) or len(shape) != 1 + name.startswith("fates_stoich"):
-            raise InputError(
-                f"{file.source}: {name} has {' x '.join(map(str, shape)) or 1} values, but there "
-                f"are {len(file.pfts)} PFTs ({', '.join(file.pfts)})"
-            )
-    file.patched({name: np.full(len(file.pfts), 0.0123456) for name in names})
+    file.patched({each.name: np.full(len(file.pfts), 0.0123456) for each in file.parameters})
     return file

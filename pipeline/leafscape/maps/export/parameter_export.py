@@ -1,31 +1,30 @@
-"""New parameter values from the maps, written into copies of the user's file."""
+"""New parameter values from the maps, and copies of the user's file that hold them."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from leafscape.engine.runner import Runner, current_runner
 from leafscape.errors import InputError
-from leafscape.geo.target_grids import RectangularGrid
+from leafscape.geo.grid import Box, Grid
 from leafscape.io import files
-from leafscape.maps.export import places
-from leafscape.maps.export.crosswalk import habit_cautions, pft_shares
-from leafscape.maps.export.model_files import (
-    SLAMAX,
-    SLATOP,
-    ModelFile,
-    read_jules_file,
-    read_model_file,
-)
-from leafscape.maps.export.names import RESERVED, quantile_label
-from leafscape.maps.export.parameters import Parameter
-from leafscape.maps.export.pft_traits import PftTraits, gather
-from leafscape.maps.export.settings import ExportSettings
-from leafscape.maps.layout import mapped_traits, pft_names
-from leafscape.maps.traits import BUILT_IN_TRAITS
+from leafscape.io.stores import open_store
+from leafscape.maps.export.crosswalk import pft_shares
+from leafscape.maps.export.leaves import MeanLeaves, Plants
+from leafscape.maps.export.model_files import ModelFile, read_jules_file, read_model_file
+from leafscape.maps.export.model_grids import describe, one_cell, site_cell
+from leafscape.maps.export.parameters import UNITS, VCMAX, VCMAX_UNITS, Parameter, Values
+from leafscape.maps.export.settings import JULES_ENTRIES, OUTPUTS, ExportSettings, quantile_label
+from leafscape.maps.layout import component_names, mapped_traits, pft_names
+from leafscape.maps.regridding import Stored, Sums, sum_tiles
+from leafscape.maps.traits import BUILT_IN_TRAITS, Trait
 from leafscape.stats.ragged_mixtures import (
     Components,
     match_moments,
@@ -33,11 +32,77 @@ from leafscape.stats.ragged_mixtures import (
     solve_quantile,
 )
 
-if TYPE_CHECKING:
-    from leafscape.engine.context import Context
-
-Values = dict[str, np.ndarray]
+Maps = xr.Dataset | str | PathLike[str]
 _SUMMARY_LEVELS = {"lower": 0.025, "median": 0.5, "upper": 0.975}
+_COLUMNS = ["parameter", "pft", "units", "old", "new", "sd", *_SUMMARY_LEVELS, "area_km2"]
+_RESERVED = {*OUTPUTS, "provenance.json", "left_out.csv"} - {JULES_ENTRIES}
+
+
+def pft_parameters(
+    maps: Maps,
+    land_model: str,
+    parameters: str | PathLike[str] | None = None,
+    *,
+    region: Sequence[float] | None = None,
+    site: Sequence[float] | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Compute a land model's leaf parameters for each of its PFTs.
+
+    Parameters
+    ----------
+    maps : xarray.Dataset, str or path
+        Trait maps, or the folder that holds them. Only the place asked for is read.
+    land_model : {"ctsm", "elm", "fates", "jules"}
+        The model.
+    parameters : str or path
+        Its parameter file, which gives the PFTs and the old values, and is not changed. JULES
+        may have ``pft_order`` instead.
+    region : (south, north, west, east), optional
+        The box to weight over. By default, all of the maps.
+    site : (latitude, longitude), optional
+        Take this point's cell instead.
+    **settings
+        ``pft_map``, ``trait_parameters``, ``carbon_fraction``, ``max_distance_km``,
+        ``surface_types`` or ``pft_order``, as for the step ``land_model_export``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each ``parameter`` and ``pft``, with its ``units``, its ``old`` and ``new`` value,
+        and its spread among plants: the table of ``parameter_changes.csv``.
+
+    Raises
+    ------
+    InputError
+        If a setting or the file is wrong, or does not suit the maps.
+    """
+    runner = current_runner()
+    checked = ExportSettings.given(
+        runner, land_model=land_model, parameters=parameters, region=region, site=site, **settings
+    )
+    if not checked.model:
+        raise InputError("land_model: need ctsm, elm, fates or jules")
+    dataset = as_maps(maps, runner)
+    export = ParameterExport(checked, dataset)
+    totals, plants = export.sums(dataset, runner)
+    return runner.annotated(export.changes(totals, plants))
+
+
+def as_maps(maps: Maps, runner: Runner) -> xr.Dataset:
+    """Return a public function's maps, laid out as stores are."""
+    if not isinstance(maps, xr.Dataset):
+        maps = open_store(runner.locate(maps), "maps", chunks={})
+    whole = {"pft", "lat", "lon", "quantile"} <= set(maps.dims)
+    if not (whole and "pft_fraction" in maps and "traits" in maps.attrs):
+        raise InputError("maps: need the Dataset of trait maps, or a window cut from it by slices")
+    backward = {
+        dim: slice(None, None, -1) for dim in ("lat", "lon") if maps[dim][0] > maps[dim][-1]
+    }
+    traits = [name for name in maps.attrs["traits"] if f"{name}_mean" in maps]
+    for credit in maps.attrs.get("credits", "").splitlines():
+        runner.credit(credit)
+    return maps.isel(backward).transpose(..., "lat", "lon").assign_attrs(traits=traits)
 
 
 def read_parameters(settings: ExportSettings) -> ModelFile:
@@ -47,157 +112,271 @@ def read_parameters(settings: ExportSettings) -> ModelFile:
     return read_model_file(str(settings.model), str(settings.parameters))
 
 
+def named_parameters(
+    settings: ExportSettings, file: ModelFile, traits: Sequence[str]
+) -> dict[str, Parameter]:
+    """Return the parameters of ``trait_parameters``, given the names of the mapped traits."""
+    named = {}
+    for given, chosen in settings.trait_parameters.items():
+        name = given.lower() if file.model == "jules" else given
+        if not re.fullmatch(r"[A-Za-z]\w*", name) or name not in file.container:
+            raise InputError(f"trait_parameters: {file.source} has no parameter '{given}'")
+        if chosen.trait not in traits:
+            raise InputError(
+                f"trait_parameters: the maps have no trait '{chosen.trait}', only "
+                f"{', '.join(traits)}"
+            )
+        named[name] = Parameter(name, chosen.trait, 1, chosen.factor)
+    return named
+
+
 class ParameterExport:
-    """One model's export. Making it checks the file against the maps, and does no heavy work."""
+    """One model's export. Making it checks the file against the maps, and does no heavy work.
+
+    Within it, values are for the ``paired`` PFTs alone: those that take traits from the maps.
+    """
 
     def __init__(self, settings: ExportSettings, maps: xr.Dataset) -> None:
-        self.settings, self.url = settings, maps.encoding["source"]
-        self.file = read_parameters(settings)
-        self.traits = _usable_traits(maps, self.file)
-        self.parameters = [p for p in self.file.parameters if p.trait in self.traits]
-        self.shares = pft_shares(
+        self.settings, self.file = settings, read_parameters(settings)
+        self.cautions: list[str] = []
+        mapped = {trait.name: trait for trait in mapped_traits(maps)}
+        source = files.redact(maps.encoding.get("source", "maps"))
+        own = {each.name: each for each in self.file.parameters if each.trait in mapped}
+        parameters = own | named_parameters(settings, self.file, list(mapped))
+        self.conversion = self.file.conversion([*parameters.values()], settings.carbon_fraction)
+        vcmax = self._vcmax(mapped.get(VCMAX))
+        self.conversion = replace(self.conversion, sets_vcmax=bool(vcmax))
+        names = [each.trait for each in parameters.values()] + vcmax
+        if not names:
+            wanted = dict.fromkeys(each.trait for each in self.file.parameters)
+            raise InputError(
+                f"{source}: {self.file.model.upper()} needs a map of {' or '.join(wanted)}"
+            )
+        self.traits = [_in_usual_units(mapped[name], source) for name in dict.fromkeys(names)]
+        if settings.draws:
+            _require_correlations(maps, self.traits, source)
+        self.mapped_pfts = np.array(pft_names(maps))
+        shares = pft_shares(
             pft_names(maps),
             self.file.pfts,
+            self.file.life_forms(),
             self.file.host_shares,
             settings.pft_map,
             self.file.source,
         )
-        self.mapped_pfts = np.array(pft_names(maps))
-        if settings.draws and len(self.traits) > 1 and "trait_correlation" not in maps:
-            raise InputError(
-                f"draws: {files.redact(self.url)} holds no correlation between traits, and "
-                "independent draws make impossible leaves. Make the maps with model=pooled."
+        self.paired = np.flatnonzero(shares.any(axis=0))
+        self.leaves = MeanLeaves(self.traits, shares[:, self.paired])
+        self.plants = Plants(self.traits, self.leaves.shares, joint=settings.draws > 0)
+        self.place = self._place(maps)
+        self._paired_conversion = self.conversion.among(self.paired)
+
+    def _vcmax(self, trait: Trait | None) -> list[str]:
+        """The trait that sets Vcmax, if there is one and it can."""
+        if trait is None:
+            return []
+        if not (trait.is_log and re.fullmatch(r"(u|µ|μ|micro)mol.*m\W*2.*s\W*1?", trait.units)):
+            self.cautions.append(
+                f"{VCMAX} does not set the model's Vcmax, as it is {trait.distribution} in "
+                f"'{trait.units}' and not lognormal in '{VCMAX_UNITS}'."
             )
-        self.place: RectangularGrid = (
-            places.site_cell(maps, settings.site, settings.max_distance_km)
-            if settings.site
-            else places.box(settings.region or places.GLOBE)
-        )
+        elif not self.conversion.formulas:
+            self.cautions.append(f"{VCMAX} is not used: the file has no parameter behind Vcmax.")
+        else:
+            if self.file.model == "ctsm":
+                self.cautions.append(
+                    f"CTSM takes the mapped {VCMAX} for C3 plants only with use_luna = .false.; "
+                    "LUNA predicts its own from leaf N."
+                )
+            return [VCMAX]
+        return []
+
+    def _place(self, maps: xr.Dataset) -> Grid:
+        if self.settings.site:
+            return site_cell(maps, self.settings.site, self.settings.max_distance_km)
+        mapped = one_cell(Grid.of(maps).box)
+        if not self.settings.region:
+            return mapped
+        place = one_cell(Box.of(self.settings.region))
+        share = place.overlaps((slice(None),) * 2, mapped).sum() / place.cell_areas().sum()
+        if not mapped.is_global and share < 0.999:
+            self.cautions.append(f"The maps cover {share:.0%} of the region: {describe(mapped)}.")
+        return place
+
+    def require_by_pft(self, ensemble: xr.Dataset) -> None:
+        """Refuse an ensemble that lacks any of these traits for each PFT."""
+        if absent := [t.name for t in self.traits if component_names(t)[0] not in ensemble]:
+            raise InputError(
+                f"ensemble: it has no {', '.join(absent)} for each PFT. Draw it from the same maps."
+            )
 
     @property
     def name(self) -> str:
         """The name of the patched copy."""
-        given = self.settings.parameters
-        name = files.name_of(self.file.source) if given else "jules_pftparm_entries.nml"
-        return f"model_{name}" if name in RESERVED or name.startswith(".") else name
+        name = files.name_of(self.file.source) if self.settings.parameters else JULES_ENTRIES
+        return f"model_{name}" if name in _RESERVED or name.startswith(".") else name
 
-    def write(self, ctx: "Context") -> list[str]:
-        """Write the patched copies and their tables, and return any cautions."""
-        pfts = gather(ctx, self.url, self.traits, self.place).regrouped(self.shares)
-        if not pfts.area.any():
+    def name_for(self, label: str) -> str:
+        """Return the name of a further copy."""
+        return f"_{label}".join(posixpath.splitext(self.name))
+
+    def units(self, name: str) -> tuple[str, str]:
+        """Return a parameter's units as the model writes them, and as CF does."""
+        variable = name.partition("[")[0]
+        if variable in UNITS:
+            return UNITS[variable]
+        parameter = next(each for each in self.conversion.parameters if each.name == variable)
+        units = self._trait(parameter.trait).units
+        if parameter.factor not in (0, 1):
+            units = f"{1 / parameter.factor:.9g} {units}".removesuffix(" 1")
+        return self.file.declared(variable).units or units, units
+
+    def sums(self, maps: xr.Dataset | Stored, runner: Runner) -> tuple[Sums, Sums]:
+        """Return the totals of the mean leaves, and those of the plants."""
+        summers = [self.leaves, self.plants]
+        totals, plants = sum_tiles(summers, maps, self.place, runner, "weighting PFTs")
+        return self._covered(totals), plants
+
+    def member_sums(self, ensemble: Stored, runner: Runner) -> Sums:
+        """Return the totals of each member's mean leaves."""
+        totals = sum_tiles([self.leaves], ensemble, self.place, runner, "weighting members")
+        return self._covered(totals[0])
+
+    def _covered(self, totals: Sums) -> Sums:
+        if not len(totals.cells):
             raise InputError(
-                f"{self.file.source}: none of its PFTs has cover in {places.describe(self.place)}"
+                f"region: the maps have no vegetation in {describe(self.place)}. "
+                "Write it as south, north, west, east."
             )
-        logs = {
-            p.name: p.convert_logs(pfts.logs[self.traits.index(p.trait)], self.carbon_fraction)
-            for p in self.parameters
-        }
-        summaries = {name: _summarise(parts, len(pfts.area)) for name, parts in logs.items()}
-        means = self._settle({name: summary["new"] for name, summary in summaries.items()})
-        heading = self._heading(ctx.provenance["simulated"])
-        ctx.write_bytes(self.name, heading + self.file.patched(means))
-        ctx.write_table("parameter_changes.csv", self._changes(means, summaries, pfts.area))
-        stem, suffix = posixpath.splitext(self.name)
-        rows = []
-        for member, values in self._members(pfts, logs, ctx.seed):
-            name, values = f"ensemble/{stem}_{member}{suffix}", self._settle(values)
-            ctx.write_bytes(name, heading + self.file.patched(values))
-            rows += [
-                (member, name, parameter, self.file.pfts[pft], by_pft[pft])
-                for parameter, by_pft in values.items()
-                for pft in np.flatnonzero(np.isfinite(by_pft))
-            ]
-        if rows:
-            columns = ["member", "file", "parameter", "pft", "value"]
-            ctx.write_table("ensemble.csv", pd.DataFrame(rows, columns=columns))
-        used = self.shares * (pfts.area > 0)
-        habits = habit_cautions(self.mapped_pfts.tolist(), self.file.pfts, used)
-        return self.file.cautions(means) + habits
+        if not totals.values["present weight"].any():
+            raise InputError(
+                f"{self.file.source}: none of its PFTs has cover in {describe(self.place)}"
+            )
+        return totals
 
-    @property
-    def carbon_fraction(self) -> float:
-        """Carbon's share of leaf dry mass."""
-        return self.settings.carbon_fraction
+    def mean(self, totals: Sums) -> Values:
+        """Return the file's values for the mean leaves, which of an ensemble span its members."""
+        return self._of_leaves(self.leaves.leaves(self.leaves.means(totals)[0][0].mean(axis=-1)))
 
-    def _heading(self, simulated: bool) -> bytes:
-        """A comment for JULES's bare entries. A copy of the user's own file gets nothing added."""
-        label = "SIMULATED maps" if simulated else "trait maps"
-        comment = f"! Written by leafscape from {label}; see CREDITS.txt and provenance.json.\n"
-        return b"" if self.settings.parameters else comment.encode()
+    def members(self, totals: Sums) -> Iterator[Values]:
+        """Yield the file's values for each member."""
+        for means in np.moveaxis(self.leaves.means(totals)[0][0], -1, 0):
+            yield self._of_leaves(self.leaves.leaves(means))
 
-    def _settle(self, values: Values) -> Values:
-        """Round to six figures, which FATES's buffer has room for, and add dependent changes."""
-        return self.file.with_dependants(
-            {name: np.array([float(f"{v:.6g}") for v in each]) for name, each in values.items()}
-        )
-
-    def _members(
-        self, pfts: PftTraits, logs: Mapping[str, Components], seed: int
-    ) -> Iterator[tuple[str, Values]]:
+    def quantiles_and_draws(self, plants: Sums, seed: int) -> Iterator[tuple[str, Values]]:
+        """Yield the label and the file's values for each quantile, then each draw."""
+        mixtures, conversion = self.plants.mixtures(plants), self._paired_conversion
         for level in self.settings.quantiles:
-            solved = {name: solve_quantile(p, len(pfts.area), level) for name, p in logs.items()}
-            yield quantile_label(level), {name: np.exp(log) for name, log in solved.items()}
+            direct = {p.name: self._quantile(p, mixtures, level) for p in conversion.parameters}
+            vcmax = None
+            if conversion.sets_vcmax:
+                vcmax = self._quantile(Parameter(VCMAX, VCMAX, 1, 1), mixtures, level)
+            yield quantile_label(level), self._for_file(conversion.completed(direct, vcmax))
         if self.settings.draws:
-            for number, plants in enumerate(pfts.draws(self.settings.draws, seed)):
-                by_trait = dict(zip(self.traits, plants.T, strict=True))
-                yield (
-                    f"draw{number + 1:04d}",
-                    {
-                        p.name: p.convert(by_trait[p.trait], self.carbon_fraction)
-                        for p in self.parameters
-                    },
-                )
+            drawn = self.plants.draws(plants, self.settings.draws, seed, self.paired)
+            for number in range(self.settings.draws):
+                leaves = {name: each[number] for name, each in drawn.items()}
+                yield f"draw{number + 1:04d}", self._of_leaves(leaves)
 
-    def _changes(self, new: Values, summaries: dict[str, Values], area: np.ndarray) -> pd.DataFrame:
-        """Old against new for every PFT of every trait parameter, and why any is unchanged."""
-        sources = ["; ".join(self.mapped_pfts[column > 0]) for column in self.shares.T]
+    def _of_leaves(self, leaves: Values) -> Values:
+        return self._for_file(self._paired_conversion.of_leaves(leaves))
+
+    def _for_file(self, values: Values) -> Values:
+        """For all of the file's PFTs, to six figures, which FATES's buffer has room for."""
+        return {n: self._spread([float(f"{v:.6g}") for v in each]) for n, each in values.items()}
+
+    def _spread(self, paired: Any, elsewhere: Any = np.nan) -> np.ndarray:
+        values = np.full(len(self.file.pfts), elsewhere, object if elsewhere == "" else float)
+        values[self.paired] = paired
+        return values
+
+    def _trait(self, name: str) -> Trait:
+        return next(trait for trait in self.traits if trait.name == name)
+
+    def _quantile(self, of: Parameter, mixtures: dict[str, Components], level: float) -> np.ndarray:
+        level = level if of.power * of.factor > 0 else 1 - level
+        solved = solve_quantile(mixtures[of.trait], len(self.paired), level)
+        return of.convert(self._trait(of.trait).from_model(solved), self.settings.carbon_fraction)
+
+    def _spread_among_plants(self, of: Parameter, mixtures: dict[str, Components]) -> Values:
+        parts = mixtures[of.trait]
+        moments = natural_moments(of.power * parts.mean, parts.sd, self._trait(of.trait).is_log)
+        first, second = (parts.average(each, len(self.paired)) for each in moments)
+        scale = np.abs(of.convert(np.ones(1), self.settings.carbon_fraction))
+        spread = {name: self._quantile(of, mixtures, q) for name, q in _SUMMARY_LEVELS.items()}
+        spread["sd"] = scale * match_moments(first, second, is_log=False)[1]
+        return {name: self._spread(each) for name, each in spread.items()}
+
+    def changes(self, totals: Sums, plants: Sums | None) -> pd.DataFrame:
+        """Return old against new for every PFT of every leaf parameter, with the reasons."""
+        values, area = self.mean(totals), self._spread(totals.values["present weight"][0], 0)
+        mixtures = self.plants.mixtures(plants) if plants else None
+        sources = ["; ".join(self.mapped_pfts[column > 0]) for column in self.leaves.shares.T]
+        about = {"area_km2": area, "mapped_pfts": self._spread(sources, "")}
         reasons = np.select(
-            [area > 0, self.shares.any(axis=0)],
+            [area > 0, about["mapped_pfts"] != ""],
             ["", "unchanged: no cover here"],
             "unchanged: no PFT of the maps counts toward it",
         )
+        direct = {each.name: each for each in self.conversion.parameters}
+        follows = {each.name: each.follows for each in self.conversion.dependants}
         parts = []
-        for parameter in self.file.parameters:
-            part = self._old_and_new(parameter, parameter.name, new)
-            if parameter.name in summaries:
-                spread = {k: v for k, v in summaries[parameter.name].items() if k != "new"}
-                parts.append(
-                    part.assign(**spread, area_km2=area, mapped_pfts=sources, note=reasons)
-                )
+        for name, parameter in (
+            {each.name: each for each in self.file.parameters} | direct
+        ).items():
+            part = self._old_and_new(name, values)
+            if name in direct:
+                spread = self._spread_among_plants(parameter, mixtures) if mixtures else {}
+                parts.append(part.assign(**spread, **about, note=reasons))
             else:
                 parts.append(part.assign(note=f"unchanged: the maps have no {parameter.trait}"))
-            if parameter.name == SLATOP and SLAMAX in new:
-                raised = self._old_and_new(parameter, SLAMAX, new)[np.isfinite(new[SLAMAX])]
-                parts.append(raised.assign(note=f"raised to {SLATOP}, which it would cap"))
-        table = pd.concat(parts, ignore_index=True)
-        return table[[*table.columns.drop("note"), "note"]]
+        for name in (name for name in values if name not in direct):
+            note = f"keeps its ratio to {follows[name]}" if name in follows else f"gives {VCMAX}"
+            part = self._old_and_new(name, values).assign(**about, note=note)
+            parts.append(part[np.isfinite(values[name])])
+        return pd.concat(parts, ignore_index=True).reindex(
+            columns=[*_COLUMNS, "mapped_pfts", "note"]
+        )
 
-    def _old_and_new(self, parameter: Parameter, name: str, new: Values) -> pd.DataFrame:
-        old = self.file.current(name)
-        values = np.where(np.isfinite(new[name]), new[name], old) if name in new else old
-        described = {"parameter": name, "pft": self.file.pfts, "units": parameter.units}
-        return pd.DataFrame(described | {"old": old, "new": values})
+    def _old_and_new(self, name: str, values: Values) -> pd.DataFrame:
+        old, new = self.conversion.old[name], self.conversion.in_effect(values)[name]
+        described = {"parameter": name, "pft": self.file.pfts, "units": self.units(name)[0]}
+        return pd.DataFrame(described | {"old": old, "new": new})
+
+    def vcmax(self, totals: Sums) -> pd.DataFrame:
+        """Return the Vcmax that the model gets from each file, under each of its options."""
+        new = self.conversion.in_effect(self.mean(totals))
+        rows = [
+            (formula.when, formula.slope, self.file.pfts[pft], "umol/m2/s", before[pft], after[pft])
+            for formula in self.conversion.formulas
+            for before, after in [(formula.of(self.conversion.old), formula.of(new))]
+            for pft in self.paired
+        ]
+        return pd.DataFrame(rows, columns=["when", "through", "pft", "units", "old", "new"])
+
+    def patched(self, values: Mapping[str, np.ndarray], simulated: bool) -> bytes:
+        """Return a copy of the file. Only JULES's bare entries get a comment."""
+        label = "SIMULATED maps" if simulated else "trait maps"
+        comment = f"! Written by leafscape from {label}; see CREDITS.txt and provenance.json.\n"
+        return (b"" if self.settings.parameters else comment.encode()) + self.file.patched(values)
 
 
-def _summarise(logs: Components, pfts: int) -> Values:
-    """The mean, SD and central range of a parameter for each PFT, from those of its log."""
-    first, second = natural_moments(logs.mean, logs.sd, is_log=True)
-    mean, sd = match_moments(logs.average(first, pfts), logs.average(second, pfts), is_log=False)
-    levels = {name: np.exp(solve_quantile(logs, pfts, q)) for name, q in _SUMMARY_LEVELS.items()}
-    return {"new": mean, "sd": sd, **levels}
+def _in_usual_units(trait: Trait, source: str) -> Trait:
+    usual = BUILT_IN_TRAITS[trait.name] if trait.name in ("sla", "leaf_n", "leaf_p") else trait
+    if (trait.units, trait.is_log) != (usual.units, usual.is_log):
+        raise InputError(
+            f"{source}: {trait.name} is {trait.distribution} in '{trait.units}', but "
+            f"parameters need it lognormal in '{usual.units}'. Map it without redeclaring it."
+        )
+    return trait
 
 
-def _usable_traits(maps: xr.Dataset, file: ModelFile) -> list[str]:
-    wanted = list(dict.fromkeys(parameter.trait for parameter in file.parameters))
-    found = [trait for trait in mapped_traits(maps) if trait.name in wanted]
-    source = files.redact(maps.encoding["source"])
-    if not found:
-        raise InputError(f"{source}: {file.model.upper()} needs a map of {' or '.join(wanted)}")
-    for trait in found:
-        units = BUILT_IN_TRAITS[trait.name].units
-        if trait.units != units or not trait.is_log:
-            raise InputError(
-                f"{source}: {trait.name} is {trait.distribution} in '{trait.units}', but "
-                f"parameters need it lognormal in '{units}'. Map it without redeclaring it."
-            )
-    return [name for name in wanted if name in {trait.name for trait in found}]
+def _require_correlations(maps: xr.Dataset, traits: list[Trait], source: str) -> None:
+    if len(traits) > 1 and "trait_correlation" not in maps:
+        raise InputError(
+            f"draws: {source} holds no correlation between traits, and independent draws make "
+            "impossible leaves. Make the maps with model=pooled."
+        )
+    if derived := [t.name for t in traits if t.name in maps.attrs.get("derived_traits", ())]:
+        raise InputError(
+            f"draws: {', '.join(derived)} is derived, and only fitted traits are drawn"
+        )

@@ -1,14 +1,35 @@
-"""The settings of an export, and the combinations of them that make sense."""
+"""The settings of an export, the combinations of them that make sense, and its files' names."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from leafscape.engine.runner import Runner
 from leafscape.engine.step import Input, Settings
+from leafscape.geo.grid import Box
 from leafscape.io import files
 from leafscape.io.cells import key
 from leafscape.maps.export.parameters import PARAMETERS
 
+NETCDF, GRID_STORE, SUMMARY = "traits.nc", "regridded.zarr", "export.json"
+CHANGES, VCMAX_TABLE, MEMBERS = "parameter_changes.csv", "vcmax.csv", "members.csv"
+JULES_ENTRIES = "jules_pftparm_entries.nml"
+OUTPUTS = {
+    "(the name of `parameters`)": "A copy of the parameter file, with each PFT's mean leaf.",
+    JULES_ENTRIES: "JULES's new namelist entries, if no file was given to patch.",
+    CHANGES: "Old against new for each parameter and PFT, with its distribution.",
+    VCMAX_TABLE: "The Vcmax at 25 C that the model gets from the old file and from the new.",
+    "ensemble": "A copy of the parameter file for each quantile and each joint draw.",
+    "ensemble.csv": "The values in every file of `ensemble`.",
+    "members": "A parameter file, a netCDF on the chosen grid, or both, for each member.",
+    MEMBERS: "The values of every member.",
+    NETCDF: "CF netCDF on the chosen grid, with the model's parameters if one is named.",
+    "gridding_machine": "One netCDF for each trait, in the GriddingMachine layout.",
+    "geotiff": "One cloud-optimised GeoTIFF for each layer.",
+    GRID_STORE: "The maps on the chosen grid, from which the gridded files are written.",
+    SUMMARY: "What was exported and for where, any cautions, and how the maps were made.",
+    "CREDITS.txt": "The credits that the inputs ask for. Keep it with the files.",
+}
 _OTHER_NAMES = {"clm": "ctsm", "cf": "netcdf", "cfnetcdf": "netcdf", "cog": "geotiff"}
 
 
@@ -23,10 +44,32 @@ Target = Annotated[
 Names = Annotated[list[str], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 
 
+def quantile_label(level: float) -> str:
+    """Return a quantile as part of a name: ``q025`` for 0.025, and ``q500`` for the median."""
+    return "q" + f"{level:.6f}"[2:].rstrip("0").ljust(3, "0")
+
+
+class TraitParameter(Settings):
+    """A parameter that is a multiple of a mapped trait."""
+
+    trait: str = Field(description="The trait of the maps.")
+    factor: float = Field(1, description="The parameter is the trait times this.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"trait": value} if isinstance(value, str) else value
+
+
 class ExportSettings(Settings):
     """What to export, for where, and on which grid."""
 
-    maps: Input = Field(description="A maps.zarr, or the output folder that holds one.")
+    maps: Input | None = Field(
+        None, description="A maps.zarr, or the output folder that holds one."
+    )
+    ensemble: Input | None = Field(
+        None, description="The output of `map_ensemble`, for a file for each of its members."
+    )
     land_model: list[Target] = Field(
         min_length=1,
         description="At most one of ctsm, elm, fates and jules, for its parameters; and any of "
@@ -48,11 +91,16 @@ class ExportSettings(Settings):
         description="For any PFT of the model, the PFTs of the maps that make it up. An empty "
         "list leaves it unchanged.",
     )
+    trait_parameters: dict[str, TraitParameter] = Field(
+        {},
+        description="Further parameters to set, each to a mapped trait times a factor, such as "
+        "{leaf_long: {trait: lifespan, factor: 0.0833}}.",
+    )
     carbon_fraction: float = Field(
         0.5, ge=0.2, le=0.7, description="Carbon's share of leaf dry mass."
     )
     region: tuple[float, float, float, float] | None = Field(
-        None, description="South, north, west and east, in degrees. Default: the globe."
+        None, description="South, north, west and east, in degrees. Default: all of the maps."
     )
     site: tuple[float, float] | None = Field(
         None, description="Latitude and longitude of a site, whose cell gives the parameters."
@@ -75,12 +123,18 @@ class ExportSettings(Settings):
     first_longitude: int = Field(-180, description="A regular grid's western edge: -180 or 0.")
     grid: Input | None = Field(
         None,
-        description="A CTSM or ELM surface data set, or any netCDF with latitudes and longitudes, "
-        "whose grid the netCDF export takes.",
+        description="A SCRIP, ESMF mesh or domain file, a surface data set, or any netCDF with "
+        "latitudes and longitudes, whose grid the netCDF export takes.",
     )
     reference: dict[Literal["authors", "year", "title", "journal", "doi"], str] = Field(
         {}, description="How to cite your maps, for the GriddingMachine attributes."
     )
+
+    @classmethod
+    def given(cls, runner: Runner, **values: Any) -> Self:
+        """Check the arguments of a public function, and find its files."""
+        values |= {n: runner.locate(values.get(n)) for n in ("parameters", "surface_types", "grid")}
+        return cls.checked(**{name: value for name, value in values.items() if value is not None})
 
     @property
     def model(self) -> str | None:
@@ -105,12 +159,8 @@ class ExportSettings(Settings):
 
     @model_validator(mode="after")
     def _possible_places(self) -> Self:
-        south, north, west, east = self.region or (0, 1, 0, 1)
-        longitudes = min(west, east) >= -180 and max(west, east) <= 360 and abs(east - west) <= 360
-        if not (south >= -90 and south + 1e-3 < north <= 90 and longitudes):
-            raise ValueError("region: need south, north, west, east, in degrees")
-        if (east - west) % 360 < 1e-3 and east - west != 360:
-            raise ValueError("region: west and east are the same meridian")
+        if self.region:
+            Box.of(self.region)
         if self.site and not (abs(self.site[0]) <= 90 and -180 <= self.site[1] <= 360):
             raise ValueError("site: need latitude, then longitude, in degrees")
         if self.site and self.region:
@@ -130,10 +180,18 @@ class ExportSettings(Settings):
                 + (sample if self.model == "fates" else "")
             )
         regular = bool(self.resolution or self.first_longitude == 0)
-        for_models = self.parameters or self.site or self.quantiles or self.draws or self.pft_map
+        plants = self.quantiles or self.draws
+        pairings = self.pft_map or self.trait_parameters
         misplaced = {
-            "parameters, site, quantiles, draws and pft_map need land_model to name ctsm, elm, "
-            "fates or jules": for_models and not self.model,
+            "parameters, site, quantiles, draws, pft_map and trait_parameters need land_model to "
+            "name ctsm, elm, fates or jules": not self.model
+            and (self.parameters or self.site or plants or pairings),
+            "ensemble: members are parameter files or netCDF, so add a model or netcdf to "
+            "land_model": self.ensemble and not (self.model or "netcdf" in self.gridded),
+            "quantiles, draws, geotiff and griddingmachine need `maps` as well as "
+            "`ensemble`": self.ensemble
+            and not self.maps
+            and (plants or set(self.gridded) - {"netcdf"}),
             "surface_types and pft_order are for land_model=jules": self.model != "jules"
             and (self.surface_types or self.pft_order),
             "resolution, first_longitude and grid are for gridded files: add netcdf to "
