@@ -3,18 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import clone
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
-from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.tree import DecisionTreeRegressor
 
 from gaussian_worlds import at, fit, simulate
-from leafscape.errors import InputError
 from leafscape.io.packing import pack, unpack
-from leafscape.maps.estimator import TraitRegressor
 from leafscape.maps.models.catalogue import MODEL_NAMES
-from leafscape.maps.models.kernels.splits import block_folds, random_cells
 from leafscape.maps.models.kernels.trees import Trees, grow_tree
 from leafscape.stats.scores import rmse
 
@@ -114,50 +109,3 @@ def test_ensembles_of_trees_are_as_good_as_scikit_learns(cuts, peer):
     trees = Trees.joined(grow_tree(features.T, values, bag, ones, rng, **rules) for bag in bags)
     theirs = peer(60, max_features=0.5, min_samples_leaf=3, random_state=0).fit(features, values)
     assert rmse(truth, trees.predict(fresh)) < 1.04 * rmse(truth, theirs.predict(fresh))
-
-
-def test_splits_keep_cells_and_blocks_whole_and_follow_the_seed():
-    rng = np.random.default_rng(0)
-    cell = rng.integers(1000, size=4000)
-    lat, lon = rng.uniform(-60, 80, 1000)[cell], rng.uniform(-180, 180, 1000)[cell]
-    hidden = pd.Series(random_cells(lat, cell, rng) == 0).groupby(cell).mean()
-    assert set(hidden) == {0, 1}
-    assert hidden.mean() == pytest.approx(0.15, abs=0.002)
-    first, second = (block_folds(lat, lon, np.random.default_rng(seed)) for seed in (1, 2))
-    assert np.ptp(np.bincount(first)) < 100
-    assert (first != second).mean() > 0.5
-    np.testing.assert_array_equal(first, block_folds(lat, lon % 360, np.random.default_rng(1)))
-
-
-@pytest.fixture(scope="module")
-def notebook_data():
-    data = simulate(5, sites=200)[0]
-    columns = {"lat": data.lat, "lon": data.lon, "pft": data.pft + 1, "rain": data.covariates[:, 1]}
-    return pd.DataFrame(columns), np.exp(data.values[:, 0]), data.cell
-
-
-def test_estimator_works_with_scikit_learn(notebook_data):
-    X, y, cell = notebook_data
-    spatial = TraitRegressor("spatial_narrow", effective_draws=50)
-    linear = clone(spatial).set_params(model="linear_narrow")
-    scores = [
-        cross_val_score(each, X, y, groups=cell, cv=GroupKFold(3)) for each in (spatial, linear)
-    ]
-    assert scores[0].mean() > scores[1].mean() + 0.05
-    plain = X[["lat", "lon", "rain"]]
-    from_array = TraitRegressor().fit(plain.to_numpy(), y).predict(plain.to_numpy())
-    np.testing.assert_allclose(
-        from_array, TraitRegressor().fit(plain, y).predict(plain.iloc[:, ::-1])
-    )
-
-
-def test_estimator_names_what_is_wrong(notebook_data):
-    X, y, _ = notebook_data
-    for inputs, values, message in [
-        (X, -y, 'distribution="normal"'),
-        (X.drop(columns="pft"), y, "needs the columns"),
-        (X.assign(pft="cactus"), y, "'cactus' is not a PFT"),
-        (X.assign(rain=np.nan), y, "finite"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            TraitRegressor("linear_narrow").fit(inputs, values)

@@ -5,9 +5,9 @@ import pandas as pd
 from pooled_reference import dense_prediction, fit
 
 from leafscape.maps.models.catalogue import get_model
-from leafscape.maps.models.kernels.splits import block_folds
 from leafscape.maps.models.training import training_data
 from leafscape.maps.sites import read_sites
+from leafscape.maps.validation.splits import block_folds
 from leafscape.stats.seeds import generator
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from leafscape.engine.step import Input, Planned, Settings
 from leafscape.errors import InputError
@@ -26,10 +26,9 @@ def _known_model(name: str) -> str:
 ModelName = Annotated[str, AfterValidator(_known_model)]
 
 
-class FittingSettings(Settings):
-    """The settings of every step that fits map models."""
+class ModelSettings(Settings):
+    """The settings of a map model's fit."""
 
-    sites: Input = Field(description="Records joined to covariates: the folder of a `sites` step.")
     neighbours: int | None = Field(
         None, ge=1, le=200, description="Neighbours of each site in the NNGP. Spatial models: 15."
     )
@@ -59,6 +58,15 @@ class FittingSettings(Settings):
             raise ValueError("write `range_km` as shortest,longest, both above zero")
         return self
 
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        """Validate values that were given from Python."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(": ".join([*map(str, first["loc"]), first["msg"]])) from error
+
     def options(self, seed: int) -> FitOptions:
         """Give the options that models read."""
         return FitOptions(
@@ -70,6 +78,12 @@ class FittingSettings(Settings):
         )
 
 
+class FittingSettings(ModelSettings):
+    """The settings of every step that fits map models."""
+
+    sites: Input = Field(description="Records joined to covariates: the folder of a `sites` step.")
+
+
 def cell_centres(lat: np.ndarray, lon: np.ndarray, degrees: float) -> np.ndarray:
     """Give (point, 2) centres of the cells around points, or the points if ``degrees`` is 0."""
     offsets = np.column_stack([lat + 90, (lon + 180) % 360])
@@ -77,6 +91,13 @@ def cell_centres(lat: np.ndarray, lon: np.ndarray, degrees: float) -> np.ndarray
         # As on the grid, a point on an edge goes south and west.
         offsets = (np.ceil(np.round(offsets / degrees, 9)) - 0.5) * degrees
     return np.column_stack([offsets[:, 0] - 90, offsets[:, 1] % 360 - 180])
+
+
+def cell_positions(sites: Sites) -> np.ndarray:
+    """Give the (record, 2) place of each record's cell."""
+    # On a grid the field's value belongs to the cell, and so to the pixel that maps it.
+    degrees = 0 if sites.from_table else sites.cell_size
+    return cell_centres(sites.dataset["cell_lat"].values, sites.dataset["cell_lon"].values, degrees)
 
 
 def describe_sites(url: str, planned: Planned) -> dict[str, Any]:
@@ -87,6 +108,13 @@ def describe_sites(url: str, planned: Planned) -> dict[str, Any]:
     if "site_values" not in facts:
         raise InputError("sites: need the folder of a `sites` step")
     return dict(facts)
+
+
+def fit_memory(
+    model: str, sites: Mapping[str, Any], settings: FittingSettings, whole: bool = False
+) -> float:
+    """Estimate the bytes of a fit's largest task, or of the ``whole`` fit done in one."""
+    return 5e7
 
 
 def offered_predictors(described: Mapping[str, Any], model: Model) -> list[str]:
@@ -124,8 +152,6 @@ def training_data(sites: Sites, models: Sequence[Model] = ()) -> TrainingData:
                 table[:, column] = np.nan_to_num(store[trait.name + ending].values)
         return table
 
-    # On a grid the field's value belongs to the cell, and so to the pixel that maps it.
-    degrees = 0 if sites.from_table else sites.cell_size
     loading, cover = by_trait("_bias"), None
     if "pft_fraction" in store:
         cover = np.nan_to_num(store["pft_fraction"].values)
@@ -148,7 +174,7 @@ def training_data(sites: Sites, models: Sequence[Model] = ()) -> TrainingData:
         site_error_sd=by_trait("_site_error"),
         bias_loading=loading,
         bias_source=np.where(loading != 0, store["calibration"].values[:, None], -1),
-        cell_position=cell_centres(store["cell_lat"].values, store["cell_lon"].values, degrees),
+        cell_position=cell_positions(sites),
         cover=cover,
     )
 

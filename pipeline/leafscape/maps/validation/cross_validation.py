@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from leafscape.engine.runner import Runner
-from leafscape.geo.grid import Grid
+from leafscape.engine.runner import Runner, ScopedRunner
+from leafscape.io.packing import digest
 from leafscape.maps.models.catalogue import get_model
-from leafscape.maps.models.holdout import Holdout
 from leafscape.maps.models.interface import FitOptions, TrainingData
-from leafscape.maps.models.kernels.splits import NEVER_HELD_OUT
-from leafscape.maps.models.training import FEWEST_RECORDS, data_for
+from leafscape.maps.models.training import FEWEST_RECORDS, data_for, predictors_for, training_data
+from leafscape.maps.sites import Sites
 from leafscape.maps.validation.evaluation import held_out_table, pseudo_r2
+
+MOST_RECORDS_IN_ONE_TASK = 60_000  # above this, each fit is sharded over the cluster instead
 
 
 @dataclass(frozen=True)
@@ -27,23 +29,7 @@ class Trial:
     predictors: list[str]
 
 
-def listed_folds(
-    holdout: Holdout, trait: str, data: TrainingData, cell_numbers: np.ndarray
-) -> np.ndarray:
-    """Put in fold 0 the cells that a file lists. A position stands for its 0.5 degree cell."""
-    listed = holdout.cells[trait]
-    if holdout.by_number:
-        named = np.isin(cell_numbers, listed) & (cell_numbers >= 0)
-    else:
-        grid = Grid.at(0.5)
-        own, wanted = grid.locate(data.lat, data.lon), grid.locate(*listed.T)
-        named = np.isin(
-            np.ravel_multi_index(own, grid.shape), np.ravel_multi_index(wanted, grid.shape)
-        )
-    return np.where(np.isin(data.cell, data.cell[named]), 0, NEVER_HELD_OUT)
-
-
-def scorable(data: TrainingData, trait: str, needs_pft: bool) -> np.ndarray:
+def _scorable(data: TrainingData, trait: str, needs_pft: bool) -> np.ndarray:
     """Mark the records that can stand for the truth: the laboratory's, if the trait has any.
 
     So that models compare, all are scored on the records of known PFT, unless most have none.
@@ -57,13 +43,10 @@ def scorable(data: TrainingData, trait: str, needs_pft: bool) -> np.ndarray:
     return exact if exact.any() else rows
 
 
-def plan_trials(
-    name: str, data: TrainingData, folds: Mapping[str, np.ndarray]
-) -> list[tuple[list[str], list[str], int]]:
-    """List a model's fits: the traits learned, the traits scored and the fold.
-
-    A fold is passed over if it has nothing to score, or leaves too little to learn from.
-    """
+def _plan_trials(
+    name: str, sites: Sites, data: TrainingData, folds: Mapping[str, np.ndarray]
+) -> list[Trial]:
+    """List a model's fits, less folds that have nothing to score or leave too little to learn."""
     model = get_model(name)
     usable = data.pft >= 0 if model.needs_pft else np.ones(len(data), dtype=bool)
     measured = np.isfinite(data.values) & usable[:, None]
@@ -72,13 +55,15 @@ def plan_trials(
         groups.setdefault(folds[trait].tobytes() if model.joint else trait, []).append(trait)
     trials = []
     for traits in groups.values():
-        truth = {trait: scorable(data, trait, model.needs_pft) for trait in traits}
+        truth = {trait: _scorable(data, trait, model.needs_pft) for trait in traits}
         for fold in range(folds[traits[0]].max() + 1):
             hidden = folds[traits[0]] == fold
             counts = zip(data.traits, measured[~hidden].sum(axis=0), strict=True)
             learned = [trait for trait, count in counts if count >= FEWEST_RECORDS]
             if scored := [t for t in traits if t in learned and truth[t][hidden].any()]:
-                trials.append((learned if model.joint else scored, scored, fold))
+                learned = learned if model.joint else scored
+                predictors = predictors_for(sites, model, learned, ~hidden)
+                trials.append(Trial(name, learned, scored, fold, predictors))
     return trials
 
 
@@ -88,29 +73,74 @@ def run_trial(
     folds: Mapping[str, np.ndarray],
     options: FitOptions,
     runner: Runner | None = None,
-) -> list[tuple[pd.DataFrame, float]]:
-    """Give each scored trait's held-out table, and its pseudo-R2 on the training records."""
+) -> dict[str, pd.DataFrame]:
+    """Give each scored trait's held-out table, with the fit's pseudo-R2 on its own records."""
     model, hidden = get_model(trial.model), folds[trial.scored[0]] == trial.fold
     training = data_for(model, data.take(~hidden), trial.learned, trial.predictors)
     fitted = model.fit(training, options, runner or Runner())
-    results = []
-    for trait in trial.scored:
-        test = data.take(hidden & scorable(data, trait, model.needs_pft)).using(trial.predictors)
-        table = held_out_table(fitted, training, test.select(trial.learned), trait)
-        results.append((table, pseudo_r2(fitted, training, trait)))
-    return results
+    wanted = {trait: hidden & _scorable(data, trait, model.needs_pft) for trait in trial.scored}
+    tables = held_out_table(fitted, training, data.using(trial.predictors), wanted)
+    fits = pseudo_r2(fitted, training)
+    return {t: table.assign(fold=trial.fold + 1, pseudo_r2=fits[t]) for t, table in tables.items()}
 
 
-def pool_folds(
-    trials: Sequence[Trial], results: Sequence[list[tuple[pd.DataFrame, float]]]
-) -> dict[tuple[str, str], tuple[pd.DataFrame, float]]:
-    """Join each trait's and model's held-out tables, and average its pseudo-R2 over the folds."""
-    gathered: dict[tuple[str, str], list[tuple[pd.DataFrame, float]]] = {}
-    for trial, result in zip(trials, results, strict=True):
-        for trait, (table, fit) in zip(trial.scored, result, strict=True):
-            found = table.assign(fold=trial.fold + 1), fit
-            gathered.setdefault((trait, trial.model), []).append(found)
-    return {
-        key: (pd.concat(table for table, _ in parts), float(np.mean([fit for _, fit in parts])))
-        for key, parts in gathered.items()
-    }
+def _unscored(name: str, trait: str, data: TrainingData, folds: np.ndarray, scored: int) -> str:
+    """Say why a model has no score for some or all of a trait's held-out records; else nothing."""
+    usable = _scorable(data, trait, get_model(name).needs_pft)
+    if not usable.any():
+        return "the model needs PFTs, and no record of the trait has one"
+    if not (held_out := int((usable & (folds >= 0)).sum())):
+        return "no usable record of the trait is held out"
+    if scored < held_out:
+        return (
+            f"{held_out - scored:,} of {held_out:,} held-out records are not scored: without "
+            f"their fold, under {FEWEST_RECORDS} are left to learn from"
+        )
+    return ""
+
+
+def predict_held_out(
+    sites: Sites,
+    models: Sequence[str],
+    folds: Mapping[str, np.ndarray],
+    options: FitOptions,
+    runner: Runner,
+) -> pd.DataFrame:
+    """Fit every model without each fold of each trait, and give a row for each prediction."""
+    data = training_data(sites, [get_model(name) for name in models])
+    # The joint fits are the slowest, and should start first.
+    ordered = sorted(models, key=lambda name: not get_model(name).joint)
+    trials = [trial for name in ordered for trial in _plan_trials(name, sites, data, folds)]
+    if len(data) <= MOST_RECORDS_IN_ONE_TASK:
+        shared = {"data": data, "folds": folds, "options": options}
+        results = runner.map(run_trial, trials, label="validating", unit="fits", shared=shared)
+    else:
+        results = []
+        for number, trial in enumerate(trials, 1):
+            runner.log(f"validating: fit {number} of {len(trials)}")
+            scoped = ScopedRunner(runner, key := digest(trial))
+            results.append(
+                runner.remember(key, partial(run_trial, trial, data, folds, options, scoped))
+            )
+
+    tables = []
+    for trait in data.traits:
+        for name in models:
+            found = zip(trials, results, strict=True)
+            own = [each[trait] for trial, each in found if trial.model == name and trait in each]
+            if reason := _unscored(name, trait, data, folds[trait], sum(map(len, own))):
+                runner.leave_out("validation", f"scores of {name} for {trait}", reason)
+            tables += [table.assign(target=trait, model=name) for table in own]
+    if not tables:
+        return pd.DataFrame(columns=["target", "model"])
+    table = pd.concat(tables, ignore_index=True)
+    record = table.pop("record").to_numpy()
+    table["pft_name"] = np.asarray(sites.scheme.labels(data.pft[record]))
+    table["source"] = "records"
+    if "source" in sites.dataset:
+        table["source"] = (
+            sites.dataset["source_name"]
+            .values[sites.dataset["source"].values[record]]
+            .astype(object)
+        )
+    return table[list(dict.fromkeys(["target", "model", *table]))]

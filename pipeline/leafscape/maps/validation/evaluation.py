@@ -1,5 +1,6 @@
 """Scoring a fitted model's predictions of records."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from leafscape.maps.models.interface import Fitted, TrainingData
 from leafscape.stats import scores
 from leafscape.stats.mixture import crps
 
-_BATCH = 8192
+_BATCH = 16_384
 _MOST_FITTED = 20_000  # records on which pseudo-R2 is measured
 _LEVELS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99])
 _DISTANCES_KM = np.array([0, 50, 100, 200, 400, 800, 1600])
@@ -29,59 +30,75 @@ class Forecast:
     upper: np.ndarray
 
 
+def _forecasts(fitted: Fitted, data: TrainingData) -> dict[str, Forecast]:
+    """Predict each fitted trait at each record's place and PFT, allowing for its own error."""
+    first, same = data.distinct_points()
+    parts: dict[str, list[np.ndarray]] = {}
+    for rows in np.array_split(first, -(-len(first) // _BATCH)):
+        own = np.arange(len(rows)), data.pft[rows]
+        for trait, found in fitted.predict(data.take(rows).points()).traits.items():
+            variance = found.mean_variance + found.within_variance
+            layers = found.mean, variance, found.best_guess, found.lower, found.upper
+            parts.setdefault(trait, []).append(np.array([a[own] for a in layers if a is not None]))
+    results, stated = {}, data.stated_variance()
+    for column, trait in enumerate(data.traits):
+        if trait in parts:
+            mean, variance, *rules = np.hstack(parts[trait])[:, same]
+            sd, log_scale = np.sqrt(variance + stated[:, column]), data.log_scale[column]
+            reach = ndtri(0.975) * sd
+            usual = np.array([mean + log_scale * variance / 2, mean - reach, mean + reach])
+            results[trait] = Forecast(mean, sd, *(rules or (np.exp(usual) if log_scale else usual)))
+    return results
+
+
 def forecast(fitted: Fitted, data: TrainingData, trait: str) -> Forecast:
-    """Predict one trait for each record's place and PFT, allowing for the record's own error."""
-    column = data.traits.index(trait)
-    natural = np.exp if data.log_scale[column] else np.asarray
-    results = np.empty((5, len(data)))
-    for start in range(0, len(data), _BATCH):
-        batch = data.take(np.arange(start, min(start + _BATCH, len(data))))
-        found = fitted.predict(batch.points()).traits[trait]
-        own = np.arange(len(batch)), batch.pft
-        mean, variance = found.mean[own], found.mean_variance[own] + found.within_variance[own]
-        sd = np.sqrt(variance + batch.stated_variance()[:, column])
-        expected = np.exp(mean + variance / 2) if data.log_scale[column] else mean
-        usual = expected, natural(mean + ndtri(0.025) * sd), natural(mean + ndtri(0.975) * sd)
-        rules = zip((found.best_guess, found.lower, found.upper), usual, strict=True)
-        chosen = [default if rule is None else rule[own] for rule, default in rules]
-        results[:, start : start + _BATCH] = mean, sd, *chosen
-    return Forecast(*results)
+    """Predict one trait for each record."""
+    return _forecasts(fitted, data)[trait]
 
 
-def pseudo_r2(fitted: Fitted, training: TrainingData, trait: str) -> float:
-    """Squared correlation of fitted and observed values on the model's scale; NaN if constant."""
-    observed = training.values[:, training.traits.index(trait)]
-    rows = np.flatnonzero(np.isfinite(observed))
-    rows = rows[:: -(-len(rows) // _MOST_FITTED)]
-    means = forecast(fitted, training.take(rows), trait).mean
-    if min(np.ptp(means), np.ptp(observed[rows])) < 1e-12:
-        return float("nan")
-    return float(np.corrcoef(means, observed[rows])[0, 1] ** 2)
+def pseudo_r2(fitted: Fitted, training: TrainingData) -> dict[str, float]:
+    """Give the squared correlation of fitted and observed values on the model's scale."""
+    some = training.take(np.arange(0, len(training), -(-len(training) // _MOST_FITTED)))
+    scores = dict.fromkeys(some.traits, np.nan)
+    for observed, (trait, found) in zip(
+        some.values.T, _forecasts(fitted, some).items(), strict=True
+    ):
+        pairs = np.array([found.mean, observed])[:, np.isfinite(observed)]
+        if pairs.size and np.ptp(pairs, axis=1).min() >= 1e-12:
+            scores[trait] = float(np.corrcoef(pairs)[0, 1] ** 2)
+    return scores
 
 
 def held_out_table(
-    fitted: Fitted, training: TrainingData, test: TrainingData, trait: str
-) -> pd.DataFrame:
-    """Predict the test records, which all have the trait, and say how far each is from help."""
-    column = test.traits.index(trait)
-    values, log_scale = test.values[:, column], test.log_scale[column]
-    observed, found = np.exp(values) if log_scale else values, forecast(fitted, test, trait)
-    measured = np.isfinite(training.values[:, column])
-    known = KDTree(unit_vectors(training.lat[measured], training.lon[measured]))
-    return pd.DataFrame(
-        {
-            "lat": test.lat,
-            "lon": test.lon,
-            "pft": test.pft + 1,
-            "observed": observed,
-            "predicted": found.best_guess,
-            "lower": found.lower,
-            "upper": found.upper,
-            "crps": crps(observed, found.mean, found.sd, log_scale),
-            "probability": ndtr((values - found.mean) / found.sd),
-            "distance_km": chord_to_km(known.query(unit_vectors(test.lat, test.lon))[0]),
-        }
-    )
+    fitted: Fitted, training: TrainingData, data: TrainingData, wanted: Mapping[str, np.ndarray]
+) -> dict[str, pd.DataFrame]:
+    """Predict the records marked for each trait, and say how far each is from a training record."""
+    rows = np.flatnonzero(np.any(list(wanted.values()), axis=0))
+    test, tables = data.take(rows), {}
+    forecasts = _forecasts(fitted, test)
+    for trait, marked in wanted.items():
+        column, found = data.traits.index(trait), forecasts[trait]
+        values, log_scale = test.values[:, column], test.log_scale[column]
+        observed = np.exp(values) if log_scale else values
+        measured = np.isfinite(training.values[:, training.traits.index(trait)])
+        known = KDTree(unit_vectors(training.lat[measured], training.lon[measured]))
+        tables[trait] = pd.DataFrame(
+            {
+                "record": rows,
+                "lat": test.lat,
+                "lon": test.lon,
+                "cell": test.cell,
+                "pft": test.pft + 1,
+                "observed": observed,
+                "predicted": found.best_guess,
+                "lower": found.lower,
+                "upper": found.upper,
+                "crps": crps(observed, found.mean, found.sd, log_scale),
+                "probability": ndtr((values - found.mean) / found.sd),
+                "distance_km": chord_to_km(known.query(unit_vectors(test.lat, test.lon))[0]),
+            }
+        )[marked[rows]]
+    return tables
 
 
 def metrics(table: pd.DataFrame) -> dict[str, float]:
@@ -94,6 +111,22 @@ def metrics(table: pd.DataFrame) -> dict[str, float]:
         "crps": float(table["crps"].mean()),
         "bias": scores.bias(observed, predicted),
     }
+
+
+def overall_metrics(table: pd.DataFrame) -> dict[str, float]:
+    """Add the R2 of the cells' means, which is what a map can explain, and the fit's pseudo-R2."""
+    cells = table.groupby("cell")[["observed", "predicted"]].mean()
+    return metrics(table) | {
+        "cell_r2": scores.r2(cells["observed"], cells["predicted"]),
+        "pseudo_r2": float(table.groupby("fold")["pseudo_r2"].first().mean()),
+    }
+
+
+def error_by(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Score the records of each PFT or source."""
+    return pd.DataFrame(
+        {column: name, "records": len(rows)} | metrics(rows) for name, rows in table.groupby(column)
+    )
 
 
 def calibration_curve(table: pd.DataFrame) -> pd.DataFrame:

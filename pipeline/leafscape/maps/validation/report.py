@@ -19,6 +19,7 @@ _HEADINGS = {
     "crps": "CRPS",
     "bias": "bias",
     "r2": "R²",
+    "cell_r2": "R² of cell means",
     "pseudo_r2": "pseudo-R²",
     "coverage": "coverage",
 }
@@ -27,6 +28,7 @@ _COLOURS = dict(
 )
 _DASHES = {"free": ":", "broad": "--"}
 _FEWEST_IN_BAND, _FEWEST_TO_TRUST = 20, 50
+_MOST_TRAITS_IN_TABLE = 3
 
 
 def _describe(split: dict[str, Any]) -> str:
@@ -52,7 +54,8 @@ def score_sections(folder: str) -> list[Section]:
         return [Section(_TITLE, [Note(text, "warning")])]
     explanation = (
         " RMSE, CRPS and bias are in the trait's units. Coverage is the share of records inside "
-        "the 95% interval. Pseudo-R² is the paper's measure of fit to the training records."
+        "the 95% interval. Plants differ within a cell, so the R² of cell means says better "
+        "what a map can explain. Pseudo-R² is the paper's measure of fit to the training records."
     )
     blocks: list[Block] = [Text(_describe(split) + explanation)]
     wide = scores.pivot_table("value", ["target", "model"], "metric", sort=False)
@@ -67,7 +70,28 @@ def score_sections(folder: str) -> list[Section]:
             best = rows["CRPS"][rows["records"] == rows["records"].max()].idxmin()[1]
             caption = f"{split['traits'][trait]}: {best} has the lowest CRPS."
             blocks.append(Table(rows.droplevel("target").reset_index(), caption))
-    return [Section(_TITLE, [*blocks, _calibration(folder, split), *_distance(folder, split)])]
+    blocks += [_calibration(folder, split), *_distance(folder, split)]
+    overall = wide["CRPS"] / wide["CRPS"].groupby("target").transform("min")
+    best = str(overall.groupby("model").mean().idxmin())
+    classes = [*_by_class(folder, "pft", "PFT", best), *_by_class(folder, "source", "source", best)]
+    return [Section(_TITLE, blocks), Section("Errors by PFT and by source", classes)]
+
+
+def _by_class(folder: str, stem: str, heading: str, model: str) -> list[Block]:
+    """Tabulate one model's errors, with a row for each class and columns for each trait."""
+    rows = read_result(folder, f"error_by_{stem}.csv", dtype={2: str})
+    rows = rows[rows["model"] == model].rename(columns={rows.columns[2]: heading} | _HEADINGS)
+    parts = [
+        own.set_index(heading)[["records", "RMSE", "bias"]]
+        .astype({"records": "Int64"})
+        .add_prefix(f"{trait} ")
+        for trait, own in list(rows.groupby("target", sort=False))[:_MOST_TRAITS_IN_TABLE]
+    ]
+    caption = (
+        f"Held-out errors of {model} by {heading}. Bias is the prediction less the record. "
+        f"error_by_{stem}.csv has every trait, model and score."
+    )
+    return [Table(pd.concat(parts, axis=1).reset_index(), caption)]
 
 
 def _cautions(records: pd.Series) -> list[Note]:
