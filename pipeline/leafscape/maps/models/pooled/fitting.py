@@ -150,7 +150,7 @@ def _posterior(
     shared["observations"] = observations
     if len(observations) <= _SHARD_ROWS:
         # Sparse sites screen each other poorly, and more neighbours cost them little.
-        shared["neighbours"] = min(neighbours, len(observations))
+        shared["neighbours"] = min(options.neighbours or min(neighbours, 56), len(observations))
     grams = runner.map(likelihood.region_gram, regions, "fitting", "shards", shared=shared)
     prior = likelihood.invert(structure.weight_prior(variances))
     weights = likelihood.solve_weights(reduce(np.add, grams), *prior)

@@ -178,12 +178,11 @@ def region_gram(
     neighbours: int,
 ) -> np.ndarray:
     """Sum a region's share of ``[X y]' inverse(C) [X y]``."""
-    gram = np.zeros((structure.weights + 1, structure.weights + 1))
+    gram = np.zeros((structure.weights + 1, structure.weights + 1), order="F")
     for rows in _batches(region, max(neighbours**2, structure.weights)):
         candidates = tree.earlier(rows, 2 * neighbours)
         terms, found = choose_terms(
             observations, rows, candidates, structure, variances, neighbours
         )
-        white = terms.whitened(found)
-        gram += white.T @ white
-    return gram
+        gram = linalg.blas.dsyrk(1.0, terms.whitened(found).T, 1.0, gram, overwrite_c=True)
+    return gram + np.triu(gram, 1).T
