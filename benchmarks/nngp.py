@@ -5,6 +5,11 @@ GPBoost gets the sites in leafscape's random order, so both condition each on th
 neighbours; the order alone moves the test RMSE of either by a few percent. Both predict means and
 variances from as many neighbours as leafscape chooses (45 here). GPBoost finds the maximum
 likelihood; leafscape samples the whole posterior. Times are CPU seconds, without compilation.
+
+The default model, `pooled`, runs beside the nearest that GPBoost has: one exponential field with a
+linear trend in position, and as many neighbours in the fit and in prediction. GPBoost's Vecchia
+approximation cannot sum fields of several ranges.
+
 The data are in $LEAFSCAPE_DATA/benchmarks, derived from finnlindgren/heatoncomparison.
 """
 
@@ -24,6 +29,7 @@ from leafscape.geo.sphere import EARTH_RADIUS_KM, unit_vectors
 from leafscape.io.public import data_folder
 from leafscape.maps.estimator import TraitRegressor
 from leafscape.maps.models.nngp.kernels.likelihood import Records, Shard
+from leafscape.maps.pfts import PftScheme
 from leafscape.stats.scores import coverage, rmse
 
 NEIGHBOURS = 15
@@ -48,18 +54,20 @@ def scored(test, seconds, mean, sd):
     }
 
 
-def measure_leafscape(train, test, seed):
-    """The figures, and the training rows in the order that the fit gave them."""
-
+def timed_fit(name, train, test, **options):
     def fit_and_predict(train, test):
-        options = {"distribution": "normal", "neighbours": NEIGHBOURS, "seed": seed}
-        model = TraitRegressor("spatial_free", **options)
-        model.fit(train[["lat", "lon"]], train["temperature"])
-        return model, model.predict_distribution(test[["lat", "lon"]])
+        model = TraitRegressor(name, distribution="normal", **options)
+        model.fit(train[["lat", "lon", "pft"]], train["temperature"])
+        return model, model.predict_distribution(test[["lat", "lon", "pft"]])
 
     fit_and_predict(train[:200], test[:10])
     seconds, (model, found) = best_time(lambda: fit_and_predict(train, test), 1)
+    return model, scored(test, seconds, found.mean, found.sd)
 
+
+def measure_leafscape(train, test, seed):
+    """The figures, and the training rows in the order that the fit gave them."""
+    model, figures = timed_fit("spatial_free", train, test, neighbours=NEIGHBOURS, seed=seed)
     field = model.fitted_.parts[0].field
     position = field.tree.nearest(unit_vectors(train["lat"], train["lon"]), 1)[:, 0]
     sites = len(position)
@@ -73,7 +81,7 @@ def measure_leafscape(train, test, seed):
         return float(constant + log_determinant[0] + gram[0, 0, 0] / NUGGET) / 2
 
     each, value = best_time(negative_log_likelihood, 5)
-    figures = scored(test, seconds, found.mean, found.sd) | {
+    figures |= {
         "likelihood_s": each,
         "negative_log_likelihood": value,
         "prediction_neighbours": field.neighbours,
@@ -87,33 +95,42 @@ def anomalies(train):
     return (train["temperature"] - train["temperature"].mean()).to_numpy()
 
 
-def measure_gpboost(train, test, prediction_neighbours, ordering):
+def places(frame):
+    return EARTH_RADIUS_KM * unit_vectors(frame["lat"], frame["lon"])
+
+
+def gpboost_model(train, neighbours, ordering):
     import gpboost
 
-    def places(frame):
-        return EARTH_RADIUS_KM * unit_vectors(frame["lat"], frame["lon"])
+    return gpboost.GPModel(
+        gp_coords=places(train),
+        cov_function="exponential",
+        gp_approx="vecchia",
+        num_neighbors=neighbours,
+        vecchia_ordering=ordering,
+        num_parallel_threads=1,
+    )
 
-    def build():
-        return gpboost.GPModel(
-            gp_coords=places(train),
-            cov_function="exponential",
-            gp_approx="vecchia",
-            num_neighbors=NEIGHBOURS,
-            vecchia_ordering=ordering,
-            num_parallel_threads=1,
-        )
+
+def timed_gpboost(train, test, neighbours, prediction_neighbours, ordering, trend=()):
+    def design(frame):
+        return np.column_stack([np.ones(len(frame)), *(frame[x] - train[x].mean() for x in trend)])
 
     def fit_and_predict():
-        model = build()
-        model.fit(y=train["temperature"].to_numpy(), X=np.ones((len(train), 1)))
+        model = gpboost_model(train, neighbours, ordering)
+        model.fit(y=train["temperature"].to_numpy(), X=design(train))
         model.set_prediction_data(num_neighbors_pred=prediction_neighbours)
-        constant = np.ones((len(test), 1))
-        return model.predict(gp_coords_pred=places(test), X_pred=constant, predict_var=True)
+        return model.predict(gp_coords_pred=places(test), X_pred=design(test), predict_var=True)
 
     seconds, found = best_time(fit_and_predict, 1)
-    model, parameters = build(), np.array([NUGGET, SILL, SCALE_KM])
+    return scored(test, seconds, found["mu"], np.sqrt(found["var"]))
+
+
+def measure_gpboost(train, test, prediction_neighbours, ordering):
+    model = gpboost_model(train, NEIGHBOURS, ordering)
+    parameters = np.array([NUGGET, SILL, SCALE_KM])
     each, value = best_time(lambda: model.neg_log_likelihood(parameters, anomalies(train)), 5)
-    return scored(test, seconds, found["mu"], np.sqrt(found["var"])) | {
+    return timed_gpboost(train, test, NEIGHBOURS, prediction_neighbours, ordering) | {
         "likelihood_s": each,
         "negative_log_likelihood": float(value),
     }
@@ -132,7 +149,7 @@ def main():
             "repository finnlindgren/heatoncomparison, with the columns lon, lat, temperature and "
             "split (train or test)."
         )
-    pixels = pd.read_csv(source)[:: options.every]
+    pixels = pd.read_csv(source)[:: options.every].assign(pft=1)
     train, test = (pixels[pixels["split"] == name] for name in ("train", "test"))
     print(
         f"{len(train):,} training and {len(test):,} test pixels; GPBoost takes minutes", flush=True
@@ -140,9 +157,13 @@ def main():
     ours, ordered = measure_leafscape(train, test, options.seed)
     rows, ordering = (train, "random") if options.own_order else (ordered, "none")
     peer = measure_gpboost(rows, test, ours["prediction_neighbours"], ordering)
-    print(
-        pd.DataFrame({"leafscape": ours, "GPBoost": peer}).to_string(float_format="{:.4f}".format)
+    model, pooled = timed_fit("pooled", train, test, scheme=PftScheme(pfts=["land"]))
+    neighbours = model.fitted_.model.neighbours
+    nearest = timed_gpboost(
+        train, test, -(-neighbours * 2 // 5), neighbours, "random", ("lat", "lon")
     )
+    columns = {"spatial_free": ours, "GPBoost": peer, "pooled": pooled, "GPBoost, trend": nearest}
+    print(pd.DataFrame(columns).to_string(float_format="{:.4f}".format))
     summary = {
         "speedup": peer["fit_and_predict_s"] / ours["fit_and_predict_s"],
         "likelihood_speedup": peer["likelihood_s"] / ours["likelihood_s"],
@@ -150,6 +171,9 @@ def main():
         "coverage": ours["coverage"],
         "leafscape": ours,
         "gpboost": peer,
+        "pooled_speedup": nearest["fit_and_predict_s"] / pooled["fit_and_predict_s"],
+        "pooled": pooled,
+        "gpboost_with_trend": nearest,
         "sites": len(train),
         "neighbours": NEIGHBOURS,
         "threads": 1,

@@ -1,6 +1,5 @@
 """The NNGP's kernel: many small kriging systems with exponential correlation, side by side."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,19 +7,20 @@ import numpy as np
 from leafscape.maps.models.nngp.kernels.lanes import WIDTH, at_most, load, sqrt, store
 from leafscape.stats.compiled import frozen, kernel
 
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(12))
 _CUTOFF = 40.0  # exp(-40) is below rounding beside 1
 _CENTRE = _CUTOFF / 128
-_SCALED = tuple(math.exp(-_CENTRE) * term for term in _TAYLOR)
+# Chebyshev's polynomial needs two terms fewer than Taylor's.
+_POLYNOMIAL = np.polynomial.Chebyshev.interpolate(np.exp, 9, (-_CENTRE, _CENTRE))
+_SCALED = tuple(np.exp(-_CENTRE) * _POLYNOMIAL.convert(kind=np.polynomial.Polynomial).coef)
 _FAR = 1e9
 
 
 @kernel(inline="always")
 def _decayed(x: Any) -> Any:
-    """exp(-x) for x >= 0, to 1e-13, as exp(-x / 64) ** 64: libm's exp does not vectorise."""
+    """exp(-x) for x >= 0, to 1e-12, as exp(-x / 64) ** 64: libm's exp does not vectorise."""
     r = _CENTRE - at_most(x, _CUTOFF) * (1 / 64)
-    value = r * _SCALED[11] + _SCALED[10]
-    for power in range(9, -1, -1):
+    value = r * _SCALED[9] + _SCALED[8]
+    for power in range(7, -1, -1):
         value = value * r + _SCALED[power]
     for _ in range(6):
         value = value * value
@@ -48,6 +48,7 @@ def _krige_blocks(
     own_noise = place + 3 * (m + 1)
     data = own_noise + m
     last = factor + m * (m + 1) // 2
+    below_diagonal = np.array([i * (i + 1) // 2 + j for i in range(m + 1) for j in range(i)])
 
     for block in range(blocks):
         for lane in range(WIDTH):
@@ -66,14 +67,14 @@ def _krige_blocks(
                     scratch[data + column * m + i, lane] = values[site, column]
         for i in range(m + 1):
             row = i * (i + 1) // 2
-            for j in range(i + 1):
+            for j in range(i):
                 dx = load(scratch, place + 3 * i) - load(scratch, place + 3 * j)
                 dy = load(scratch, place + 3 * i + 1) - load(scratch, place + 3 * j + 1)
                 dz = load(scratch, place + 3 * i + 2) - load(scratch, place + 3 * j + 2)
                 store(scratch, distance + row + j, sqrt(dx * dx + dy * dy + dz * dz))
 
         for draw in range(len(decays)):
-            for entry in range(triangle):
+            for entry in below_diagonal:
                 x = load(scratch, distance + entry) * decays[draw]
                 store(scratch, factor + entry, _decayed(x))
             # Cholesky by columns; the diagonal holds reciprocals.
