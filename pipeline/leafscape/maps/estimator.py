@@ -111,7 +111,7 @@ class TraitRegressor(RegressorMixin, BaseEstimator):
             This estimator.
         """
         settings = {name: getattr(self, name) for name in ModelSettings.model_fields}
-        model, options = get_model(self.model), ModelSettings.checked(settings).options(self.seed)
+        model, options = get_model(self.model), ModelSettings.checked(**settings).options(self.seed)
         if self.distribution not in ("lognormal", "normal"):
             raise InputError(f"distribution: need lognormal or normal, not {self.distribution!r}")
         if not 0 <= self.cell_size <= 180:

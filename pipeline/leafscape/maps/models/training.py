@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from leafscape.engine.step import Input, Planned, Settings
 from leafscape.errors import InputError
@@ -57,15 +57,6 @@ class ModelSettings(Settings):
         if self.range_km and not 0 < self.range_km[0] < self.range_km[1]:
             raise ValueError("write `range_km` as shortest,longest, both above zero")
         return self
-
-    @classmethod
-    def checked(cls, values: Mapping[str, Any]) -> Self:
-        """Validate values that were given from Python."""
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(": ".join([*map(str, first["loc"]), first["msg"]])) from error
 
     def options(self, seed: int) -> FitOptions:
         """Give the options that models read."""

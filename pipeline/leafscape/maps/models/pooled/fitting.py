@@ -16,14 +16,13 @@ from leafscape.maps.models.kernels.site_tree import SiteTree
 from leafscape.maps.models.pooled.fitted import PooledFit
 from leafscape.maps.models.pooled.kernels import likelihood, tuning
 from leafscape.maps.models.pooled.kernels.anchors import LATTICE_DEGREES
-from leafscape.maps.models.pooled.kernels.covariance import Structure, Variances
+from leafscape.maps.models.pooled.kernels.covariance import Variances
 from leafscape.maps.models.pooled.kernels.observations import Observations, arrange
 from leafscape.maps.models.pooled.kernels.posterior import Posterior
 from leafscape.maps.models.pooled.preparation import Prepared, prepare
 from leafscape.stats.seeds import generator
 
 _SHARD_ROWS = 32_768
-_MOST_GRAM_BYTES = 400e6
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -120,12 +119,15 @@ def _search(
     return variances, weights, list(modes)
 
 
-def _regions(rows: int, structure: Structure, shards: int | None) -> list[slice]:
-    """Cut the rows into runs, each a compact region, but not into more than can be gathered."""
-    most = max(int(_MOST_GRAM_BYTES / 8 / (structure.weights + 1) ** 2), 2)
-    count = min(shards or max(-(-rows // _SHARD_ROWS), 2), most, rows)
+def _regions(rows: int, shards: int | None) -> list[slice]:
+    """Cut the rows into runs, each a compact region."""
+    count = min(shards or max(-(-rows // _SHARD_ROWS), 2), rows)
     edges = np.linspace(0, rows, count + 1).astype(int).tolist()
     return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def _added(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return one + other
 
 
 def _posterior(
@@ -134,7 +136,7 @@ def _posterior(
     """Weigh outliers down, and solve for the weights."""
     observations, structure = prepared.observations, prepared.structure
     neighbours = options.neighbours or default_neighbours(structure.traits)
-    regions = _regions(len(observations), structure, options.shards)
+    regions = _regions(len(observations), options.shards)
     shared = {"observations": observations, "tree": prepared.tree, "structure": structure}
     shared |= {"variances": variances, "neighbours": _of_one_row(neighbours, observations)}
     extra = runner.map(
@@ -151,9 +153,11 @@ def _posterior(
     if len(observations) <= _SHARD_ROWS:
         # Sparse sites screen each other poorly, and more neighbours cost them little.
         shared["neighbours"] = min(options.neighbours or min(neighbours, 56), len(observations))
-    grams = runner.map(likelihood.region_gram, regions, "fitting", "shards", shared=shared)
+    gram = runner.reduce(
+        likelihood.region_gram, regions, _added, "fitting", "shards", shared=shared
+    )
     prior = likelihood.invert(structure.weight_prior(variances))
-    weights = likelihood.solve_weights(reduce(np.add, grams), *prior)
+    weights = likelihood.solve_weights(gram, *prior)
     return Posterior(
         structure=structure,
         variances=variances,
