@@ -27,7 +27,7 @@ steps:
     declared_traits: ${declared_traits}
     pfts: ${pfts}
     # Filters for TRY exports, at their defaults.
-    sla_ids: [3115, 3116, 3117]  # petiole excluded, included, undefined
+    sla_ids: [3115, 3116, 3117, 11]  # petiole excluded, included, undefined; older exports
     duplicates: once  # a copy counts only if its original is absent; or drop, or keep
     max_error_risk: 4
     keep_juveniles: false

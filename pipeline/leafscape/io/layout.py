@@ -1,33 +1,17 @@
 """Which rows of a sheet are its header and its data, and which are titles, units or totals."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
-from leafscape.io import cells
+from leafscape.io import cells, omissions
 from leafscape.io.rows import Row
 
 TITLE_ROWS = 50
-_skipped: ContextVar[dict[tuple[str, str], str] | None] = ContextVar("skipped", default=None)
-
-
-@contextmanager
-def listing_skipped_rows() -> Iterator[dict[tuple[str, str], str]]:
-    """Collect, by source and line, why rows below a header were not taken as data."""
-    skipped: dict[tuple[str, str], str] = {}
-    token = _skipped.set(skipped)
-    try:
-        yield skipped
-    finally:
-        _skipped.reset(token)
-
-
-def _skip(source: str, line: int, reason: str) -> None:
-    if (skipped := _skipped.get()) is not None:
-        skipped[source, f"line {line}"] = reason
+_DECIMAL = re.compile(r"([+-]?\d*)[.,](\d+)")
+listing_skipped_rows = omissions.collecting
 
 
 def filled(row: list[Any]) -> int:
@@ -37,12 +21,21 @@ def filled(row: list[Any]) -> int:
 
 def matches(row: list[Any], expected: set[str]) -> int:
     """How many of the expected headings a row holds."""
-    return len(expected & {cells.key(cells.as_text(cell)) for cell in row}) if expected else 0
+    return len(expected & {_heading_key(cells.as_text(cell)) for cell in row}) if expected else 0
+
+
+def _heading_key(text: str) -> str:
+    """A number keeps its value, so that the cell 8.00 is not taken for the heading 800."""
+    if number := _DECIMAL.fullmatch(text):
+        return text if number[2].strip("0") else number[1]
+    return cells.key(text)
 
 
 def header_position(head: list[Row], expected: set[str]) -> int:
     """The first row that is about as wide as the table; titles and notes above it are narrower."""
     widths = [0 if str(row[0]).startswith("# ") else filled(row) for _, row in head]
+    if head[0][1][0] == "" and widths[0] == len(head[0][1]) - 1:
+        widths[0] += 1  # R and pandas give the column of row names no heading
     usual = sorted(widths)[len(widths) * 3 // 4] if len(widths) > 8 else max(widths)
     wide = [index for index, width in enumerate(widths) if width > 0.6 * usual] or [0]
     return max(wide[:5], key=lambda index: matches(head[index][1], expected))
@@ -73,7 +66,7 @@ def take_units(below: list[Row], source: str) -> list[str]:
         column = (row[index] for _, row in below[1:] if index < len(row))
         if unit and (cells.is_number(unit) or not any(map(cells.is_number, column))):
             return []
-    _skip(source, below.pop(0)[0], "a row of units, not data")
+    omissions.note(source, f"line {below.pop(0)[0]}", "a row of units, not data")
     return units
 
 
@@ -85,11 +78,11 @@ def data_rows(header: list[Any], rows: Iterable[Row], source: str) -> Iterator[R
     held: list[tuple[Row, str]] = []
     for line, row in rows:
         if row == header:
-            _skip(source, line, "the header again")
+            omissions.note(source, f"line {line}", "the header again")
         elif len(held) < TITLE_ROWS and (kind := cells.closing_kind(row)):
             held.append(((line, row), kind))
         else:
             yield from itertools.chain((each for each, _ in held), [(line, row)])
             held = []
     for (line, _), kind in held:
-        _skip(source, line, kind)
+        omissions.note(source, f"line {line}", kind)

@@ -1,11 +1,10 @@
 """The data frames in R's data files (``.RData``, ``.rda`` and ``.rds``)."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from rdata.conversion import convert
+from rdata.conversion import DEFAULT_CLASS_MAP, convert
 from rdata.parser import DEFAULT_ALTREP_MAP, RObjectType
 from rdata.parser._xdr import ParserXDR
 
@@ -45,6 +44,26 @@ class _Parser(ParserXDR):
         return np.array(texts, dtype=object)
 
 
+class _Classes(dict[Any, Any]):
+    """Builds a tibble as the data frame that it also is, and leaves other classes as they are."""
+
+    def get(self, name: Any, default: Any = None) -> Any:
+        return self._build
+
+    @staticmethod
+    def _build(value: Any, attributes: Any) -> Any:
+        known = [name for name in attributes["class"] if name in ("data.frame", "factor")]
+        if known == ["data.frame"] and isinstance(value, dict):
+            value = {name: _quiet(column) for name, column in value.items()}
+        return DEFAULT_CLASS_MAP[known[0]](value, attributes) if known else value
+
+
+def _quiet(column: Any) -> Any:
+    """R's NA is a signalling NaN, of which NumPy warns in every sum."""
+    is_float = isinstance(column, np.ndarray) and column.dtype.kind == "f"
+    return np.where(np.isnan(column), np.nan, column) if is_float else column
+
+
 def _decoded(written: bytes, flags: int) -> str:
     try:
         return written.decode("latin-1" if flags & _LATIN_1 else "utf-8")
@@ -56,7 +75,6 @@ def data_frames(content: bytes) -> dict[str, pd.DataFrame]:
     """The data frames in an unpacked file, by name."""
     body = memoryview(content)[content.index(b"X\n") + 2 :]
     parser = _Parser(body, expand_altrep=True, altrep_constructor_dict=DEFAULT_ALTREP_MAP)
-    with warnings.catch_warnings(action="ignore"):  # of classes such as tibble, which need nothing
-        found = convert(parser.parse_all(), default_encoding="utf-8")
+    found = convert(parser.parse_all(), constructor_dict=_Classes(), default_encoding="utf-8")
     named = found if isinstance(found, dict) else {"data": found}
     return {str(name): each for name, each in named.items() if isinstance(each, pd.DataFrame)}

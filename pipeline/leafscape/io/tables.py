@@ -72,6 +72,7 @@ class Table:
             if alias in self._cells:
                 return alias
             found = self._by_key.get(cells.key(alias), [])
+            found = [name for name in found if name.casefold() == alias.casefold()] or found
             if len(found) > 1:
                 raise InputError(f"{self.source}: {alias!r} could be any of the columns {found}")
             if found:

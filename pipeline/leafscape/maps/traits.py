@@ -1,4 +1,4 @@
-"""Traits that can be mapped: the paper's three, and any that a job file declares."""
+"""Traits that can be mapped: the paper's three, Vcmax, and any that a job file declares."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ ERROR_COLUMNS = {
 # Columns that records carry beside their traits.
 _RESERVED = {
     *("species", "lat", "lon", "pft", "calibration", "source", "line", "label", "rows", "position"),
-    *("cell", "cell_lat", "cell_lon", "paper_cell", "record", "covariate"),
+    *("cell", "cell_lat", "cell_lon", "paper_cell", "record", "covariate", "form", "study"),
 }
 
 
@@ -75,7 +75,7 @@ BUILT_IN_TRAITS = {
             name="sla",
             units="m2 kg-1",
             long_name="specific leaf area",
-            try_ids=[3115, 3116, 3117],
+            try_ids=[3115, 3116, 3117, 11],
             limits=(0.5, 200),
             typical=(1.5, 60),
         ),
@@ -97,12 +97,24 @@ BUILT_IN_TRAITS = {
             limits=(0.03, 20),
             typical=(0.25, 7),
         ),
+        Trait(
+            name="vcmax25",
+            units="umol m-2 s-1",
+            long_name="maximum carboxylation rate at 25 C",
+            limits=(1, 500),
+            typical=(8, 250),
+        ),
     )
 }
 
 
-def resolve_traits(names: Sequence[str], declared: Mapping[str, Trait]) -> list[Trait]:
-    """Return the named traits, or every built-in and declared one if no name is given.
+DEFAULT_TRAITS = ("sla", "leaf_n", "leaf_p")
+
+
+def resolve_traits(
+    names: Sequence[str], declared: Mapping[str, Trait], everything: bool = False
+) -> list[Trait]:
+    """Return the named traits; with no name, the default and declared ones, or ``everything``.
 
     A declaration under a built-in trait's name changes only the fields that it sets.
     """
@@ -124,4 +136,5 @@ def resolve_traits(names: Sequence[str], declared: Mapping[str, Trait]) -> list[
                 f"traits: '{name}' is not known. Choose from {', '.join(known)}, or declare it: "
                 f"declared_traits: {{{name}: {{units: ..., distribution: lognormal}}}}"
             )
-    return [known[name] for name in dict.fromkeys(spelled[n.lower()] for n in names or known)]
+    names = names or [n for n in known if everything or n in DEFAULT_TRAITS or n in declared]
+    return [known[name] for name in dict.fromkeys(spelled[n.lower()] for n in names)]

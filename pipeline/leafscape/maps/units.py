@@ -1,5 +1,6 @@
 """Units of leaf traits as people write them, and exact conversions between them."""
 
+import functools
 import re
 import unicodedata
 from typing import NamedTuple
@@ -20,10 +21,13 @@ _RATIOS = {
     "ppm": 1e-6,
 }
 _RATIOS |= dict.fromkeys(("‰", "permil", "/mil", "/mille", "1e-3"), 1e-3)
-_GRAMS_PER_MOLE = {"leaf_n": 14.007, "leaf_p": 30.974}
-_QUALIFIERS = re.compile(r"(?<=g)(dw|dm|n|p)\b|\b(dw|dm|n|p|dry|mass|weight|wt|matter|leaf|of)\b")
+PER_AREA = ("leaf_n", "leaf_p")
+_GRAMS_PER_MOLE = {"leaf_n": 14.007, "leaf_p": 30.974, "vcmax25": 44.01}
+_QUALIFIERS = re.compile(
+    r"(?<=g)(dw|dm|n|p)\b|\b(dw|dm|n|p|co2|dry|mass|weight|wt|matter|leaf|of)\b"
+)
 _RUN_TOGETHER = re.compile(r"^([kmu]?g)([cm]?m ?-?2|k?g)\b")  # LMA_gm2, N_mgg
-_TERM = re.compile(r"(/)?([kdcmun]??)(mol|g|m)(?![a-z]) ?(-?\d)?")
+_TERM = re.compile(r"(/)?([kdcmun]??)(mol|g|m|s)(?![a-z]) ?(-?\d)?")
 
 
 class UnitError(ValueError):
@@ -34,8 +38,10 @@ class _Unit(NamedTuple):
     factor: float
     mass: int
     length: int
+    time: int = 0
 
 
+@functools.lru_cache(1 << 10)
 def _tidy(text: str) -> str:
     text = unicodedata.normalize("NFKC", text).casefold()
     text = text.translate(str.maketrans("\N{MINUS SIGN}\N{EN DASH}μ_.·*", "--u    ", "^{}()[]"))
@@ -50,21 +56,24 @@ def _parse(text: str, grams_per_mole: float | None) -> _Unit | None:
     terms = _TERM.findall(tidy)
     if not terms or _TERM.sub("", tidy).strip():
         return None
-    if len(terms) == 2 and not re.search(r"[/-]", tidy):
-        terms[1] = ("/", *terms[1][1:])  # a heading such as sla_cm2_g
-    factor, mass, length = 1.0, 0, 0
+    if not re.search(r"[/-]", tidy):
+        terms[1:] = [("/", *term[1:]) for term in terms[1:]]  # a heading such as sla_cm2_g
+    factor, powers = 1.0, {"g": 0, "m": 0, "s": 0}
     for slash, prefix, base, written in terms:
         power = int(written or 1) * (-1 if slash else 1)
         if (size := grams_per_mole if base == "mol" else 1) is None:
             return None
         factor *= (_PREFIXES[prefix] * size) ** power
-        mass, length = (mass, length + power) if base == "m" else (mass + power, length)
-    return _Unit(factor, mass, length)
+        powers["g" if base == "mol" else base] += power
+    return _Unit(factor, *powers.values())
 
 
 def is_unit(text: str, trait: Trait) -> bool:
     """Whether this text reads as a unit, even one that does not suit the trait."""
-    return _parse(text, 1) is not None or _tidy(text) == _tidy(trait.units) != ""
+    found = _parse(text, 1)
+    # The s of a heading such as SLA_s is no second.
+    is_known = found is not None and (not found.time or bool(found.length))
+    return is_known or _tidy(text) == _tidy(trait.units) != ""
 
 
 def convert(values: np.ndarray, units: str, trait: Trait) -> np.ndarray:
@@ -76,7 +85,7 @@ def convert(values: np.ndarray, units: str, trait: Trait) -> np.ndarray:
         # Rounding keeps a factor such as 0.1 from carrying the error of its prefixes' powers.
         if given[1:] == wanted[1:]:
             return values * float(f"{given.factor / wanted.factor:.12g}")
-        if (-given.mass, -given.length) == wanted[1:]:
+        if (-given.mass, -given.length, -given.time) == wanted[1:]:
             with np.errstate(divide="ignore"):
                 return float(f"{1 / (given.factor * wanted.factor):.12g}") / values
     raise UnitError(f"{units!r} cannot be converted to {trait.units!r}, the units of {trait.name}")
@@ -89,6 +98,11 @@ def suits(units: str, trait: Trait) -> bool:
     except UnitError:
         return False
     return True
+
+
+def per_area(trait: Trait) -> Trait | None:
+    """Leaf N or P in grams per square metre; None for any other trait."""
+    return trait.model_copy(update={"units": "g m-2"}) if trait.name in PER_AREA else None
 
 
 def impossible(values: np.ndarray, trait: Trait) -> np.ndarray:

@@ -56,15 +56,16 @@ def records_by_hand(path):
             and float(row["ErrorRisk"] or 0) <= 4
             and notes["413"]["OrigValueStr"] != "juvenile"
             and "chamber" not in notes["327"]["OrigValueStr"]
+            and notes["443"]["OrigValueStr"] != "shade"
             and all(place)
         ):
             values[row["AccSpeciesName"], *map(float, place)].append(float(row["StdValue"]))
     return len(rows), {site: mean(measured) for site, measured in values.items()}
 
 
-def test_the_real_export_equals_an_independent_calculation(data, run_job):
+def test_the_real_export_equals_an_independent_calculation(data, run_step):
     export = data / "traits/try_export_15160.txt"
-    folder = run_job("trait_records", table=str(export)) / "records"
+    folder = run_step("trait_records", table=str(export), keep_herbs=True)
     rows, expected = records_by_hand(export)
     records = pd.read_csv(folder / "records.csv")
     assert list(records) == ["species", "lat", "lon", "pft", "sla"]
@@ -134,7 +135,8 @@ def test_parts_blocks_zips_and_spreadsheets_change_nothing(export, tmp_path, mon
     for name in ("try.txt", "try.zip", "saved.csv", "trimmed.txt"):
         frame, listed = read_exports(tmp_path / name)
         assert listed == reasons
-        assert frame[list(expected)].astype(str).equals(expected.astype(str))
+        same = expected.columns.drop("study")
+        assert frame[same].astype(str).equals(expected[same].astype(str))
     assert len(read_exports(export, tmp_path / "try.zip")[0]) == len(expected)
 
 

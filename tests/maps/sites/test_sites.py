@@ -30,7 +30,7 @@ def coast(world):
 
 def test_the_papers_table_keeps_its_covariates_labels_and_cells(data, run_step):
     table = pd.read_csv(data / "traits/agg_try30_pred6.csv").dropna(subset="lpm")
-    sites = read_sites(run_step("sites"))
+    sites = read_sites(run_step("sites", split="paper"))
     records = sites.of("leaf_p")
     assert sites.from_table and len(sites.covariate_names) == 17
     np.testing.assert_allclose(records.y, np.log(table["lpm"]), atol=1e-12)

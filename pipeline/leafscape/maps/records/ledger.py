@@ -6,17 +6,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from leafscape.engine.runner import Runner
+from leafscape.io import public
+
 if TYPE_CHECKING:
     from leafscape.engine.context import Context
 
-USED = "used"
+USED, COPY = "used", "used, as a copy of another source's record"
+CENSORED = " is censored"
 # Past this many, a row of left_out.csv lists many lines, which keeps the file and memory small.
 _ONE_BY_ONE, _LINES_PER_ROW = 100_000, 1_000
 
 
 @dataclass
 class Ledger:
-    """Rows that are not entered as left out or set aside count as used."""
+    """Counts rows by fate, and keeps their lines compact until a runner is told of them.
+
+    Rows that are not entered as left out or set aside count as used.
+    """
 
     rows: dict[str, int] = field(default_factory=dict)
     fates: list[tuple[str, str, int]] = field(default_factory=list)
@@ -25,6 +32,12 @@ class Ledger:
     def count(self, source: str, rows: int) -> None:
         """Enter the number of a source's rows."""
         self.rows[source] = self.rows.get(source, 0) + rows
+
+    def extend(self, other: "Ledger") -> None:
+        """Enter all that another ledger holds of other sources."""
+        self.rows |= other.rows
+        self.fates += other.fates
+        self.listed += other.listed
 
     def set_aside(self, source: str, rows: int, reason: str) -> None:
         """Enter rows that are no measurements of a wanted trait, and so need no listing."""
@@ -59,12 +72,24 @@ class Ledger:
         totals = self.account().groupby("fate")["rows"].sum().drop(USED).nlargest(4)
         return "; ".join(f"{rows:,} {fate}" for fate, rows in totals.items())
 
+    def censored(self) -> int:
+        """How many cells gave a laboratory's limit in place of a value."""
+        return sum(len(lines) for _, reason, lines in self.listed if CENSORED in reason)
+
+    def tell(self, runner: Runner) -> None:
+        """Hand a runner the list of what was left out."""
+        own = (lines for source, _, lines in self.listed if not source.startswith(public.PREFIX))
+        few = sum(map(len, own)) <= _ONE_BY_ONE
+        rows = []
+        for source, reason, lines in self.listed:
+            one_by_one = few and not source.startswith(public.PREFIX)
+            step, word = (1, "line") if one_by_one else (_LINES_PER_ROW, "lines")
+            parts = (lines[start : start + step].tolist() for start in range(0, len(lines), step))
+            rows += [(source, f"{word} {' '.join(map(str, part))}", reason) for part in parts]
+        if rows:
+            runner.leave_out(*zip(*rows, strict=True))
+
     def write(self, ctx: "Context") -> None:
         """Write ``accounting.csv``, and hand the engine the list of what was left out."""
         ctx.write_table("accounting.csv", self.account())
-        one_by_one = sum(len(lines) for *_, lines in self.listed) <= _ONE_BY_ONE
-        for source, reason, lines in self.listed:
-            step, word = (1, "line") if one_by_one else (_LINES_PER_ROW, "lines")
-            parts = (lines[start : start + step].tolist() for start in range(0, len(lines), step))
-            items = [f"{word} {' '.join(map(str, part))}" for part in parts]
-            ctx.leave_out(source, items, reason)
+        self.tell(ctx)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,9 @@ import pandas as pd
 
 from leafscape.errors import InputError
 from leafscape.io.cells import MISSING
-from leafscape.maps.pfts import PAPER_SCHEME, UNKNOWN, UNKNOWN_LABEL, ZONES, PftScheme
-from leafscape.maps.records.species_tables import Species, life_form_named, look_up
+from leafscape.maps.pfts import PAPER_SCHEME, UNKNOWN, UNKNOWN_LABEL, ZONES, LifeForm, PftScheme
+from leafscape.maps.records.life_forms import WOODY, life_form_named
+from leafscape.maps.records.species_tables import Species, SpeciesSource, look_up
 
 _NO_PFT = [UNKNOWN] * (1 + len(ZONES))
 
@@ -22,6 +23,7 @@ class Candidates:
 
     labelled: np.ndarray  # the PFT of its label, or UNKNOWN
     by_zone: np.ndarray  # (record, zone)
+    species: np.ndarray  # what was looked up for it, or None
 
     def in_zone(self, zone: np.ndarray) -> np.ndarray:
         """Each record's PFT in its zone. With no zone (-1), the PFT that needs none, if any."""
@@ -59,7 +61,7 @@ def candidates_of(
     records: pd.DataFrame,
     scheme: PftScheme,
     paper_sources: Sequence[str],
-    species: Sequence[Mapping[str, Species]],
+    species: Sequence[SpeciesSource],
 ) -> Candidates:
     """Work out each record's PFTs from its label or, if it has none, from its species.
 
@@ -76,13 +78,26 @@ def candidates_of(
         options[rows] = _of_label(label, scheme, paper, f"{first['source']}, line {first['line']}")
 
     unlabelled = (options == UNKNOWN).all(axis=1)
-    codes, names = pd.factorize(records["species"][unlabelled])
-    by_species = np.full((len(names), len(_NO_PFT)), UNKNOWN, np.int8)
-    classify = functools.cache(scheme.classify)
-    for row, name in zip(by_species, names, strict=True):
-        known = look_up(name, species)
-        row[:] = _of_label(known.label, scheme, False, f"{known.basis}, species {name!r}")
-        if row[0] == UNKNOWN:
-            row[1:] = classify(known.form)
-    options[unlabelled] = by_species[codes]
-    return Candidates(options[:, 0], options[:, 1:])
+    plants = records.reindex(columns=["species", "form"], fill_value="")[unlabelled]
+    codes = plants.groupby(["species", "form"], sort=False, observed=True).ngroup().to_numpy()
+    plants = plants.drop_duplicates()
+    found = np.empty(len(plants), object)
+    classify, by_species = functools.cache(scheme.classify), []
+    for row, (name, own) in enumerate(plants.to_numpy(object).tolist()):
+        found[row] = known = look_up(name, species, own)
+        own_options = _of_label(known.label, scheme, False, f"{known.basis}, species {name!r}")
+        if own_options[0] == UNKNOWN:
+            own_options = [UNKNOWN, *_by_zone(known, classify)]
+        by_species.append(own_options)
+    options[unlabelled] = np.array(by_species, np.int8).reshape(-1, len(_NO_PFT))[codes]
+    looked_up = np.full(len(records), None, object)
+    looked_up[unlabelled] = found[codes]
+    return Candidates(options[:, 0], options[:, 1:], looked_up)
+
+
+def _by_zone(known: Species, classify: Callable[[LifeForm], list[int]]) -> list[int]:
+    """A plant's PFT in each zone. Beyond the tree line, a tree's relatives are shrubs."""
+    pfts = classify(known.form)
+    if known.rule != "species" and known.form.growth_form in ("tree", WOODY):
+        return [*pfts[:-1], classify(known.form._replace(growth_form="shrub"))[-1]]
+    return pfts

@@ -1,44 +1,43 @@
-"""Life forms of species: from users' tables, TRY's categorical table and the public records."""
+"""Life forms of species: from users' tables, from public ones, and from their relatives."""
 
-import re
-import unicodedata
+import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from leafscape.errors import InputError
+from leafscape.io import public
 from leafscape.io.cells import key
-from leafscape.io.public import fetch
 from leafscape.io.tables import Table, read_table
-from leafscape.maps.pfts import PAPER_FORMS, LifeForm
+from leafscape.maps.pfts import PAPER_FORMS, PAPER_SCHEME, LifeForm
+from leafscape.maps.records import catalogue
+from leafscape.maps.records.life_forms import (
+    GRASS_FAMILIES,
+    HEADINGS,
+    WOODY,
+    name_keys,
+    read_forms,
+    split_name,
+)
 from leafscape.maps.records.record_tables import (
     PFT,
-    PUBLIC_TABLE,
     SPECIES,
     RecordTable,
+    filtered_out,
     species_names,
 )
+from leafscape.maps.records.settings import TableSettings
 
-_HEADINGS = {
-    "growth_form": ("growth form", "plant growth form", "life form", "growth habit", "habit"),
-    "leaf_type": ("leaf type", "leaf form"),
-    "phenology": ("phenology", "leaf phenology", "leaf phenology type", "leaf habit"),
-    "pathway": ("pathway", "photosynthetic pathway", "photosynthesis pathway", "photosynthesis"),
-}
-_WORDS = {
-    "growth_form": {
-        "tree": r"\btree|^t$|\bpalm",
-        "shrub": r"shrub|^s$",
-        "grass": r"grass|gramin|sedge|\brush|^g$",
-        "herb": r"(?<!\w)herb|forb|^h$",
-    },
-    "leaf_type": {"needleleaf": r"needle|scale|conifer|^n$", "broadleaf": r"broad|^b$"},
-    "phenology": {"evergreen": r"evergreen|^ev?$", "deciduous": r"decid|summergreen|^d$"},
-    "pathway": {"c3": r"c[ -]?3", "c4": r"c[ -]?4", "cam": r"\bcam\b"},
-}
-_GRASS_FAMILIES = {"poaceae", "gramineae", "cyperaceae", "juncaceae"}
+RULES = ("", "species", "genus", "family")
+"""From what a life form is known, the surest first."""
+_FIELDS = list(LifeForm._fields)
+_FAMILIES = "traits/life_forms/plant_lookup.csv"
+_HERBACEOUS = ("herb", "grass")
+_BROAD_GYMNOSPERMS = ("cycadaceae", "zamiaceae", "ginkgoaceae", "gnetaceae", "welwitschiaceae")
+# The share of a taxon's known species that must agree. Trees and shrubs grade into each other.
+_AGREEMENT = {"is_woody": 0.7, "growth_form": 0.5, "phenology": 0.65, "pathway": 0.7}
 
 
 class Species(NamedTuple):
@@ -47,63 +46,43 @@ class Species(NamedTuple):
     form: LifeForm = LifeForm()
     label: str = ""  # a PFT given outright
     basis: str = ""
+    rule: str = "species"  # of the field that is least sure
 
 
-def _meaning(text: str, words: Mapping[str, str]) -> str:
-    """The one category that a text names; none for such as ``shrub/tree``."""
-    plain = unicodedata.normalize("NFKC", text).lower()
-    named = [name for name, pattern in words.items() if re.search(pattern, plain)]
-    if named == ["grass", "herb"]:  # TRY's "herb/graminoid" and "herbaceous grass"
-        return "grass"
-    return named[0] if len(named) == 1 else ""
-
-
-def life_form_named(text: str) -> LifeForm:
-    """The life form that a phrase such as ``evergreen broadleaf tree`` spells out."""
-    return LifeForm(*(_meaning(text.replace("_", " "), words) for words in _WORDS.values()))
-
-
-def _binomial(name: str) -> str:
-    """The key of a name without its authority or subspecies."""
-    return key(" ".join(name.replace("_", " ").split()[:2]))
+def _agreed(names: Iterable[str], entries: pd.DataFrame, basis: str) -> dict[str, Species]:
+    """Each name's label and life form. Where its entries disagree, that field is left empty."""
+    entries = entries.reindex(columns=["label", *_FIELDS], fill_value="")
+    entries = entries.assign(name=np.array(list(names), dtype=object)).drop_duplicates()
+    full = entries["name"].map(key)
+    short = pd.Series(name_keys(entries["name"])[1], entries.index, str).str.replace(" ", "")
+    entries = pd.concat([entries.assign(name=full), entries.assign(name=short)[~short.isin(full)]])
+    groups = entries.set_index("name").replace("", np.nan).groupby(level=0)
+    agreed = groups.first().where(groups.nunique() == 1).fillna("").drop("", errors="ignore")
+    return {
+        name: Species(LifeForm(*form), label, basis)
+        for name, label, *form in agreed.itertuples()
+        if label or any(form)
+    }
 
 
 def species_in(
     table: Table, with_labels: bool, species: Iterable[str] | None = None
 ) -> dict[str, Species]:
-    """The life forms in a table, by the species' key. Entries that disagree give none.
+    """The life forms in a table, by the species' key.
 
     ``species`` names each row's, in place of the table's own column.
     """
-    name, label = table.find(*SPECIES), table.find(*PFT) if with_labels else None
-    found = {field: column for field, names in _HEADINGS.items() if (column := table.find(*names))}
-    if species is None and name:
+    if species is None and (name := table.find(*SPECIES)):
         species = table.text(name)
-    if species is None or not (found or label):
-        return {}
-    frame = pd.DataFrame({"label": table.text(label) if label else ""}, index=list(species))
-    for field, words in _WORDS.items():
-        codes, texts = pd.factorize(
-            table.text(found[field]) if field in found else np.full(len(table), "")
-        )
-        frame[field] = np.array([_meaning(text, words) for text in texts], dtype=object)[codes]
-    if family := table.find("family"):
-        grassy = np.array([key(text) in _GRASS_FAMILIES for text in table.text(family)], bool)
-        frame.loc[grassy & frame["growth_form"].isin(["herb", ""]), "growth_form"] = "grass"
-    full, short = frame.index.map(key), frame.index.map(_binomial)
-    frame = pd.concat([frame.set_axis(full), frame.set_axis(short)[~short.isin(full)]])
-    entries = frame.replace("", np.nan).groupby(level=0)
-    agreed = entries.first().where(entries.nunique() == 1).fillna("").drop("", errors="ignore")
-    return {
-        known: Species(LifeForm(*form), given, table.source)
-        for known, given, *form in agreed.itertuples()
-        if given or any(form)
-    }
+    entries = read_forms(table, {})
+    if with_labels and (label := table.find(*PFT)):
+        entries["label"] = table.text(label)
+    return {} if species is None or entries.empty else _agreed(species, entries, table.source)
 
 
-def read_species_table(url: str) -> dict[str, Species]:
+def read_species_table(url: Any) -> dict[str, Species]:
     """Read a table of species with their growth form, leaf type, phenology and pathway, or PFT."""
-    table = read_table(url, [*SPECIES[:2], *(names[0] for names in _HEADINGS.values())])
+    table = read_table(url, [*SPECIES[:2], *(names[0] for names in HEADINGS.values())])
     names = species_names(table, table.require(*SPECIES))
     if not (species := species_in(table, with_labels=True, species=names)):
         raise InputError(
@@ -114,36 +93,158 @@ def read_species_table(url: str) -> dict[str, Species]:
     return species
 
 
-def species_of(records: Sequence[RecordTable]) -> list[dict[str, Species]]:
-    """The life forms that tables of records give beside their traits."""
-    return [
-        species_in(each.table, with_labels=False, species=each.frame["species"])
-        for each in records
-        if each.table is not None
-    ]
+def species_of(tables: Sequence[RecordTable]) -> list[dict[str, Species]]:
+    """The life forms that users' tables of records give beside their traits."""
+    found = []
+    for table in tables:
+        rows = table.frame[["species", "form"]].drop_duplicates()
+        rows = rows[(rows["form"] != "") & (name_keys(rows["species"])[1] != "")]
+        if len(rows) and not table.is_public:
+            forms = pd.DataFrame([form.split(",") for form in rows["form"]], columns=_FIELDS)
+            found.append(_agreed(rows["species"], forms, table.source))
+    return found
 
 
-def read_public_species() -> dict[str, Species]:
-    """The life forms of the species in the public table, each of which has only one."""
-    table = pd.read_csv(fetch(PUBLIC_TABLE), usecols=["species", "PFTs"]).drop_duplicates("species")
-    return {
-        key(name): Species(PAPER_FORMS[int(label.removeprefix("PFT")) - 1], "", "the public table")
-        for name, label in table.itertuples(index=False)
-    }
+class PublicSpecies:
+    """What is known of some species, and what the known members of each genus and family share.
+
+    ``entries`` has a row for each statement, the most trusted first: ``genus``, ``name`` (with the
+    epithet), ``basis`` and the fields of a life form. ``families`` is by genus.
+    """
+
+    def __init__(self, entries: pd.DataFrame, families: pd.DataFrame) -> None:
+        self._family = dict(zip(families.index.tolist(), families["family"].tolist(), strict=True))
+        self._group = dict(zip(families.index.tolist(), families["group"].tolist(), strict=True))
+        entries = entries.mask(entries == "")
+        form = entries["growth_form"]
+        # Only woody plants are said to be evergreen or deciduous with no growth form.
+        stated = form.fillna(entries["phenology"].mask(entries["phenology"].notna(), WOODY))
+        entries = entries.assign(
+            is_woody=(~stated.isin(_HERBACEOUS)).astype(str).where(stated.notna()),
+            growth_form=form.mask(form.isin([WOODY, *_HERBACEOUS])),
+            phenology=entries["phenology"].mask(form.isin(_HERBACEOUS)),
+            family=entries["genus"].map(self._family),
+        )
+        self._known: dict[tuple[str, str], dict[str, str]] = {}
+        self._basis = _first(entries, "name", "basis")
+        self._leaf_type = _first(entries.dropna(subset="leaf_type"), "name", "leaf_type")
+        for field, agreement in _AGREEMENT.items():
+            members = entries.dropna(subset=field).drop_duplicates("name")
+            self._known["species", field] = _first(members, "name", field)
+            for rank in ("genus", "family"):
+                shares = members.groupby(rank)[field].value_counts(normalize=True)
+                agreed = shares[shares >= agreement].reset_index()
+                self._known[rank, field] = _first(agreed, rank, field)
+
+    def complete(self, name: str, known: Species) -> Species:
+        """Fill the gaps in a life form from the species, or else its genus, or else its family."""
+        genus, epithet = split_name(name)
+        family, group = self._family.get(genus, genus), self._group.get(genus, "")
+        taxa = {"species": f"{genus} {epithet}", "genus": genus, "family": family}
+        rules = [known.rule if any(known.form) else ""]
+
+        def find(field: str) -> str:
+            for rule, taxon in taxa.items():
+                if value := self._known[rule, field].get(taxon):
+                    rules.append(rule)
+                    return value
+            return ""
+
+        growth_form, leaf_type, phenology, pathway = known.form
+        if growth_form in ("", "herb") and family in GRASS_FAMILIES:
+            growth_form = "grass"
+            rules.append("species" if taxa["species"] in self._basis else "family")
+        elif not growth_form:
+            growth_form = {"True": WOODY, "False": "herb"}.get(find("is_woody"), "")
+            if not growth_form and group in ("pteridophytes", "bryophytes"):
+                growth_form = "herb"
+                rules.append("family")
+        if growth_form == WOODY:
+            growth_form = find("growth_form") or WOODY
+        if growth_form == "grass":
+            pathway = pathway or find("pathway")
+        elif growth_form in ("tree", "shrub", WOODY):
+            phenology, pathway = phenology or find("phenology"), pathway or "c3"
+            leaf_type = leaf_type or self._leaf_type.get(taxa["species"], "")
+            if not leaf_type and (group or taxa["species"] in self._basis):
+                is_conifer = group == "gymnosperms" and family not in _BROAD_GYMNOSPERMS
+                leaf_type = "needleleaf" if is_conifer else "broadleaf"
+        rule = max(rules, key=RULES.index)
+        basis = known.basis or self._basis.get(taxa["species"]) or taxa.get(rule, "").capitalize()
+        return Species(
+            LifeForm(growth_form, leaf_type, phenology, pathway), known.label, basis, rule
+        )
 
 
-def look_up(name: str, sources: Sequence[Mapping[str, Species]]) -> Species:
+def _first(frame: pd.DataFrame, by: str, column: str) -> dict[str, str]:
+    return dict(zip(frame[by].tolist()[::-1], frame[column].tolist()[::-1], strict=True))
+
+
+def public_files() -> list[str]:
+    """The public files that life forms are looked up in."""
+    return [*dict.fromkeys(file for file, _ in catalogue.life_form_tables()), _FAMILIES]
+
+
+def public_entries() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The arguments of :class:`PublicSpecies`, from the public tables."""
+    frames, read = [], functools.cache(lambda file: read_table(public.fetch(file)))
+    for file, entry in catalogue.life_form_tables():
+        settings = TableSettings(**{k: v for k, v in entry.items() if k not in ("name", "rank")})
+        table = read(file).take(filtered_out(read(file), settings) == "")
+        # The needles of a Hakea do not make it a conifer.
+        forms = read_forms(table, settings.columns | {"leaf_type": ""})
+        if label := table.find(*PFT):
+            positions, labels = pd.factorize(table.text(label))
+            paper = pd.DataFrame([PAPER_FORMS[PAPER_SCHEME.find(each) or 0] for each in labels])
+            forms = paper.iloc[positions].reset_index(drop=True)
+        column = table.require(settings.columns.get("species", ""), *SPECIES)
+        genus, name = name_keys(pd.Series(table.text(column), dtype=object))
+        words = pd.Series(table.text(column), dtype=str).str.count("[ _]+")
+        forms = forms.assign(genus=genus, name=name, basis=entry["name"])
+        # A species speaks for itself before its dwarf variety does.
+        forms = forms.iloc[np.argsort(words.to_numpy() > 1, kind="stable")].drop_duplicates()
+        # Each life form of a genus with no epithet stands for one of its species.
+        stand_in = forms["genus"] + " ?" + forms.index.astype(str)
+        frames.append(forms.assign(name=forms["name"].mask(forms["name"] == "", stand_in)))
+    table = read(_FAMILIES)
+    families = pd.DataFrame({n: table.text(n) for n in ("genus", "family", "group")}, dtype=str)
+    families = families.apply(lambda column: column.str.lower()).set_index("genus")
+    return pd.concat(frames, ignore_index=True), families
+
+
+@functools.cache
+def _public_species(folder: str) -> PublicSpecies:
+    return PublicSpecies(*public_entries())
+
+
+def read_public_species() -> PublicSpecies:
+    """The life forms of the public tables, which are read once."""
+    return _public_species(str(public.data_folder()))
+
+
+SpeciesSource = Mapping[str, Species] | PublicSpecies
+
+
+def look_up(name: str, sources: Sequence[SpeciesSource], own: str = "") -> Species:
     """What the first source says of a species, with its gaps filled from later ones that agree.
 
-    A name with an authority or a subspecies falls back on its first two words.
+    A name falls back on its genus and epithet, and then on its genus. ``own`` is the life form in
+    the record's own row, as ``RecordTable`` holds it.
     """
-    binomial = _binomial(name)
-    entries = [
-        entry for source in sources if (entry := source.get(key(name)) or source.get(binomial))
-    ]
-    known = entries[0] if entries else Species()
+    tables = [source for source in sources if isinstance(source, Mapping)]
+    entries = []
+    if tables:
+        genus, epithet = split_name(name)
+        entries = [e for t in tables if (e := t.get(key(name)) or t.get(genus + epithet))]
+    if own:
+        entries.append(Species(LifeForm(*own.split(",")), "", "the record's own row"))
+    entries += [e._replace(rule="genus") for t in tables if not entries and (e := t.get(genus))]
+    known = entries[0] if entries else Species(rule="")
     for entry in entries[1:]:
         if entry.form.growth_form == known.form.growth_form or not known.form.growth_form:
-            filled = (own or other for own, other in zip(known.form, entry.form, strict=True))
+            filled = (mine or other for mine, other in zip(known.form, entry.form, strict=True))
             known = known._replace(form=LifeForm(*filled))
+    for source in sources:
+        if isinstance(source, PublicSpecies):
+            known = source.complete(name, known)
     return known

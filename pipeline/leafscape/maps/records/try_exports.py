@@ -21,7 +21,7 @@ from leafscape.io.tables import Table, iter_tables
 from leafscape.maps.records.record_tables import LIKELY_HEADINGS
 
 LATITUDE, LONGITUDE = 59, 60
-CONDITIONS = {413: "maturity", 327: "exposition", 1961: "health"}
+CONDITIONS = {413: "maturity", 327: "exposition", 1961: "health", 443: "canopy position"}
 PART_BYTES = 128_000_000
 _BLOCK_BYTES, _BLOCK_ROWS = 8_000_000, 20_000
 _DAMAGE = (

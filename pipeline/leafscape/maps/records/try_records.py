@@ -15,7 +15,8 @@ from leafscape.errors import InputError
 from leafscape.io import files
 from leafscape.maps import units
 from leafscape.maps.records.ledger import Ledger
-from leafscape.maps.records.record_tables import RecordTable, on_globe
+from leafscape.maps.records.plausibility import check_values
+from leafscape.maps.records.record_tables import RecordTable, as_declared, on_globe
 from leafscape.maps.records.try_exports import CONDITIONS, LATITUDE, LONGITUDE, TEXTS, Part, Scan
 from leafscape.maps.traits import BUILT_IN_TRAITS, Trait
 
@@ -27,9 +28,15 @@ _UNWANTED = {
         r"chamber|greenhouse|glasshouse|green house|glass house|[mi]\w+cosm|phytotron|hydropon"
         r"|\bpot(s|ted)?\b|garden|arboret|nursery|laborator|controlled|indoor|experiment"
         r"|open.top|shade ?house|warming|(nutrient|nitrogen|\b[np]+) addition|drought treatment"
-        r"|fertili[sz](ed|ation)|\botc\b|\bface\b|^gh?$|^c$",
+        r"|fertili[sz](ed|ation)|\botc\b|^gh?$|^c$"
+        # Free-air CO2 enrichment, and not the side of a hill.
+        r"|(?-i:\bFACE\b)|^face$|\bface (site|ring|plot|treatment)|free.air",
     ),
     1961: ("unhealthy plant", r"unhealthy|not healthy|\bdead|dying|diseas|\bdamaged|infect|\bsick"),
+    443: (
+        "a shade leaf",
+        r"^(?!.*(\bsun|\btop\b|upper)).*(shade|under.?stor|lower|bottom|sub.?canopy|inner|\blow\b)",
+    ),
 }
 _DENIED = r"\b(no|not|non|never|without)\b[ -](?!healthy)\w+|\w+[ -]free\b|\bun(?!healthy)\w+"
 _EXTREME_KINDS = r"min|max|high|low|upper|quantile|quartile|percentile"
@@ -41,7 +48,8 @@ class TryFilters(Settings):
 
     sla_ids: list[int] = Field(
         BUILT_IN_TRAITS["sla"].try_ids,
-        description="TRY's TraitIDs that count as SLA: petiole excluded, included, undefined.",
+        description="TRY's TraitIDs that count as SLA: petiole excluded, included, undefined, and "
+        "the one of older exports.",
     )
     duplicates: Literal["once", "drop", "keep"] = Field(
         "once",
@@ -54,6 +62,7 @@ class TryFilters(Settings):
     keep_juveniles: bool = Field(False, description="Use seedlings, saplings and juveniles.")
     keep_experiments: bool = Field(False, description="Use plants from chambers, pots and gardens.")
     keep_unhealthy: bool = Field(False, description="Use diseased, damaged and dead plants.")
+    keep_shade: bool = Field(False, description="Use leaves from the shade or the lower canopy.")
     keep_extremes: bool = Field(False, description="Use minima, maxima and second SLA values.")
 
     def trait_ids(self, traits: Sequence[Trait]) -> dict[int, Trait]:
@@ -133,12 +142,13 @@ def _filtered_conditions(filters: TryFilters) -> list[int]:
         413: filters.keep_juveniles,
         327: filters.keep_experiments,
         1961: filters.keep_unhealthy,
+        443: filters.keep_shade,
     }
     return [data_id for data_id in CONDITIONS if not kept[data_id]]
 
 
 def condition_counts(exports: Exports, filters: TryFilters) -> list[dict[str, Any]]:
-    """The commonest phrases for maturity, exposition and health, and whether they are left out."""
+    """The commonest phrases for each of the plants' conditions, and whether they are left out."""
     counts = exports.conditions[["DataID", "OrigValueStr"]].value_counts().head(50)
     return [
         {
@@ -209,7 +219,12 @@ def _convert(
 
 
 def try_tables(
-    exports: Exports, filters: TryFilters, traits: Sequence[Trait], ledger: Ledger, off_globe: str
+    exports: Exports,
+    filters: TryFilters,
+    traits: Sequence[Trait],
+    ledger: Ledger,
+    off_globe: str,
+    check: bool = True,
 ) -> list[RecordTable]:
     """Each export's usable measurements, a row for each; the others are entered in ``ledger``."""
     rows, ids = exports.measurements, filters.trait_ids(traits)
@@ -229,7 +244,7 @@ def try_tables(
     }
     for trait in traits:
         try:
-            units.require_plausible(values[of_trait[trait.name] & usable], trait)
+            units.require_plausible(values[of_trait[trait.name] & usable], as_declared(trait))
         except units.UnitError as error:
             raise InputError(f"{', '.join(exports.sources)}, in TRY's units: {error}") from None
         leave_out(
@@ -252,10 +267,18 @@ def try_tables(
             {"line": rows["line"].to_numpy()[own], "lat": lat[own], "lon": lon[own]}
         )
         frame["species"] = pd.Categorical.from_codes(rows["AccSpeciesName"][own], exports.texts)
-        frame["label"] = frame["calibration"] = pd.Categorical.from_codes(blank[own], [""])
-        for name in {column["read_as"] for column in columns[number]}:
-            frame[name] = np.where(of_trait[name][own], values[own], np.nan)
-        kept = on_globe(frame, source, ledger, off_globe, np.ones(len(frame), bool))
+        for name in ("label", "form", "calibration", "study"):
+            text = files.name_of(source) if name == "study" else ""
+            frame[name] = pd.Categorical.from_codes(blank[own], [text])
+        kept = np.ones(len(frame), bool)
+        for trait in traits:
+            if read := [column for column in columns[number] if column["read_as"] == trait.name]:
+                frame[trait.name] = np.where(of_trait[trait.name][own], values[own], np.nan)
+                unlikely = check_values(frame, trait, read[0], source) if check else {}
+                for reason, mask in unlikely.items():
+                    ledger.leave_out(source, frame["line"].to_numpy()[mask], reason)
+                    kept &= ~mask
+        kept &= on_globe(frame, source, ledger, off_globe, kept)
         credits = pd.unique(rows["Dataset"][own][kept])
         tables.append(
             RecordTable(

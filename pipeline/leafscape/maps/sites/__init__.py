@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from leafscape.io.stores import open_store
+from leafscape.io.stores import open_store, stamp
 from leafscape.maps.pfts import PftScheme
 from leafscape.maps.sites.kernels.screening import screen
 from leafscape.maps.traits import ERROR_COLUMNS, Trait
@@ -23,6 +23,7 @@ _BY_RECORD = {
     "pft": ("int16", "1", "position in the PFT scheme, from 0; -1 if unknown"),
     "species": ("int32", "1", "position in species_name; -1 if unnamed"),
     "calibration": ("int32", "1", "position in calibration_name; -1 if measured"),
+    "source": ("int32", "1", "position in source_name"),
 }
 
 
@@ -47,6 +48,7 @@ class TraitRecords:
     pft: np.ndarray
     species: np.ndarray
     calibration: np.ndarray
+    source: np.ndarray
 
     def __len__(self) -> int:
         return len(self.record)
@@ -61,6 +63,12 @@ class Sites:
     """A sites store, in memory."""
 
     def __init__(self, dataset: xr.Dataset) -> None:
+        if "source" not in dataset:  # stores of format 1 do not say
+            first = np.zeros(dataset.sizes["record"], np.int32)
+            names = np.array(["the records"], dtype=object)
+            dataset = dataset.assign(
+                source=("record", first), source_name=("distinct_source", names)
+            )
         self.dataset = dataset
         self.traits = {trait["name"]: Trait(**trait) for trait in dataset.attrs["traits"]}
         self.scheme = PftScheme.model_validate(dataset.attrs["scheme"])
@@ -72,6 +80,7 @@ class Sites:
         self.covariate_names: list[str] = list(dataset.attrs["covariates"])
         self.species_names: list[str] = dataset["species_name"].values.tolist()
         self.calibration_names: list[str] = dataset["calibration_name"].values.tolist()
+        self.source_names: list[str] = dataset["source_name"].values.tolist()
 
     def of(
         self,
@@ -112,9 +121,10 @@ def read_sites(url: str) -> Sites:
 def sites_dataset(
     records: pd.DataFrame, covariates: np.ndarray, attrs: dict[str, Any]
 ) -> xr.Dataset:
-    """Lay out records, whose ``species`` and ``calibration`` are text, as a sites store."""
+    """Lay out records, whose ``species``, ``calibration`` and ``study`` are text, as a store."""
     variables: dict[str, Any] = {}
-    for name in ("species", "calibration"):
+    records = records.assign(source=records["study"])
+    for name in ("species", "calibration", "source"):
         codes, names = pd.factorize(records[name].where(records[name] != ""))
         variables[f"{name}_name"] = (
             f"distinct_{name}",
@@ -140,4 +150,5 @@ def sites_dataset(
                 variables[name] = ("record", records[name].to_numpy(float), described)
     described = {"long_name": "covariates at the site, each in its own units"}
     variables["covariate_value"] = (("record", "covariate"), covariates, described)
-    return xr.Dataset(variables, {"covariate": np.array(attrs["covariates"], dtype=object)}, attrs)
+    coords = {"covariate": np.array(attrs["covariates"], dtype=object)}
+    return xr.Dataset(variables, coords, attrs | stamp("sites"))
