@@ -1,10 +1,15 @@
-description: Predict traits from spectra with a stored model, with intervals and outlier flags.
+description: Predict traits from spectra with a model, with intervals and outlier flags.
 parameters:
   seed: 0
-  # A model.zarr from calibration or local_models, or the folder of that job.
+  # The folder or model.zarr of a calibration, local_models or calibration_transfer; general, for
+  # LMA and N of fresh leaves; or a CSV file of published PLSR coefficients.
   model: null
   # The spectra: anything that spectral_library reads, or its store.
   table: null
+  # Which of the model's traits to predict. Default: all.
+  trait: null
+  # sqrt or log, if published coefficients give that of the trait. Default: as their heading says.
+  transform: null
   # A table to join to the spectra, such as the environment that a local model needs.
   metadata: null
   # reflectance, percent or absorbance. Needed only where the spectra do not settle it.
@@ -22,3 +27,5 @@ steps:
     kind: prediction
     model: ${model}
     table: ${steps.library}
+    trait: ${trait}
+    transform: ${transform}

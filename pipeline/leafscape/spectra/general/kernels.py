@@ -21,7 +21,8 @@ PEDESTAL = 0.02
 # Of the water band at 1450 nm, against 1640 nm. Ground leaves and soils stay below it.
 LEAST_WATER_DEPTH = 0.2
 _WET, _SHOULDER = np.searchsorted(CENTRES, [1450, 1640])
-_BANDS_PER_PRODUCT = 21
+_BANDS_PER_PRODUCT = 16
+_ROWS_AT_ONCE = 128  # few enough to stay in the cache
 _TRAIT_UNITS = "those of each trait"
 
 
@@ -29,19 +30,25 @@ def broad_bands(spectra: np.ndarray, wavelengths: np.ndarray) -> np.ndarray:
     """Reflectance through the model's Gaussian bands, with NaN in those that a spectrum lacks."""
     blocks, lacking = _band_weights(np.asarray(wavelengths, dtype=float).tobytes())
     bands = np.empty((len(spectra), len(CENTRES)))
-    for inputs, outputs, weights in blocks:
-        values = spectra[:, inputs]
-        if values.min(initial=1) > 0:
-            bands[:, outputs] = values @ weights
-            continue
-        # Laboratories and instruments write zero where they have no reading.
-        values = fill_gaps(np.where(values == 0, np.nan, values), wavelengths[inputs], WIDEST_GAP)
-        missing = ~np.isfinite(values)
-        means = np.where(missing, 0, values) @ weights
-        known = 1 - missing @ weights
-        bands[:, outputs] = means / np.where(known > 0.9, known, np.nan)
+    span = slice(blocks[0][0].start, blocks[-1][0].stop)
+    for start in range(0, len(spectra), _ROWS_AT_ONCE):
+        some, means = spectra[start : start + _ROWS_AT_ONCE], bands[start : start + _ROWS_AT_ONCE]
+        is_whole = some[:, span].min() > 0
+        for inputs, outputs, weights in blocks:
+            if is_whole or some[:, inputs].min() > 0:
+                np.matmul(some[:, inputs], weights, out=means[:, outputs])
+            else:
+                means[:, outputs] = _means_with_gaps(some[:, inputs], wavelengths[inputs], weights)
     bands[:, lacking] = np.nan
     return np.maximum(bands, DARKEST, out=bands)
+
+
+def _means_with_gaps(spectra: np.ndarray, grid: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    # Laboratories and instruments write zero where they have no reading.
+    spectra = fill_gaps(np.where(spectra == 0, np.nan, spectra), grid, WIDEST_GAP)
+    missing = ~np.isfinite(spectra)
+    known = 1 - missing @ weights
+    return np.where(missing, 0, spectra) @ weights / np.where(known > 0.9, known, np.nan)
 
 
 @lru_cache(maxsize=8)
@@ -163,15 +170,18 @@ class GeneralModel:
         """Give each spectrum to the best equations that it has the bands for, if it is a leaf's."""
         predicted, half_widths = np.full((2, len(bands), len(self.traits)), np.nan)
         distances, chosen = np.full((len(bands), 2), np.nan), np.full(len(bands), -1)
-        for number, equations in enumerate(self.equations):
-            waiting = np.flatnonzero(chosen < 0)
-            own = bands[waiting, equations.bands]
-            whole = np.isfinite(own.sum(axis=1))
-            rows, own = waiting[whole], own[whole]
-            chosen[rows], predicted[rows] = number, equations.predict(own)
-            half_widths[rows] = equations.widths * np.sqrt(predicted[rows])
-            distances[rows] = np.transpose(equations.leaves.distances(np.sqrt(own)))
-            distances[rows] /= equations.limits
+        for start in range(0, len(bands), 2 * _ROWS_AT_ONCE):
+            waiting = np.arange(start, min(start + 2 * _ROWS_AT_ONCE, len(bands)))
+            for number, equations in enumerate(self.equations):
+                own = bands[waiting, equations.bands]
+                whole = np.isfinite(own.sum(axis=1))
+                rows, waiting, own = waiting[whole], waiting[~whole], own[whole]
+                chosen[rows], predicted[rows] = number, equations.predict(own)
+                half_widths[rows] = equations.widths * np.sqrt(predicted[rows])
+                distances[rows] = np.transpose(equations.leaves.distances(np.sqrt(own)))
+                distances[rows] /= equations.limits
+                if not len(waiting):
+                    break
         # Both distances are squares, and errors grow in step with their roots.
         half_widths *= np.sqrt(distances.max(axis=1, keepdims=True).clip(1))
         is_fresh = water_depth(bands) >= LEAST_WATER_DEPTH

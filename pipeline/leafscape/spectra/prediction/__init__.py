@@ -1,0 +1,1 @@
+"""Applying a stored, transferred, published or general model to new spectra."""

@@ -1,94 +1,109 @@
-"""The prediction step: a stored model applied to a library of any size."""
+"""The prediction step: a model applied to a library of any size."""
 
-import numpy as np
+from typing import Any
+
 import pandas as pd
 from pydantic import Field
 
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Input, Planned, Settings, StepKind
-from leafscape.errors import InputError
+from leafscape.report.blocks import Section
 from leafscape.spectra.library.layout import CHUNK_BYTES
-from leafscape.spectra.library.store import describe_library, open_library
-from leafscape.spectra.models import applying
-from leafscape.spectra.models.applying import leave_out
-from leafscape.spectra.models.model import TraitModel, read_models
-from leafscape.spectra.prediction.report import MODELS, prediction_sections
+from leafscape.spectra.library.store import LibraryFacts, describe_library, open_library, row_chunks
+from leafscape.spectra.prediction.loading import OneModel, Transform, load_models
+from leafscape.spectra.prediction.models import Model
+from leafscape.spectra.prediction.predicting import predict_library
 
-SPLIT = "new_samples"
+MODELS = "models.json"
 _BYTES_PER_PREDICTION = 200
+_ROWS_PER_PART = 50_000
 
 
-class PredictionSettings(Settings):
+class ModelSettings(Settings):
     """The model, and the spectra to apply it to."""
 
-    model: Input = Field(description="A model.zarr, or the folder of its step or job.")
+    model: OneModel = Field(
+        description="A model.zarr or the folder of its step or job; `general`, for LMA and N of "
+        "fresh leaves; or a table of published PLSR coefficients."
+    )
     table: Input = Field(description="The spectral library.")
+    trait: list[str] = Field([], description="Which of the model's traits. Default: all.")
+    transform: Transform | None = Field(
+        None,
+        description="The scale on which published coefficients give the trait; `log` is the "
+        "natural one. Default: as their heading says, as in sqrt_LMA, or else `none`.",
+    )
+
+    def models(self) -> list[Model]:
+        """Read the models that the settings name."""
+        return load_models(self.model, self.trait, self.transform)
 
 
-def check(settings: PredictionSettings, planned: Planned) -> Estimate:
+def check_models(
+    settings: ModelSettings, planned: Planned
+) -> tuple[LibraryFacts, list[Model] | None]:
     """Refuse spectra that the model cannot take, if it exists yet."""
     library = describe_library(settings.table, planned)
-    traits = 1
-    if planned.facts(settings.model) is None:
-        traits = len(models := read_models(settings.model))
-        for model in models:
-            applying.check_applicable(library, model)
-            for raster in model.rasters:
-                planned.will_read(raster)
+    if planned.facts(settings.model) is not None:
+        return library, None
+    for model in (models := settings.models()):
+        model.check(library)
+        for raster in model.rasters:
+            planned.will_read(raster)
+    return library, models
+
+
+def check(settings: ModelSettings, planned: Planned) -> Estimate:
+    """Size the work: a task holds a chunk of spectra, and a few treated copies of it."""
+    library, models = check_models(settings, planned)
     size = 8 * library.rows * len(library.wavelengths)
     return Estimate(
         tasks=1 + size // (8 * CHUNK_BYTES),
         task_memory=8 * min(size, CHUNK_BYTES),
-        disk=_BYTES_PER_PREDICTION * library.rows * traits,
+        disk=_BYTES_PER_PREDICTION * library.rows * len(models or [None]),
     )
 
 
-def run(settings: PredictionSettings, ctx: Context) -> None:
+def run(settings: ModelSettings, ctx: Context) -> None:
     """Predict every sample, and score those whose trait is known and new to the model."""
-    library, models = open_library(settings.table), read_models(settings.model)
-    for model in models:
-        applying.check_applicable(library, model)
-    frames = applying.apply_models(ctx, library, models)
-    if all(frame["predicted"].isna().all() for frame in frames):
-        raise InputError(
-            f"{library.source}: no spectrum covers the range of the model of {models[0].trait}, "
-            f"{models[0].wavelengths[0]:g} to {models[0].wavelengths[-1]:g} nm, without a wide gap"
-        )
-    scores = []
-    for frame, model in zip(frames, models, strict=True):
-        applying.set_aside_calibration_samples(frame, model)
-        scores += applying.score_new_samples(frame, model, SPLIT)
-        reason = f"no prediction of {model.trait}: {applying.NO_PREDICTION}"
-        leave_out(ctx, library, np.flatnonzero(frame["predicted"].isna()), reason)
-    ctx.write_table("predictions.csv", pd.concat(frames, ignore_index=True))
-    if scores:
+    library = open_library(settings.table)
+    results = predict_library(ctx, library, settings.models())
+    pieces = row_chunks(library.rows, _ROWS_PER_PART)
+    ctx.write_parts("predictions.csv", _part, (e.frame(rows) for e in results for rows in pieces))
+    if scores := [row for each in results for row in each.score_rows()]:
         ctx.write_table("scores.csv", pd.DataFrame(scores))
-    ctx.write_json(MODELS, [_describe(model, library.wavelengths) for model in models])
+    described = [_describe(each.model, library) | each.findings for each in results]
+    ctx.write_json(MODELS, described)
 
 
-def _describe(model: TraitModel, wavelengths: np.ndarray) -> dict:
-    return {
-        "trait": model.trait,
-        "model": model.model,
-        "wavelengths": model.wavelengths[[0, -1]],
-        "interpolated": not np.isin(model.wavelengths, wavelengths).all(),
-        "half_width": model.half_width,
-        "scores": model.scores,
-    }
+def _part(frame: pd.DataFrame) -> tuple[pd.DataFrame, None]:
+    return frame, None
+
+
+def _describe(model: Model, library: LibraryFacts) -> dict[str, Any]:
+    named = {"trait": model.trait, "units": model.units, "model": model.name, "kind": model.KIND}
+    return named | model.describe(library)
+
+
+def report(folder: str) -> list[Section]:
+    """For each trait: whether the batch suits the model, the predictions and any scores."""
+    from leafscape.spectra.prediction.report import prediction_sections
+
+    return prediction_sections(folder, MODELS)
 
 
 STEP = StepKind(
-    summary="Predict traits from spectra with a stored model, with intervals and outlier flags.",
-    settings=PredictionSettings,
+    summary="Predict traits from spectra with a stored, general or published model.",
+    settings=ModelSettings,
     check=check,
     run=run,
-    report=prediction_sections,
+    report=report,
     prominence=1,
     outputs={
         "predictions.csv": "For each trait and sample: the prediction, its 95% interval, the "
-        "outlier flag, T2 and Q as multiples of their limits, and `observed` where it is known and "
-        "the sample is not `in_calibration`.",
+        "outlier flag, T2 and Q as multiples of their limits, `observed` where it is known and "
+        "the sample is not `in_calibration`, and the `widening` of the interval.",
         "scores.csv": "Where the library has laboratory values: the scores on those samples.",
-        MODELS: "Each model's kind, range and cross-validated scores.",
+        MODELS: "Each model's kind, range and scores, and the batch's `distance` from it.",
     },
 )
