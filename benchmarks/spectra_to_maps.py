@@ -17,7 +17,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtr, ndtri
 
-from leafscape.api import plan_job
+from leafscape.api import planned
 from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.execution import run_plan
 from leafscape.engine.jobfile import Job, load_job
@@ -41,9 +41,9 @@ NAIVE = "biased_naive"  # the biased survey's predictions, given as laboratory r
 
 def run(job: Job, output: Path, cluster: Cluster, **parameters: Any) -> None:
     """Run a job without drawing its report, which would take most of the time."""
-    plan = plan_job(job, output, parameters)
-    steps = [replace(step, kind=replace(step.kind, report=lambda _: [])) for step in plan.steps]
-    run_plan(replace(plan, steps=tuple(steps)), cluster)
+    with planned(job, output, parameters) as plan:
+        steps = [replace(s, kind=replace(s.kind, report=lambda _: [])) for s in plan.steps]
+        run_plan(replace(plan, steps=tuple(steps)), cluster)
 
 
 def score(maps: Path, world: Path) -> dict[str, float]:

@@ -1,14 +1,17 @@
 title: Trait maps from spectra and laboratory records
 description: >-
-  Calibrate traits on spectra, predict georeferenced scans, and map the predictions, with their
-  errors, together with laboratory records.
+  Calibrate traits on spectra or take a ready model, predict georeferenced scans, and map the
+  predictions, with their errors, together with laboratory records.
 
 parameters:
   seed: 0
   # Spectra, some or all with laboratory values: anything that spectral_library reads, or its store.
   # To be mapped, a spectrum needs lat, lon, and a pft or a species.
   table: null
-  # Its columns to calibrate, such as N_percent or LMA_g_m2.
+  # In place of table, a ready model for survey: general, for LMA and N of fresh leaves, or the
+  # folder of a calibration or calibration_transfer.
+  calibration: null
+  # The columns of table to calibrate, such as N_percent or LMA_g_m2, or which of the ready model's.
   trait: null
   # Its column of sites, which are held out whole to measure the error that a site shares.
   group: null
@@ -42,6 +45,7 @@ parameters:
 steps:
   library:
     kind: spectral_library
+    when: ${table}
     source: ${table}
     metadata: ${metadata}
   survey:
@@ -54,6 +58,8 @@ steps:
     resolution: ${resolution}
   calibration:
     kind: calibration
+    when: ${table}
+    unless: ${calibration}
     table: ${steps.library}
     trait: ${trait}
     group: ${group}
@@ -62,11 +68,13 @@ steps:
   prediction:
     kind: prediction
     when: ${survey}
-    model: ${steps.calibration}
+    model: ["${calibration}", "${steps.calibration}"]
+    trait: ${trait}
     table: ${steps.survey}
   spectral_records:
     kind: spectral_records
-    calibration: ${steps.calibration}
+    calibration: ["${calibration}", "${steps.calibration}"]
+    trait: ${trait}
     library: ${steps.library}
     survey: ${steps.survey}
     prediction: ${steps.prediction}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from leafscape.bridges.kernels.measurement import _SHARES, fit_measurement, split_errors
+from leafscape.bridges.kernels import _SHARES, fit_measurement, split_errors
 
 
 def pairs(rng, groups, size, slope=0.6, own=0.1, shared=0.08):

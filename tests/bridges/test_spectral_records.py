@@ -1,18 +1,22 @@
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from real_leaves import as_table, campaign
 
 import leafscape
 from fuzzing import assert_survives_damage
-from leafscape.bridges.spectral_results import read_predictions, read_scans
+from leafscape.bridges.spectral_inputs import read_predictions
 from leafscape.engine.clusters.launch import Cluster
 from leafscape.errors import InputError
 from leafscape.maps.pfts import PAPER_SCHEME
+from leafscape.registry import Kinds
+from leafscape.spectra.library.store import open_library
 
 GRASS = PAPER_SCHEME.names[-2]
 BANDS = np.arange(1000, 2001, 50)
@@ -38,6 +42,21 @@ def plants(seed, sites, each=8, first=0, noise=0.15):
         }
     )
     return table.join(pd.DataFrame(spectra + 1e-4 * rng.normal(size=spectra.shape), columns=BANDS))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def undrawn_reports():
+    """Drawing the other steps' reports would take most of the time."""
+    find = Kinds.__getitem__
+
+    def quiet(kinds, name):
+        kind = find(kinds, name)
+        is_bridge = name in ("spectral_records", "shape_records")
+        return kind if is_bridge else replace(kind, report=lambda _: [])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Kinds, "__getitem__", quiet)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -176,12 +195,71 @@ def test_percent_under_a_heading_that_means_mg_per_g_is_refused(make):
 def test_damaged_or_foreign_predictions_are_refused(run_step, tmp_path):
     library = run_step("simulate_spectra", samples=8, replicates=1, sites=4, spacing=100)
     path = run_step("calibration", table=library, trait="leaf_n", **QUICK) / "predictions.csv"
-    scans = read_scans(str(library))
+    scans = open_library(str(library))
     assert read_predictions(str(path), scans)["leaf_n"]["predicted"].notna().sum() == 8
     assert_survives_damage(lambda damaged: read_predictions(str(damaged), scans), path)
     pd.read_csv(path)[::-1].to_csv(tmp_path / "predictions.csv", index=False)
+    given = {"calibration": path.parent, "survey": library, "prediction": tmp_path}
     with pytest.raises(InputError, match="not the predictions for"):
-        read_predictions(str(tmp_path), scans)
+        run_step("spectral_records", **given, model="spatial_free")
+
+
+def georeferenced(leaves):
+    number = np.arange(leaves.sizes["sample"])
+    places = {"lat": 40.2 + number % 6, "lon": -100.2 + number // 60, "pft": GRASS}
+    return as_table(leaves).assign(**places)
+
+
+def test_the_general_model_maps_scans_that_have_no_laboratory_values(data, run_job):
+    leaves = campaign(data, "wu_panama", "LMA", "N").isel(wavelength=slice(None, None, 5))
+    survey = georeferenced(leaves).drop(columns=["LMA", "N"])
+    quick = {"records": [], "resolution": 10, "split": None, "model": "spatial_free"}
+    output = run_job("spectra_to_maps", calibration="general", survey=survey, **quick)
+    records = pd.read_csv(output / "spectral_records/records.csv")
+    for name, truth in [("sla", 1000 / leaves["LMA"]), ("leaf_n", 10 * leaves["N"])]:
+        errors = np.log(records[name] / truth.values).dropna()
+        assert len(errors) > 0.95 * len(survey)
+        assert abs(errors.mean()) < 0.15 < records[f"{name}_bias"].min()
+        assert (
+            errors.std() < np.hypot(records[f"{name}_error"], records[f"{name}_site_error"]).min()
+        )
+    maps = leafscape.open(output)
+    typical = 1000 / np.median(leaves["LMA"])
+    assert np.nanmedian(maps["sla_mean"].values) == pytest.approx(typical, rel=0.25)
+    assert "General leaf model" in maps.attrs["credits"]
+
+
+def test_a_stored_model_is_trusted_less_on_another_campaign_until_it_is_transferred(data, run_step):
+    bands = {"wavelength": slice(None, None, 5)}
+    known, new = (campaign(data, name, "LMA").isel(bands) for name in ("angers", "wu_brazil"))
+    headed = {"LMA": "LMA (g/m2)"}
+    library = run_step("spectral_library", source=as_table(known).rename(columns=headed))
+    stored = run_step("calibration", table=library, trait="LMA (g/m2)", **QUICK | {"factors": 12})
+    table = georeferenced(new).rename(columns=headed)
+    table.loc[table.index % 8 > 0, "LMA (g/m2)"] = np.nan
+    scans = run_step("spectral_library", source=table)
+    transferred = run_step("calibration_transfer", model=stored, table=scans)
+    given = {"library": scans, "transfer_bias": 0.05}
+    before, after = (
+        pd.read_csv(run_step("spectral_records", calibration=model, **given) / "records.csv")
+        for model in (stored / "model.zarr", transferred)
+    )
+    assert before["sla_bias"].min() > 0.25 > 1.5 * after["sla_bias"].max()
+    assert after["calibration"].isna().sum() == 21
+    assert after["calibration"].count() > 120
+    assert after["sla"].median() == pytest.approx(1000 / np.median(new["LMA"]), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({}, "either `table` and `trait`, or `calibration`"),
+        ({"calibration": "general"}, "give the spectra to map"),
+    ],
+)
+def test_the_job_needs_spectra_and_a_model(data, tmp_path, given, message):
+    with pytest.raises(InputError, match=message):
+        leafscape.check("spectra_to_maps", tmp_path, **given)
 
 
 def test_spectra_improve_the_map_and_its_intervals_cover_despite_a_bias(data, client, tmp_path):
@@ -207,8 +285,9 @@ def test_shapes_are_mapped_where_their_leaves_grew(data, run_step, run_job, tmp_
 
     scores = pd.read_csv(output / "classes/leaves.csv").groupby("family")["pc1"].mean()
     maps = xr.open_zarr(output / "maps/maps.zarr")
-    mapped = maps["pc1_pft_mean"].sel(lat=[57, -11], lon=26, method="nearest")
-    assert mapped.isel(pft=-2).values == pytest.approx(scores.values, rel=0.2)
+    grass = maps["pc1_pft_mean"].isel(pft=-2).sel(lon=slice(20, 32))
+    mapped = [grass.where(abs(grass["lat"] - lat) < 7).mean() for lat in (57, -11)]
+    assert np.array(mapped) == pytest.approx(scores.values, rel=0.2)
     assert float(maps["aspect_ratio_mean"].min()) > 0
     left_out = pd.read_csv(output / "shape_records/left_out.csv")
     assert left_out["reason"].str.endswith("no coordinates").sum() == 2

@@ -5,15 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from leafscape.bridges.kernels.measurement import Measurement, fit_measurement
+from leafscape.bridges.kernels import Measurement, fit_measurement
 from leafscape.bridges.sample_records import first_reason
+from leafscape.bridges.spectral_inputs import Column
+from leafscape.errors import InputError
 from leafscape.geo.grid import Grid
 from leafscape.maps import units
 from leafscape.maps.records.merging import NO_COORDINATES
 from leafscape.maps.traits import Trait
+from leafscape.spectra.general.kernels import Agreement
 
 FEWEST_SURVEY_PAIRS, FEWEST_SURVEY_CELLS = 30, 3
 GROUPED, UNGROUPED, SURVEY = "held-out groups", "held-out samples", "the survey's own samples"
+CAMPAIGNS = "held-out campaigns"
 _SAME_SITE_DECIMALS = 2  # of a degree: about a kilometre
 _NO_INFORMATION = 1.4  # SD of a log. Readers take a larger one for an SD in the trait's units.
 
@@ -82,6 +86,34 @@ def calibration_errors(
     return _errors(UNGROUPED, pairs.assign(group=0), trait)
 
 
+def general_errors(agreement: Agreement, column: Column) -> Errors:
+    """The general model's errors. A survey is one more campaign, with an offset of its own.
+
+    Its campaigns name no sites, so the error within one is split evenly, as the prior has it.
+    """
+    trait = column.trait
+    if not trait.is_log:
+        raise InputError(f"declared_traits: the general model needs {trait.name} to be log-normal")
+    means = column.converted(pd.Series(np.exp([agreement.centre, agreement.level])))
+    centre, level = trait.to_model(means.to_numpy()).tolist()
+    measurement = Measurement(
+        samples=agreement.samples,
+        groups=agreement.campaigns,
+        power=0.0,
+        span=(level, level, level),
+        r2=agreement.r2,
+        centre=centre,
+        level=level,
+        level_se=agreement.campaign_sd,
+        slope=agreement.slope,
+        slope_se=agreement.slope_se,
+        own_sd=agreement.own_sd / np.sqrt(2),
+        group_sd=agreement.own_sd / np.sqrt(2),
+    )
+    no_pairs = pd.DataFrame(columns=["observed", "predicted", "group", "scans"], dtype=float)
+    return Errors(CAMPAIGNS, no_pairs, 0.0, measurement)
+
+
 def survey_errors(scans: pd.DataFrame, trait: Trait) -> Errors | None:
     """Learn from a survey's own laboratory values, if it has enough at enough sites."""
     own = scans[~scans["outlier"] & ~scans["calibrated"]].dropna(subset=["observed", "predicted"])
@@ -126,7 +158,7 @@ def predicted_values(
     samples = by_sample[["record", "cell", "group"]].first()
     samples["value"] = measurement.unshrunk(by_sample["value"].mean().to_numpy())
     # A sample with fewer scans than the calibration's keeps more of their noise.
-    fewer = (1 / by_sample.size() - (1 / errors.pairs["scans"]).mean()).clip(lower=0)
+    fewer = (1 / by_sample.size() - (1 / errors.pairs["scans"]).mean()).clip(lower=0).fillna(0)
     samples["variance"] = measurement.own_sd**2 + errors.scan_variance * fewer
 
     in_cell = samples.groupby("cell")["value"]
@@ -135,6 +167,9 @@ def predicted_values(
 
     truth = errors.pairs["observed"]
     typical = 1 if trait.is_log else max(abs(truth.mean()), truth.std())
+    if errors.basis != SURVEY:
+        # Prediction has judged how far off these spectra may be, as a batch.
+        transfer_bias = max(transfer_bias, kept["batch_error"].median())
     widest = _NO_INFORMATION if trait.is_log else np.inf
     records = samples.groupby("record")
     own = np.sqrt(records["variance"].sum()) / records.size() / measurement.slope

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from leafscape.bridges.kernels.measurement import (
+from leafscape.bridges.kernels import (
     FEWEST_PAIRS,
     LEAST_R2,
     LEAST_SLOPE_SES,
@@ -120,7 +120,11 @@ def spectral_sections(folder: str) -> list[Section]:
             "Errors are median SDs, of the log for a log-normal trait: 0.1 is about 10%.",
         ),
     ]
-    distinct = {(e["trait"]["name"], e["basis"]): e for e in entries if e["measurement"]}
+    distinct = {
+        (e["trait"]["name"], e["basis"]): e
+        for e in entries
+        if e["measurement"] and e["pairs"]["observed"]
+    }
     if distinct:
         drawing = _pairs_figure(list(distinct.values())[:_MOST_PANELS])
         blocks.append(Picture(drawing, "Predictions for samples that the model never saw."))

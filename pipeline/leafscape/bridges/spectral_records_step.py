@@ -1,6 +1,6 @@
 """The step that turns laboratory values and predictions of georeferenced spectra into records."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -10,9 +10,9 @@ from pydantic import Field, model_validator
 
 from leafscape.bridges import predicted_records as predicted
 from leafscape.bridges import sample_records
+from leafscape.bridges import spectral_inputs as inputs
 from leafscape.bridges.sample_records import FATES, PLACE, SampleSettings
-from leafscape.bridges.spectral_results import Evidence, read_evidence, read_predictions, read_scans
-from leafscape.bridges.spectral_traits import Column, match_columns
+from leafscape.bridges.spectral_inputs import Column, Evidence
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Input, Planned, StepKind
 from leafscape.errors import InputError
@@ -20,6 +20,11 @@ from leafscape.geo.grid import Grid
 from leafscape.io import files
 from leafscape.io.tables import Table
 from leafscape.report.blocks import Section
+from leafscape.spectra.library.store import Library, LibraryFacts, describe_library, open_library
+from leafscape.spectra.prediction.kernels import REACH
+from leafscape.spectra.prediction.loading import OneModel, load_models
+from leafscape.spectra.prediction.models import Calibrated, Model
+from leafscape.spectra.prediction.predicting import predict_library
 
 _MOST_PAIRS_KEPT = 5_000
 _DEAF_TO_ERRORS = ("categorical", "random_forest")
@@ -28,8 +33,14 @@ _DEAF_TO_ERRORS = ("categorical", "random_forest")
 class SpectralRecordsSettings(SampleSettings):
     """Settings of the ``spectral_records`` step."""
 
-    calibration: Input = Field(description="The folder of a `calibration` or `local_models` step.")
-    library: Input | None = Field(None, description="The library that it was calibrated on.")
+    calibration: OneModel = Field(
+        description="The folder of a `calibration`, `local_models` or `calibration_transfer` step, "
+        "or `general`."
+    )
+    trait: list[str] = Field([], description="Which of its traits. Default: all.")
+    library: Input | None = Field(
+        None, description="The library that it was calibrated on. Any other is taken as a survey."
+    )
     survey: Input | None = Field(None, description="A further library of georeferenced spectra.")
     prediction: Input | None = Field(None, description="The `prediction` step for `survey`.")
     transfer_bias: float = Field(
@@ -44,7 +55,9 @@ class SpectralRecordsSettings(SampleSettings):
     @model_validator(mode="after")
     def _whole_sources(self) -> Self:
         if bool(self.survey) != bool(self.prediction) or not (self.library or self.survey):
-            raise ValueError("give `library`, or `survey` with its `prediction`, or all three")
+            raise ValueError(
+                "give the spectra to map: `library`, or `survey` with its `prediction`"
+            )
         if self.model.startswith(_DEAF_TO_ERRORS):
             raise ValueError(
                 f"the model {self.model} would take predictions for exact values; choose pooled, "
@@ -53,31 +66,20 @@ class SpectralRecordsSettings(SampleSettings):
         return self
 
 
-def _header(url: str, planned: Planned) -> tuple[Table, int]:
-    """A library's headings and units, and its number of rows."""
-    if (facts := planned.facts(url)) is None:
-        table = read_scans(url).table
-        return table, len(table)
-    if (library := facts.get("library")) is None:
-        raise InputError(f"{files.redact(url)}: need the folder of a `spectral_library` step")
-    table = sample_records.header(library.source, library.columns)
-    table.units = library.units
-    return table, library.rows
-
-
 def _columns(
-    headings: list[str], tables: list[Table], settings: SpectralRecordsSettings
+    units: Mapping[str, str], libraries: list[LibraryFacts], settings: SpectralRecordsSettings
 ) -> list[Column]:
-    """Predictions are in the units of the calibration's library, which comes first if given."""
-    first = tables[0]
-    columns = match_columns(first.source, headings, first.units, settings)
-    for table in tables[1:]:
+    """Predictions are in their model's ``units``, or else in those of the first library."""
+    first = libraries[0]
+    stated = first.units | {heading: unit for heading, unit in units.items() if unit}
+    columns = inputs.match_columns(first.source, list(units), stated, settings)
+    for library in libraries:
         for column in columns:
-            unit = table.units.get(table.find(column.heading) or "")
+            unit = library.units.get(library.find(column.heading) or "")
             if unit and not column.is_in(unit):
                 raise InputError(
-                    f"{table.source}: {column.heading!r} is in {unit}, but in {column.unit} in "
-                    f"{first.source}; give both in one unit"
+                    f"{library.source}: {column.heading!r} is in {unit}, but its calibration is in "
+                    f"{column.unit}; give both in one unit"
                 )
     return columns
 
@@ -86,17 +88,28 @@ def check(settings: SpectralRecordsSettings, planned: Planned) -> Estimate:
     """Settle each calibrated column's trait and unit, and find the coordinates and PFTs."""
     if settings.cell_size:
         Grid.at(settings.cell_size, "cell_size")
-    found = [_header(url, planned) for url in (settings.library, settings.survey) if url]
-    tables, rows = [table for table, _ in found], sum(count for _, count in found)
+    given = filter(None, (settings.library, settings.survey))
+    libraries = [describe_library(url, planned) for url in given]
     # With a survey, the calibration's own samples need no place.
-    sample_records.require_places(tables[-1], settings)
+    last = sample_records.header(libraries[-1].source, libraries[-1].columns)
+    sample_records.require_places(last, settings)
     if (facts := planned.facts(settings.calibration)) is None:
-        headings = list(read_evidence(settings.calibration))
+        models = load_models(settings.calibration, settings.trait)
+        units = {model.trait: model.units for model in models}
+        for model in models:
+            inputs.read_evidence(settings.calibration, model)
+            model.check(libraries[0])
+        beside = [inputs.SUMMARY, inputs.PREDICTIONS]
+        indirect = [inputs.beside_store(settings.calibration, name) for name in beside]
+        for url in filter(None, [*indirect, *(url for model in models for url in model.rasters)]):
+            planned.will_read(url)
     elif "traits" in facts:
-        headings = [tables[0].find(name) or name for name in facts["traits"]]
+        units = {libraries[0].find(name) or name: "" for name in settings.trait or facts["traits"]}
+        units |= facts.get("units", {})
     else:
         raise InputError("calibration: need the folder of a `calibration` or `local_models` step")
-    traits = [column.trait.name for column in _columns(headings, tables, settings)]
+    traits = [column.trait.name for column in _columns(units, libraries, settings)]
+    rows = sum(library.rows for library in libraries)
     return Estimate(disk=200 * rows * len(traits), facts={"traits": traits, "records": rows})
 
 
@@ -105,22 +118,14 @@ class _Source:
     """A library with its places and predictions. Each library has a bias of its own."""
 
     is_survey: bool
-    table: Table
+    library: Library
     places: pd.DataFrame
     predictions: Mapping[str, pd.DataFrame]
-
-    @classmethod
-    def read(cls, library: str, predictions: str, settings: SpectralRecordsSettings) -> Self:
-        scans = read_scans(library)
-        places = sample_records.read_places(scans.table, settings).assign(item=scans.labels)
-        places = predicted.number_scans(places, scans.replicate_set, settings.cell_size)
-        is_survey = predictions == settings.prediction
-        return cls(is_survey, scans.table, places, read_predictions(predictions, scans))
 
     @property
     def name(self) -> str:
         """What its records have under ``calibration``."""
-        return f"{'survey' if self.is_survey else 'library'} {files.name_of(self.table.source)}"
+        return f"{'survey' if self.is_survey else 'library'} {files.name_of(self.library.source)}"
 
     def scans(self, column: Column, evidence: Evidence, entered: np.ndarray) -> pd.DataFrame:
         """A row a scan, in the trait's units. ``entered`` has fingerprints that are records."""
@@ -137,14 +142,16 @@ class _Source:
         observed = own["observed"].fillna(laboratory)
         column.require_plausible(observed)
         group = self.places["cell"].astype(str)
-        if evidence.level and (level := self.table.find(evidence.level)):
-            named = self.table.text(level)
+        if evidence.level and (level := self.library.find(evidence.level)):
+            named = self.library.text(level)
             group = group.where(named == "", "named " + named)
+        added = (own["upper"] - own["predicted"]) * np.sqrt(1 - own["widening"] ** -2)
         return self.places.assign(
             observed=column.converted(observed),
             predicted=column.converted(own["predicted"]),
             unpredicted=own["predicted"].isna(),
             outlier=own["outlier"],
+            batch_error=(added / REACH / own["predicted"].abs()).fillna(0),
             calibrated=laboratory.notna(),
             fingerprint=fingerprint,
             repeated=fingerprint.isin(entered),
@@ -159,7 +166,39 @@ class _Source:
         return joined.assign(calibration=calibration)
 
 
+def _read_sources(
+    settings: SpectralRecordsSettings, models: list[Model], ctx: Context
+) -> Iterator[_Source]:
+    def source(is_survey: bool, library: Library, made: Mapping[str, pd.DataFrame]) -> _Source:
+        columns = {name: library.values(name) for name in library.columns}
+        table = Table(library.source, columns, np.arange(library.rows) + 1, "", library.units)
+        places = sample_records.read_places(table, settings).assign(item=library.labels())
+        places = predicted.number_scans(places, library.replicates(), settings.cell_size)
+        return _Source(is_survey, library, places, made)
+
+    if settings.library:
+        library = open_library(settings.library)
+        url = inputs.beside_store(settings.calibration, inputs.PREDICTIONS)
+        is_calibrated = isinstance(models[0], Calibrated)
+        if url and is_calibrated and (made := inputs.read_predictions(url, library)):
+            yield source(False, library, made)
+        else:
+            results = predict_library(ctx, library, models)
+            made = {each.model.trait: inputs.fingerprinted(each.frame()) for each in results}
+            yield source(True, library, made)
+    if settings.survey and settings.prediction:
+        library = open_library(settings.survey)
+        if (made := inputs.read_predictions(settings.prediction, library)) is None:
+            raise InputError(
+                f"{files.redact(settings.prediction)}: these are not the predictions for "
+                f"{library.source}, whose samples differ; give the library that they were made for"
+            )
+        yield source(True, library, made)
+
+
 def _calibration_errors(column: Column, evidence: Evidence, first: _Source) -> predicted.Errors:
+    if evidence.agreement:
+        return predicted.general_errors(evidence.agreement, column)
     pairs = evidence.pairs
     column.require_plausible(pairs["observed"])
     pairs = pairs.assign(
@@ -193,10 +232,11 @@ def _describe(
 
 def run(settings: SpectralRecordsSettings, ctx: Context) -> None:
     """Make each library's laboratory and predicted records, and account for every scan."""
-    given = ((settings.library, settings.calibration), (settings.survey, settings.prediction))
-    sources = [_Source.read(url, made, settings) for url, made in given if url and made]
-    evidence = read_evidence(settings.calibration)
-    columns = _columns(list(evidence), [source.table for source in sources], settings)
+    models = load_models(settings.calibration, settings.trait)
+    sources = list(_read_sources(settings, models, ctx))
+    evidence = {model.trait: inputs.read_evidence(settings.calibration, model) for model in models}
+    units = {model.trait: model.units for model in models}
+    columns = _columns(units, [source.library for source in sources], settings)
     cross_validated = [_calibration_errors(c, evidence[c.heading], sources[0]) for c in columns]
     entered = {column.heading: np.empty(0) for column in columns}
     records, account, described = [], [], []
@@ -222,7 +262,7 @@ def run(settings: SpectralRecordsSettings, ctx: Context) -> None:
         records += [source.records(measured, ""), source.records(estimated, source.name)]
 
     table, rows = pd.concat(records, ignore_index=True), pd.concat(account, ignore_index=True)
-    last = sources[-1].table.source
+    last = sources[-1].library.source
     if table.empty:
         raise InputError(
             f"{last}: no spectrum gives a record ({sample_records.commonest_reasons(rows)}). "
