@@ -18,6 +18,7 @@ from leafscape.geo.headings import GRID_LATITUDE, GRID_LONGITUDE
 from leafscape.geo.raster_grid import Raster
 from leafscape.io import files, stores
 
+Gridded = str | os.PathLike[str] | xr.Dataset
 MAX_SIDE, MAX_LAYERS = 2_000_000, 2_000
 _GDAL_DRIVERS = {b"II": "GTiff", b"MM": "GTiff", b"ncols": "AAIGrid", b"NCOLS": "AAIGrid"}
 # Files often use these for gaps without saying so.
@@ -30,37 +31,55 @@ NETCDF_LOCK = threading.RLock()
 
 
 @contextmanager
-def open_raster(url: str, variable: str | Sequence[str] | None = None) -> Iterator[Raster]:
-    """Open one variable of a gridded file or store, without reading its values.
+def open_raster(url: Gridded, variable: str | Sequence[str] | None = None) -> Iterator[Raster]:
+    """Open one variable of a gridded file, store or Dataset, without reading its values.
 
-    Its third axis, or a GeoTIFF's bands, are the raster's layers; so is a list of variables.
+    Parameters
+    ----------
+    url : path, URL or xarray.Dataset
+        netCDF, GeoTIFF, an ASCII grid, Zarr, or the folder of a ``covariates`` step.
+    variable : str or sequence of str, optional
+        The variable or band, if there are several.
+
+    Yields
+    ------
+    Raster
+        Its layers are the variable's third axis, the bands, or the variables listed.
     """
-    source = files.redact(str(url))
+    source = source_name(url)
     if driver := _gdal_driver(url):
-        with _open_image(url, driver, source) as raster:
+        with _open_image(str(url), driver, source) as raster:
             yield raster if variable is None else _bands(raster, _listed(variable))
     else:
         with open_gridded(url) as dataset:
             yield dataset_raster(dataset, variable, source)
 
 
-def raster_variables(url: str) -> list[str]:
+def source_name(url: Gridded) -> str:
+    """What messages call it."""
+    return "dataset" if isinstance(url, xr.Dataset) else files.redact(str(url))
+
+
+def raster_variables(url: Gridded) -> list[str]:
     """The names that ``open_raster`` takes as ``variable``."""
     if _gdal_driver(url):
         with open_raster(url) as raster:
             return list(raster.layers)
     with open_gridded(url) as dataset:
-        return _on_grid(dataset, *_coordinates(dataset, files.redact(str(url))))
+        return _on_grid(dataset, *_coordinates(dataset, source_name(url)))
 
 
-def is_image(url: str) -> bool:
+def is_image(url: Gridded) -> bool:
     """Whether a file is a GeoTIFF or an ASCII grid, and so has bands in place of variables."""
     return bool(_gdal_driver(url))
 
 
 @contextmanager
-def open_gridded(url: str) -> Iterator[xr.Dataset]:
+def open_gridded(url: Gridded) -> Iterator[xr.Dataset]:
     """Open a netCDF file, a Zarr store or the folder of a ``covariates`` step, lazily."""
+    if isinstance(url, xr.Dataset):
+        yield url
+        return
     url = str(url)
     options: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "chunks": None}
     with ExitStack() as stack:
@@ -111,8 +130,12 @@ def dataset_raster(
 
     def fetch(rows: slice, columns: slice) -> np.ndarray:
         with _reading(source):
-            parts = [array.variable.isel({down: rows, across: columns}).load() for array in arrays]
-            blocks = [_valid(part.transpose(..., down, across)) for part in parts]
+            parts = [array.variable.isel({down: rows, across: columns}) for array in arrays]
+            if any(part.chunks for part in parts):  # together, as they may share their work
+                import dask
+
+                parts = list(dask.compute(*parts, scheduler="synchronous"))
+            blocks = [_valid(part.load().transpose(..., down, across)) for part in parts]
             return _with_gaps(np.concatenate([b.reshape(-1, *b.shape[-2:]) for b in blocks]))
 
     raster = Raster.on(source, lat.values, lon.values, fetch, layers)
@@ -243,11 +266,11 @@ def _labels(dataset: xr.Dataset, dim: Any) -> list[str]:
     texts = [v for v in dataset.variables.values() if v.dims == (dim,) and v.dtype.kind in "OSUT"]
     values = (texts[0] if texts else dataset[dim]).values.tolist()
     shown = (v.decode(errors="replace") if isinstance(v, bytes) else v for v in values)
-    return [v.strip() if isinstance(v, str) else f"{v:g}" for v in shown]
+    return [f"{v:g}" if isinstance(v, int | float) else str(v).strip() for v in shown]
 
 
-def _gdal_driver(url: str) -> str | None:
-    if files.is_folder(url):
+def _gdal_driver(url: Gridded) -> str | None:
+    if isinstance(url, xr.Dataset) or files.is_folder(url := str(url)):
         return None
     with _reading(files.redact(str(url))), files.open_file(url) as stream:
         start = stream.read(16).lstrip()

@@ -11,11 +11,12 @@ import numpy as np
 import pyproj
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation
 
 from leafscape.geo.grid import Grid
 from leafscape.report.figures import figure, literal
@@ -174,20 +175,30 @@ def draw_scattered(
 
 
 def _colour_bar(ax: Axes, drawn: ScalarMappable, values: np.ndarray, units: str) -> None:
+    """Draw it from shapes and text. Matplotlib's own takes longer than the map."""
     low, high = drawn.get_clim()
-    inches = ax.bbox.height / ax.figure.dpi
-    beyond = int((values < low).any()) + 2 * int((values > high).any())
-    bar = ax.figure.colorbar(
-        drawn,
-        cax=ax.inset_axes((0.25, -0.16 / inches, 0.5, 0.09 / inches)),
-        orientation="horizontal",
-        extend=("neither", "min", "max", "both")[beyond],
-        ticks=MaxNLocator(5),
+    inches = ax.figure.dpi_scale_trans + ScaledTranslation(0.5, 0, ax.transAxes)
+    half, top, bottom = (
+        ax.get_position(True).width * ax.figure.bbox.width / ax.figure.dpi / 4,
+        -0.07,
+        -0.16,
     )
-    bar.ax.spines["outline"].set_visible(False)
-    bar.ax.tick_params(labelsize=8, length=2, pad=1)
-    label = literal(typeset(units))
-    bar.ax.text(1.08, 0.5, label, size=8, va="center", transform=bar.ax.transAxes)
+    edges = np.linspace(-half, half, 65)
+    shapes = [[(x, top), (half, top), (half, bottom), (x, bottom)] for x in edges[:-1]]
+    shades = list(np.linspace(low, high, 64))
+    for side, end, beyond in ((-1, low, values < low), (1, high, values > high)):
+        if beyond.any():
+            tip = side * (half + 0.12), (top + bottom) / 2
+            shapes.append([(side * half, top), tip, (side * half, bottom)])
+            shades.append(end)
+    style: dict[str, Any] = {"transform": inches, "clip_on": False}
+    colours = drawn.to_rgba(np.array(shades))
+    ax.add_collection(PolyCollection(shapes, color=colours, lw=0, **style), autolim=False)
+    for tick in MaxNLocator(5).tick_values(low, high):
+        if low <= tick <= high:
+            x, label = np.interp(tick, (low, high), (-half, half)), f"{round(tick, 12) + 0:g}"
+            ax.text(x, bottom - 0.04, label, size=8, ha="center", va="top", **style)
+    ax.text(half + 0.2, (top + bottom) / 2, literal(typeset(units)), size=8, va="center", **style)
 
 
 def _pixel_centres(ax: Axes, extent: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:

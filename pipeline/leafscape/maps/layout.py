@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from leafscape.maps.traits import Trait
@@ -56,19 +55,3 @@ def flat_layers(maps: xr.Dataset) -> list[str]:
         for name, layer in maps.data_vars.items()
         if layer.dims == dims and layer.dtype.kind in "fiub" and name not in AREA_LAYERS
     ]
-
-
-def read_cells(
-    window: xr.Dataset, name: str, cells: np.ndarray | slice = slice(None)
-) -> np.ndarray:
-    """Read some cells of a variable as (cell,) or (cell, layer). Cells are numbered row by row."""
-    values = window.variables[name].values
-    return values.reshape(*values.shape[:-2], -1)[..., cells].T.astype(float)
-
-
-def read_cover(window: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Return, as (cell, PFT), each PFT's share of the vegetation and its share of the cell."""
-    shares = np.nan_to_num(read_cells(window, "pft_fraction"))
-    if "vegetated_fraction" not in window:
-        return shares, shares
-    return shares, shares * np.nan_to_num(read_cells(window, "vegetated_fraction"))[:, None]

@@ -3,16 +3,13 @@
 import functools
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pydantic
 import xarray as xr
 
-from leafscape.errors import InputError
 from leafscape.geo.grid import Grid, Window
 from leafscape.io.stores import StoreWriter, Variable, labelled_view, stamp
 from leafscape.maps.pfts import PftScheme
@@ -20,7 +17,6 @@ from leafscape.maps.pfts import PftScheme
 if TYPE_CHECKING:
     from leafscape.engine.context import Context
 
-Chosen = TypeVar("Chosen", bound=pydantic.BaseModel)
 _LAND_SHARE = 0.27  # of the globe's cells
 
 
@@ -169,22 +165,3 @@ def preview_grid(grid: Grid) -> Grid:
     choices = (grid.resolution, 0.02, 0.05, 0.1, 0.125, 0.25, 0.5, 1, 2)
     resolution = next(each for each in choices if each >= least)
     return stated_grid(grid_attrs(grid) | {"resolution": resolution})
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(item) for item in value]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def checked(settings: type[Chosen], **values: Any) -> Chosen:
-    """A step's settings from a public function's keywords."""
-    given = {name: _plain(value) for name, value in values.items() if value is not None}
-    try:
-        return settings(**given)
-    except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-        cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        raise InputError(f"{problem['loc'][0]}: {cause}, found {problem['input']!r:.80}") from None

@@ -60,9 +60,7 @@ def condense(parts: Sequence[Components]) -> Components:
     return Components(group[order][opens], total, centre, np.sqrt(variance))
 
 
-def solve_quantile(
-    parts: Components, groups: int, level: float, guess: np.ndarray | None = None
-) -> np.ndarray:
+def solve_quantile(parts: Components, groups: int, level: float) -> np.ndarray:
     """Return one quantile of every mixture; NaN for an empty one."""
     parts = parts.take(np.argsort(parts.group, kind="stable"))
     counts, sd = np.bincount(parts.group, minlength=groups), np.maximum(parts.sd, _LEAST_SD)

@@ -62,6 +62,7 @@ def test_the_real_store_covers_the_vegetated_land(real):
     total = store["pft_fraction"].values.sum(axis=0)
     assert ((total > 0) == vegetated).all() and total.max() <= 1.0001
     assert store.attrs["agreement"]["pfts"] >= 0.48 and store.attrs["agreement"]["groups"] >= 0.65
+    assert store["zone"].sel(lat=75.25, lon=-40.25) == 3  # ice is land
     for (lat, lon), pft in ((AMAZON, 4), ((-25, 130), 9), ((25, 25), 0), ((75, -40), 0)):
         cover = store["pft_fraction"].sel(lat=lat, lon=lon, method="nearest").values
         assert np.append(0, cover).argmax() == pft
@@ -98,7 +99,8 @@ def test_the_c4_share_has_no_seams_at_whole_degrees(shares):
     grass = shares.sel(pft=[12, 13, 14]).sum("pft")
     c4 = (shares.sel(pft=14) / grass).where(grass > 0.2).values
     for steps in (np.abs(np.diff(c4, axis=0)), np.abs(np.diff(c4, axis=1)).T):
-        assert np.nanmean(steps[1::2]) < 1.1 * np.nanmean(steps[::2])
+        # CRU's own temperatures step by up to 1.13 times as much there.
+        assert np.nanmean(steps[1::2]) < 1.15 * np.nanmean(steps[::2])
 
 
 def test_class_shares_are_the_regridded_masks():
@@ -218,6 +220,21 @@ def test_cover_in_other_layouts_reads_alike(tmp_path):
     np.testing.assert_allclose(cover_at(tmp_path / "classes.tif", 3, 14), np.eye(14)[3])
     merged = cover_at(tmp_path / "mesh.nc", 43, 14, PftScheme(pfts=WOODY_OR_NOT))
     np.testing.assert_allclose(merged, [0.3, 0.1], atol=1e-6)
+
+
+def test_topographic_units_are_weighted_by_their_area(tmp_path):
+    surface = surface_data()
+    units = xr.DataArray([1.0, 0], dims="topounit")
+    surface = surface.assign(
+        PCT_NATVEG=surface["PCT_NATVEG"] * units, TopounitFracArea=0.75 - units / 2
+    )
+    surface.to_netcdf(tmp_path / "topounits.nc")
+    np.testing.assert_allclose(cover_at(tmp_path / "topounits.nc", 3, 14)[3], 0.1, atol=1e-6)
+
+
+def test_layers_and_cover_may_be_in_memory(own):
+    given = {"cover": surface_data(), "layers": {"height": gridded(1).chunk()}}
+    xr.testing.assert_allclose(covariate_grids(**own | given), covariate_grids(**own), atol=1e-5)
 
 
 def test_tiles_leave_no_trace_in_filled_gaps(own, tmp_path):

@@ -23,9 +23,15 @@ from leafscape.maps.covariates.store import (
     open_covariates,
 )
 from leafscape.maps.covariates.tiles import Sources, make_tile
-from leafscape.maps.covariates.user_grids import GridFile, LayerFile, open_covariate, settle_cover
+from leafscape.maps.covariates.user_grids import (
+    GridFile,
+    LayerFile,
+    open_covariate,
+    settle_cover,
+    with_grids,
+)
 from leafscape.maps.pfts import COVER_FORMS, Pft, PftScheme, checked_pfts
-from leafscape.maps.tiling import Layout, checked
+from leafscape.maps.tiling import Layout
 
 # Records are read on the map's grid, but on none finer than its sources or than this.
 _FINEST_FOR_SITES = 0.05
@@ -148,7 +154,8 @@ class CovariatesSettings(Settings):
     def sources(self, cover: bool = True) -> Sources:
         """Read the public grids, and settle the user's cover."""
         climate = public_grids.read_monthly_climate() if self.public_grids else None
-        public = [climate.covariates(), public_grids.read_soil()] if climate else []
+        public = [climate.covariates()] if climate else []
+        public += [public_grids.under_ice(public_grids.read_soil(), public[0])] if public else []
         derived = climate if cover and self.cover is None else None
         return Sources(
             scheme=self.scheme,
@@ -192,14 +199,15 @@ def covariate_grids(
         South, north, west and east, in degrees. Default: the globe.
     **settings
         Any other setting of the ``covariates`` step, such as ``extra``, ``layers`` or ``cover``.
+        A layer or cover may be an xarray object.
 
     Returns
     -------
     xarray.Dataset
         The variables of ``covariates.zarr``, backed by Dask and computed only where they are read.
     """
-    chosen = checked(CovariatesSettings, resolution=resolution, region=region, **settings)
+    runner, given = Runner(), {"resolution": resolution, "region": region, **settings}
+    chosen = with_grids(CovariatesSettings, runner, given)
     chosen.require_usable(Planned())
-    runner = Runner()
     chosen.credit(runner)
     return runner.annotated(lazy_covariates(chosen, chosen.sources(), chosen.grid))

@@ -75,6 +75,7 @@ _MORE = "grids/more/{}"
 _LEAF_TYPES, _ERICOID = _MORE.format("esa_cci_class_10min.tif"), _MORE.format("myco_ER.tif")
 CLIMATE_FILES = [*map(_CRU.format, _CRU_DIVISORS)]
 COVER_FILES = [_LAND_COVER, _C4, _LEAF_TYPES, _ERICOID, _DOMINANT]
+_ICE_SUMMER = 2  # C
 LAND_COVER_GRID = Grid.at(0.05)
 
 
@@ -185,6 +186,12 @@ def read_soil() -> Fields:
         "cly": 100 * table["clay"],
     }
     return Fields.of(columns, row * HALF_DEGREE.shape[1] + column)
+
+
+def under_ice(soil: Fields, climate: Fields) -> Fields:
+    """Give ice sheets, which the soil table omits, the nearest soil, so that they count as land."""
+    frozen = climate.values[climate.names.index("mTwq")] < _ICE_SUMMER
+    return Fields(soil.names, np.where(frozen, soil.everywhere().values, soil.values))
 
 
 def extra_files(names: Sequence[str]) -> list[str]:

@@ -1,32 +1,34 @@
 """Users' covariate layers and PFT cover, CTSM and ELM surface data among them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import xarray as xr
 from pydantic import Field, model_validator
 
+from leafscape.engine.runner import Runner
 from leafscape.engine.step import Input, Settings
 from leafscape.errors import InputError
 from leafscape.geo.grid import Grid
 from leafscape.geo.raster_grid import Raster
 from leafscape.geo.sphere import unit_vectors
-from leafscape.io import files
 from leafscape.io.rasters import (
     dataset_raster,
     is_image,
     open_gridded,
     open_raster,
     raster_variables,
+    source_name,
 )
 from leafscape.maps.covariates.layer_units import conversion, is_rate
 from leafscape.maps.covariates.public_grids import COVARIATES, EXTRA_COVARIATES
 from leafscape.maps.pfts import PAPER_SCHEME, PftScheme
 
+Chosen = TypeVar("Chosen", bound=Settings)
 _SURFACE_PFTS, _SURFACE_NATURAL = "PCT_NAT_PFT", "PCT_NATVEG"
 _SAMPLED_VALUES = 20_000_000
 # Cover that was rounded class by class may add up to a little over the whole.
@@ -54,6 +56,26 @@ class LayerFile(GridFile):
     combine: Literal["mean", "sum", "min", "max"] | None = Field(
         None, description="How to reduce a third axis, such as months or soil depths."
     )
+
+
+def with_grids(kind: type[Chosen], runner: Runner, keywords: Mapping[str, Any]) -> Chosen:
+    """Check a public function's keywords, of which layers and cover may be xarray objects."""
+
+    def located(spec: type[GridFile], given: Any) -> GridFile:
+        fields = dict(given) if isinstance(given, dict) else {"file": given}
+        file = runner.locate(fields.get("file"))
+        if isinstance(file, xr.DataArray):
+            file = file.to_dataset(name=file.name or "value")
+        stand_in = "dataset" if isinstance(file, xr.Dataset) else file
+        return spec.checked(**fields | {"file": stand_in}).model_copy(update={"file": file})
+
+    given = {name: value for name, value in keywords.items() if value is not None}
+    grids: dict[str, Any] = {}
+    if isinstance(given.get("layers"), dict):
+        grids["layers"] = {n: located(LayerFile, each) for n, each in given.pop("layers").items()}
+    if "cover" in given:
+        grids["cover"] = located(GridFile, given.pop("cover"))
+    return kind.checked(**given).model_copy(update=grids)
 
 
 @contextmanager
@@ -155,7 +177,7 @@ def _open_cover_layers(cover: GridFile, scheme: PftScheme) -> Iterator[Raster]:
         with open_raster(cover.file, cover.variable) as raster:
             yield raster
         return
-    source = files.redact(cover.file)
+    source = source_name(cover.file)
     with open_gridded(cover.file) as dataset:
         names = [str(name) for name in dataset.data_vars]
         if _SURFACE_PFTS in names and cover.variable in (None, _SURFACE_PFTS):
@@ -171,13 +193,17 @@ def _open_cover_layers(cover: GridFile, scheme: PftScheme) -> Iterator[Raster]:
 
 def _surface_cover(dataset: xr.Dataset, source: str, scheme: PftScheme) -> Raster:
     """The natural PFTs of a surface data set, in percent of the cell."""
-    if absent := {_SURFACE_NATURAL, "LATIXY", "LONGXY"} - set(dataset.variables):
+    needed = {_SURFACE_NATURAL, "LATIXY", "LONGXY"}
+    needed |= {"TopounitFracArea"} if "topounit" in dataset[_SURFACE_PFTS].dims else set()
+    if absent := needed - set(dataset.variables):
         raise InputError(f"{source}: as surface data it needs {', '.join(sorted(absent))}")
     percent = dataset[_SURFACE_PFTS] * dataset[_SURFACE_NATURAL] / 100
     # Cells at sea hold filler vegetation, so the land's share must come into the weight.
     for name in ("LANDFRAC_PFT", "PFTDATA_MASK"):
         if name in dataset:
             percent = percent * dataset[name]
+    if "topounit" in percent.dims:  # ELM pads its topographic units with negative fill values
+        percent = (percent * dataset["TopounitFracArea"].clip(min=0)).sum("topounit")
     lat, lon = dataset["LATIXY"], dataset["LONGXY"]
     planar = lat.ndim == 2 and min(lat.shape) > 1
     if planar and max(np.ptp(lat.values, axis=1).max(), np.ptp(lon.values, axis=0).max()) < 1e-4:

@@ -16,7 +16,7 @@ from leafscape.maps.mapping.stored_fits import Maps, pooled_fit_of, used_predict
 from leafscape.maps.mapping.tiles import tile_points
 from leafscape.maps.models.fit_store import StoredFit
 from leafscape.maps.models.pooled.ensemble import draw_members
-from leafscape.maps.tiling import Cells, Layout, checked, grid_attrs, land_cells, pft_coords
+from leafscape.maps.tiling import Cells, Layout, grid_attrs, land_cells, pft_coords
 
 COVER = ("pft_fraction", "vegetated_fraction")
 _MOST_MEMBERS_IN_TASK, _TASK_BYTES = 10, 300e6
@@ -119,7 +119,7 @@ def map_ensemble(
     xarray.Dataset
         The variables of ``ensemble.zarr``, backed by Dask and computed only where they are read.
     """
-    settings = checked(Members, members=members, by_pft=by_pft)
+    settings = Members.checked(members=members, by_pft=by_pft)
     fit, covariates, attrs = pooled_fit_of(maps, "ensembles")
     layout, batches = ensemble_layout(fit, open_covariates(covariates).grid, settings)
     draw = functools.partial(draw_tile, fit, covariates, settings.by_pft, seed)

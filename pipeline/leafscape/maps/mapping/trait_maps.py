@@ -13,13 +13,14 @@ from leafscape.errors import InputError
 from leafscape.geo.grid import Window
 from leafscape.maps.covariates.gridding import CovariatesSettings, lazy_covariates
 from leafscape.maps.covariates.store import open_covariates
+from leafscape.maps.covariates.user_grids import with_grids
 from leafscape.maps.mapping.stored_fits import MADE_FROM, without_records
 from leafscape.maps.mapping.tiles import map_layout, map_tile
 from leafscape.maps.models.catalogue import get_model
 from leafscape.maps.models.fit_store import StoredFit
 from leafscape.maps.models.fitting import fit_traits
 from leafscape.maps.sites.join import join_sites
-from leafscape.maps.tiling import Cells, Layout, checked
+from leafscape.maps.tiling import Cells, Layout
 
 _GRID_SETTINGS = {"extra_covariates": "extra", "layers": "layers", "cover": "cover", "pfts": "pfts"}
 
@@ -96,14 +97,15 @@ def trait_maps(
         _GRID_SETTINGS[name]: settings.pop(name) for name in _GRID_SETTINGS if name in settings
     }
     if covariates is None:
-        chosen = checked(CovariatesSettings, resolution=resolution, region=region, **gridding)
+        chosen = with_grids(
+            CovariatesSettings, runner, {"resolution": resolution, "region": region, **gridding}
+        )
         chosen.credit(runner)
         grid, at_sites = _grids(chosen)
     elif gridding or region is not None or resolution != 0.5:
         raise InputError("covariates: they set the resolution, region, layers, cover and PFTs")
     else:
-        source = covariates if isinstance(covariates, xr.Dataset) else os.fspath(covariates)
-        grid = at_sites = open_covariates(source, check=True).dataset
+        grid = at_sites = open_covariates(runner.locate(covariates), check=True).dataset
         for credit in grid.attrs.get("credits", "").splitlines():
             runner.credit(credit)
     given = {name: v for name, v in (settings | {"traits": traits}).items() if v is not None}

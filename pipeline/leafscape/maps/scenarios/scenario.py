@@ -23,12 +23,13 @@ from leafscape.maps.covariates.user_grids import (
     open_covariate,
     open_cover,
     settle_cover,
+    with_grids,
 )
 from leafscape.maps.mapping.stored_fits import Maps, pooled_fit_of, used_predictors
 from leafscape.maps.mapping.tiles import map_layout, map_tile
 from leafscape.maps.models.fit_store import StoredFit
 from leafscape.maps.scenarios import cmip, kernels
-from leafscape.maps.tiling import Cells, Layout, checked
+from leafscape.maps.tiling import Cells, Layout
 
 BEYOND = "covariates_beyond_range"
 TEMPERATURES = ("mxT", "miT", "myT", "mTwq")
@@ -273,6 +274,7 @@ def map_scenario(maps: Maps, **changes: Any) -> xr.Dataset:
     **changes
         The settings of the ``map_scenario`` step: ``climate``, ``historical`` and ``years`` for
         CMIP files; ``warming`` and ``rainfall``; ``shift``, ``scale``, ``layers`` and ``cover``.
+        A layer or cover may be an xarray object.
 
     Returns
     -------
@@ -280,7 +282,11 @@ def map_scenario(maps: Maps, **changes: Any) -> xr.Dataset:
         Whole trait maps, with ``TRAIT_change`` and ``TRAIT_change_se``, backed by Dask and
         computed only where they are read.
     """
-    settings, runner = checked(Scenario, **changes), current_runner()
+    runner = current_runner()
+    for name in {"climate", "historical"} & set(changes):
+        given = changes[name] if isinstance(changes[name], list | tuple) else [changes[name]]
+        changes[name] = [runner.locate(source) for source in given]
+    settings = with_grids(Scenario, runner, changes)
     fit, covariates, attrs = pooled_fit_of(maps, "scenarios")
     source = open_covariates(covariates)
     change = Change.of(settings, fit, source, runner)
