@@ -1,14 +1,13 @@
-"""Euler characteristic curves of a leaf, beside GUDHI's cubical complex, on one thread.
+"""Euler characteristic curves of a leaf, beside a plain NumPy count, on one thread.
 
-leafscape is timed from the outline, so its resampling and density count. GUDHI is handed the 16
-finished ring images. It joins pixels by squares where the paper cuts triangles, so the two agree
-on nearly all values rather than on all. Times are processor seconds.
+The baseline gives each vertex, edge and triangle the level at which it joins the set, and counts
+them with ``bincount``. It is handed the 16 finished ring images. leafscape is timed from the
+outline, so its resampling and density count. Times are processor seconds, the best of five rounds.
 """
 
 import json
 import time
 
-import gudhi
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -17,9 +16,8 @@ from leafscape.shapes.descriptors.kernels.euler import CurveRecipe, density, eul
 from leafscape.shapes.outlines.kernels import geometry
 from leafscape.simulate.kernels.leaves import simulate_leaf, species_traits
 
-LEAVES = 3
-REPEATS = 200
-LEAST_AGREEMENT = 0.98
+LEAVES = 6
+LEAST_AGREEMENT = 0.999
 RECIPE = CurveRecipe()
 
 
@@ -33,30 +31,34 @@ def ring_images(outline):
     return [whole * RECIPE.ring_weight(ring + 1, radius) for ring in range(RECIPE.rings)]
 
 
-def gudhi_curve(image):
-    """Patches less holes of each superlevel set, from the persistence intervals."""
-    cubes = gudhi.CubicalComplex(top_dimensional_cells=-image)
-    cubes.compute_persistence()
-    curve = np.zeros(RECIPE.thresholds, int)
-    for dimension, sign in ((0, 1), (1, -1)):
-        intervals = cubes.persistence_intervals_in_dimension(dimension).reshape(-1, 2)
-        born, dead = (np.searchsorted(np.sort(end), -RECIPE.levels, "right") for end in intervals.T)
-        curve += sign * (born - dead)
-    return curve
+def numpy_curve(image):
+    """Vertices less edges plus triangles."""
+    count = RECIPE.thresholds
+    level = np.minimum(image * (count / RECIPE.ceiling), count - 1).astype(np.int16)
+    diagonal = np.minimum(level[:-1, :-1], level[1:, 1:])
+    edges = np.minimum(level[1:], level[:-1]), np.minimum(level[:, 1:], level[:, :-1]), diagonal
+    triangles = np.minimum(diagonal, level[1:, :-1]), np.minimum(diagonal, level[:-1, 1:])
+
+    def counted(*cells):
+        return sum(np.bincount(cell.ravel(), minlength=count) for cell in cells)
+
+    return np.cumsum((counted(level, *triangles) - counted(*edges))[::-1])
 
 
 def timed(work, repeats):
-    start = time.process_time()
-    for _ in range(repeats):
-        result = work()
-    return (time.process_time() - start) / repeats, np.asarray(result)
+    rounds = []
+    for _ in range(5):
+        start = time.process_time()
+        for _ in range(repeats):
+            result = work()
+        rounds.append((time.process_time() - start) / repeats)
+    return min(rounds), np.asarray(result)
 
 
 def measure(outline):
     images = ring_images(outline)
-    euler_curves(even_points(outline), RECIPE)  # compiles
-    seconds, ours = timed(lambda: euler_curves(even_points(outline), RECIPE), REPEATS)
-    peer_seconds, theirs = timed(lambda: [gudhi_curve(image) for image in images], 1)
+    seconds, ours = timed(lambda: euler_curves(even_points(outline), RECIPE), 40)
+    peer_seconds, theirs = timed(lambda: [numpy_curve(image) for image in images], 2)
     return seconds, peer_seconds, np.mean(ours == theirs)
 
 
@@ -64,14 +66,14 @@ def main():
     rng = np.random.default_rng(0)
     with threadpool_limits(1):
         results = [measure(simulate_leaf(species_traits(0, n, 0), rng)) for n in range(LEAVES)]
-    seconds, peer_seconds, agreement = np.mean(results, axis=0)
-    if agreement < LEAST_AGREEMENT:
-        raise SystemExit(f"only {agreement:.1%} of the values agree with GUDHI's")
+    seconds, peer_seconds, agreement = np.transpose(results)
+    if agreement.min() < LEAST_AGREEMENT:
+        raise SystemExit(f"only {agreement.min():.2%} of the values agree with NumPy's")
     result = {
-        "speedup": round(peer_seconds / seconds, 1),
-        "leafscape_seconds_a_leaf": round(seconds, 6),
-        "gudhi_seconds_a_leaf": round(peer_seconds, 3),
-        "agreement": round(agreement, 4),
+        "speedup": round((peer_seconds / seconds).min(), 1),
+        "leafscape_seconds_a_leaf": round(seconds.mean(), 6),
+        "numpy_seconds_a_leaf": round(peer_seconds.mean(), 4),
+        "agreement": round(agreement.mean(), 5),
         "threads": 1,
     }
     print(json.dumps(result))

@@ -8,6 +8,8 @@ parameters:
   key: null              # its column of file or outline names, if it is not `file`
   pixels_per_cm: null    # the scale
   reference_area: null   # or the area in cm2 of a square or disc in each image
+  marker_spacing: null   # or the cm between four dots on a square, which also correct perspective
+  corrections: null      # a table that drops, adds, merges or splits objects, or crops images
 
 steps:
   outlines:
@@ -15,6 +17,8 @@ steps:
     leaves: ${leaves}
     pixels_per_cm: ${pixels_per_cm}
     reference_area: ${reference_area}
+    marker_spacing: ${marker_spacing}
+    corrections: ${corrections}
 
   descriptors:
     kind: leaf_descriptors

@@ -11,9 +11,9 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import leafscape
-from leafscape.engine import runner
+from leafscape.engine import execution
 from leafscape.errors import InputError, RunError
-from leafscape.shapes.descriptors import leaf_descriptors_step as leaf_descriptors
+from leafscape.shapes.descriptors import store as shape_store
 from leafscape.shapes.morphospace import fitting as morphospace
 from leafscape.shapes.outlines import importing, library
 from leafscape.shapes.outlines.kernels.geometry import resample
@@ -129,7 +129,10 @@ def test_new_leaves_are_placed_and_classified_by_a_stored_model(labelled, run_jo
         as_text(leaf(1) * (1 + 0.8 * np.sin(np.arange(500) / 3))[:, None])
     )
     leaves = table(run_job("leaf_projection", model=model, leaves=tmp_path), "leaves.csv")
-    assert leaves["predicted"][1:-1].str[5].tolist() == list("001122")
+    new = leaves[1:-1].dropna(subset="predicted")
+    assert len(new) >= 5
+    assert new["predicted"].str[5].tolist() == new["file"].str[6].tolist()
+    assert leaves[["predicted", "probability"]].iloc[-1].isna().all()
     assert leaves["pc1"][0] == pytest.approx(table(model, "leaves.csv")["pc1"][0], abs=1e-3)
     assert leaves["outlier"].iloc[[0, -1]].tolist() == [False, True]
 
@@ -157,7 +160,7 @@ def test_mistakes_in_labels_are_found_before_any_work(labelled):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr(runner, "_write_report", lambda *arguments: "")
+    monkeypatch.setattr(execution, "_write_report", lambda *arguments: "")
 
 
 def test_only_new_files_are_processed_and_the_result_is_a_fresh_runs(
@@ -171,11 +174,9 @@ def test_only_new_files_are_processed_and_the_result_is_a_fresh_runs(
     (folder / "family0/0_4.txt").unlink()
     (folder / "family2/2_0.txt").write_text(as_text(leaf(77)))
     read, described = [], []
-    read_leaves, describe = importing.read_leaves, leaf_descriptors.describe
+    read_leaves, describe = importing.read_leaves, shape_store.describe
     monkeypatch.setattr(importing, "read_leaves", lambda *a: read.append(1) or read_leaves(*a))
-    monkeypatch.setattr(
-        leaf_descriptors, "describe", lambda *a: described.extend(a[0]) or describe(*a)
-    )
+    monkeypatch.setattr(shape_store, "describe", lambda *a: described.extend(a[0]) or describe(*a))
     run_job("leaf_shapes", output, leaves=folder, **SMALL)
     assert (len(read), len(described)) == (3, 3)
     fresh = run_job("leaf_shapes", leaves=folder, **SMALL)

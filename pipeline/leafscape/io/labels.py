@@ -10,7 +10,7 @@ from leafscape.errors import InputError
 FILE_COLUMNS = ("file", "filename", "image", "spectrum_file", "path")
 """Headings of a column that names files."""
 _ENDING = re.compile(
-    r"\s*\.(jpe?g?|png|tiff?|bmp|webp|gif|txt|csv|tsv|xy|dat|tps|chc|nef|mom"
+    r"\s*\.(jpe?g?|png|tiff?|bmp|webp|gif|txt|csv|tsv|xy|dat|tps|chc|nef|mom|json|roi"
     r"|asd|sed|sig|jdx|dx|jcm|jcamp|spc|dpt)$",
     re.IGNORECASE,
 )

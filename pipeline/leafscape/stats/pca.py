@@ -1,10 +1,10 @@
-"""Principal components of spectra, and the two distances that mark an unusual spectrum."""
+"""Principal components of spectra or curves, and the two distances that mark an unusual row."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from leafscape.stats.labels import Label
 
@@ -31,7 +31,7 @@ class Components:
 
     def leading(self, keep: float) -> "Components":
         """Keep ``keep`` components or, if it is below 1, the fewest with that share of variance."""
-        kept = int(keep if keep >= 1 else np.searchsorted(np.cumsum(self.explained), keep) + 1)
+        kept = count_holding(self.explained, keep)
         return replace(
             self,
             axes=np.ascontiguousarray(self.axes[:, :kept]),
@@ -73,36 +73,55 @@ class Components:
         return float(t2_limit), float(q_limit)
 
 
-def fit_components(spectra: np.ndarray, keep: float = 0.99) -> Components:
-    """Find the principal components of spectra in memory; see ``Components.leading``."""
-    mean = spectra.mean(axis=0)
-    centred = spectra - mean
-    rows, bands = centred.shape
-    if rows >= bands:
-        return components_from_scatter(rows, mean, centred.T @ centred, keep)
-    squares, vectors = _leading_eigenpairs(centred @ centred.T, rows, mean)
-    return _assemble(rows, mean, centred.T @ vectors / np.sqrt(squares), squares).leading(keep)
+def count_holding(shares: np.ndarray, keep: float) -> int:
+    """``keep`` or, if it is below 1, the fewest components whose shares of variance reach it."""
+    needed = keep if keep >= 1 else np.searchsorted(np.cumsum(shares), keep) + 1
+    return min(int(needed), len(shares))
+
+
+def oriented(axes: np.ndarray) -> np.ndarray:
+    """Columns turned so that their largest loading is positive, which repeats across machines."""
+    if not axes.size:
+        return axes
+    return axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
+
+
+def fit_components(rows: np.ndarray, keep: float = 0.99, spare: float = 1.0) -> Components:
+    """The principal components of rows in memory: ``spare`` times those that ``keep`` asks for."""
+    mean = rows.mean(axis=0, dtype=float).astype(np.result_type(rows, np.float32))
+    centred = rows - mean
+    count, columns = centred.shape
+    if count >= columns:
+        return components_from_scatter(count, mean, centred.T @ centred, keep, spare)
+    # With fewer rows than columns, the rows' own products are the smaller matrix.
+    squares, vectors = _eigenpairs(centred @ centred.T, count, mean, keep, spare)
+    axes = centred.T @ vectors / np.sqrt(squares[: vectors.shape[1]]).astype(centred.dtype)
+    return _assemble(count, mean, axes, squares)
 
 
 def components_from_scatter(
-    count: int, mean: np.ndarray, scatter: np.ndarray, keep: float = 0.99
+    count: int, mean: np.ndarray, scatter: np.ndarray, keep: float = 0.99, spare: float = 1.0
 ) -> Components:
-    """Find the principal components from the centred cross-product matrix of ``count`` spectra."""
-    squares, axes = _leading_eigenpairs(scatter, count, mean)
-    return _assemble(count, mean, axes, squares).leading(keep)
+    """Find the principal components from the centred cross-product matrix of ``count`` rows."""
+    squares, axes = _eigenpairs(scatter, count, mean, keep, spare)
+    return _assemble(count, mean, axes, squares)
 
 
-def _leading_eigenpairs(
-    product: np.ndarray, count: int, mean: np.ndarray
+def _eigenpairs(
+    product: np.ndarray, count: int, mean: np.ndarray, keep: float, spare: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    squares, vectors = np.linalg.eigh(product)
-    # The second term is what centring leaves behind when all spectra are the same.
-    floor = NEGLIGIBLE * squares[-1] + NEGLIGIBLE**2 * count * (mean @ mean)
-    rank = min(int((squares > floor).sum()), count - 1)
-    return squares[::-1][:rank], vectors[:, ::-1][:, :rank]
+    """Every eigenvalue above rounding error, largest first, and the vectors that are kept."""
+    if not product.size:
+        return np.empty(0), product
+    squares, vectors = linalg.eigh(product, driver="evd", check_finite=False)
+    negligible = max(NEGLIGIBLE, float(np.finfo(product.dtype).eps))
+    # The second term is what centring leaves behind when all rows are the same.
+    floor = negligible * squares[-1] + negligible**2 * count * (mean @ mean)
+    squares = squares[::-1][: min(int((squares > floor).sum()), count - 1)].astype(float)
+    kept = min(len(squares), int(spare * count_holding(squares / squares.sum(), keep)))
+    return squares, np.ascontiguousarray(vectors[:, ::-1][:, :kept])
 
 
 def _assemble(count: int, mean: np.ndarray, axes: np.ndarray, squares: np.ndarray) -> Components:
-    # An eigenvector's sign is arbitrary; fix it so that scores repeat across machines.
-    signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
-    return Components(count, mean, axes * signs, squares / max(count - 1, 1), np.empty(0))
+    variances, kept = squares / max(count - 1, 1), axes.shape[1]
+    return Components(count, mean, oriented(axes), variances[:kept], variances[kept:])

@@ -55,9 +55,8 @@ def test_the_quick_count_of_hits_equals_the_full_one(seed, classes, columns, shu
     labels = np.random.default_rng(seed).permutation(labels) if shuffled else labels
     whitened = discriminant.whiten(features, features.var(axis=0))
     right = discriminant.leave_one_out(whitened, labels) == labels
-    assert (
-        discriminant.permuted_hits(whitened, labels).tolist() == np.bincount(labels, right).tolist()
-    )
+    hits, _ = discriminant.permuted_hits(whitened, whitened.astype(np.float32), labels)
+    assert hits.tolist() == np.bincount(labels, right).tolist()
 
 
 def test_constant_and_repeated_descriptors_change_no_prediction():

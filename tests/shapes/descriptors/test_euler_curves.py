@@ -119,7 +119,7 @@ def test_a_chain_of_pixels_has_the_perimeter_of_its_shape():
 def test_fourier_coefficients_redraw_the_outline():
     coefficients = described(leaf(2))["elliptic_fourier"]
     np.testing.assert_allclose(coefficients[0, :3], [1, 0, 0], atol=1e-9)
-    redrawn = normalise(fourier.outline_of(coefficients, 1024))
+    redrawn = normalise(geometry.from_harmonics(coefficients, 1024))
     even = normalise(geometry.resample(leaf(2), 1024))
     assert area(redrawn) == pytest.approx(area(even), rel=0.01)
     radii = [np.sort(np.hypot(*points.T)) for points in (redrawn, even)]

@@ -8,7 +8,8 @@ from drawn_leaves import area, as_text, disc, leaf
 from fuzzing import assert_survives_damage
 from leafscape.errors import InputError
 from leafscape.io.files import read_bytes
-from leafscape.shapes.outlines.readers.labels import Labels, folder_columns
+from leafscape.io.tables import read_table
+from leafscape.shapes.labels import Labels, folder_columns
 from leafscape.shapes.outlines.readers.leaves import Reading, read_leaves
 from leafscape.shapes.outlines.readers.outline import Outline
 from leafscape.shapes.outlines.readers.sources import list_sources, read_source
@@ -163,7 +164,7 @@ def rows_for(tmp_path, table, *leaves):
     (tmp_path / "labels.csv").write_text(table)
     rows = [(leaf, 1, "") if isinstance(leaf, str) else leaf for leaf in leaves]
     frame = pd.DataFrame(rows, columns=["file", "leaf", "name"])
-    return Labels(str(tmp_path / "labels.csv"), None, []).rows_of(frame).tolist()
+    return Labels(read_table(tmp_path / "labels.csv")).rows_of(frame).tolist()
 
 
 def test_labels_find_their_files_however_they_are_named(tmp_path):
@@ -191,7 +192,7 @@ def test_no_leaf_takes_the_label_of_another(tmp_path):
     ("table", "files", "message"),
     [
         ("file,kind\n1.jpg,x\n", ["a/1.jpg", "b/1.jpg"], "could be a/1.jpg or b/1.jpg"),
-        ("file,kind\na/1.jpg,x\nb/1.jpg,y\n", ["1.jpg"], "could be any of"),
+        ("file,kind\na/1.jpg,x\nb/1.jpg,y\n", ["1.jpg"], "could be a/1.jpg or b/1.jpg"),
         ("file,kind\n1.jpg,x\n1.jpg,y\n", ["1.jpg"], "lines 2 and 3"),
         ("file,kind\n2.jpg,x\n", ["1.jpg"], "names a leaf"),
     ],

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from leafscape.shapes.descriptors.kernels import margin
 from leafscape.shapes.descriptors.kernels.fourier import log_amplitudes
 from leafscape.shapes.descriptors.store import TRADITIONAL
 
@@ -40,8 +41,12 @@ class Features:
         harmonics = shapes["elliptic_fourier"].to_numpy()[rows]
         # Normalising fixes the first harmonic's a, b and c.
         fourier, amplitudes = harmonics.reshape(len(rows), -1)[:, 3:], log_amplitudes(harmonics)
-        margin = shapes["margin"].to_numpy()[rows]
-        return cls(scores[rows], traditional.astype(np.float32), fourier, amplitudes, margin)
+        margins = shapes["margin"].to_numpy()[rows]
+        return cls(scores[rows], traditional.astype(np.float32), fourier, amplitudes, margins)
+
+    def of_rows(self, rows: np.ndarray) -> "Features":
+        """Some of the leaves."""
+        return Features(*(block[rows] for block in vars(self).values()))
 
     def with_scores(self, scores: np.ndarray) -> "Features":
         """The same leaves in another morphospace."""
@@ -60,6 +65,19 @@ class Features:
             # Scores share a unit, so the minor components are shrunk the most.
             variances[: self.scores.shape[1]] = variances[: self.scores.shape[1]].mean()
         return _RIDGE_LEAVES * variances
+
+
+def feature_names(name: str, components: int, harmonics: int) -> list[str]:
+    """The columns of one set of descriptors."""
+    orders = range(1, harmonics + 1)
+    blocks = {
+        "scores": [f"pc{number}" for number in range(1, components + 1)],
+        "traditional": list(TRADITIONAL),
+        "fourier": [f"{letter}{order}" for order in orders for letter in "abcd"][3:],
+        "amplitudes": [f"{way}{order}" for way in ("forward", "backward") for order in orders],
+        "margin": list(margin.NAMES),
+    }
+    return [column for block in SETS[name] for column in blocks[block]]
 
 
 def score_columns(scores: np.ndarray) -> dict[str, np.ndarray]:

@@ -2,23 +2,25 @@
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from pydantic import Field
 
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Input, Planned, StepKind
 from leafscape.errors import InputError
 from leafscape.io import files
+from leafscape.io.models import from_dataset
 from leafscape.io.stores import open_store
+from leafscape.shapes.classes import classification, model
 from leafscape.shapes.classes import tables as class_tables
-from leafscape.shapes.classes.classification import Assessment, assess, hold_out_groups
+from leafscape.shapes.classes.classification import Assessment
 from leafscape.shapes.classes.features import SETS, Features, score_columns
 from leafscape.shapes.classes.kernels.diversity import class_diversity
-from leafscape.shapes.classes.labelling import Labelling, LabelSettings, joined, label_leaves
+from leafscape.shapes.classes.kernels.permutation import Design
 from leafscape.shapes.classes.report import class_sections
 from leafscape.shapes.descriptors import store as shape_store
-from leafscape.shapes.morphospace import fitting as morphospace
-from leafscape.shapes.morphospace import gallery, stored_model
+from leafscape.shapes.labels import Labelling, LabelSettings, joined, label_leaves
+from leafscape.shapes.morphospace import fitting, gallery
+from leafscape.shapes.morphospace import model as morphospace
 
 MOST_CLASSES = 2000
 _TYPICAL_DESCRIPTORS = 450
@@ -47,9 +49,9 @@ def check(settings: ClassSettings, planned: Planned) -> Estimate:
     refits = settings.folds if settings.group else 0
     matrix = 4 * _TYPICAL_DESCRIPTORS * facts["leaves"]
     return Estimate(
-        tasks=len(SETS) * -(-settings.permutations // 250) + 2 * refits,
-        task_memory=1e8 + 2 * matrix,
-        disk=2 * matrix + refits * morphospace.disk_needed(facts["leaves"], facts["values"]),
+        tasks=len(SETS) + 3 + settings.permutations // 125 + 2 * refits,
+        task_memory=max(2e7 + 5 * matrix, bool(refits) * fitting.memory_needed(facts)),
+        disk=6 * matrix + refits * fitting.disk_needed(facts["leaves"], facts["values"]),
         facts=facts,
     )
 
@@ -60,13 +62,18 @@ def _leave_out(ctx: Context, leaves: pd.DataFrame, which: np.ndarray, reasons: o
 
 
 def _usable_rows(
-    settings: ClassSettings, leaves: pd.DataFrame, classes: np.ndarray, ctx: Context
+    settings: ClassSettings,
+    leaves: pd.DataFrame,
+    classes: np.ndarray,
+    whole: np.ndarray,
+    ctx: Context,
 ) -> np.ndarray:
     """The leaves of classes large enough to analyse. The others are listed."""
-    usable = classes != ""
+    _leave_out(ctx, leaves, ~whole, "measured, but it overlaps another leaf, and so has no shape")
+    usable = whole & (classes != "")
     if not usable.any():
         return np.flatnonzero(usable)
-    _leave_out(ctx, leaves, ~usable, "measured, but it has no label")
+    _leave_out(ctx, leaves, whole & ~usable, "measured, but it has no label")
     if not settings.use_flagged:
         flagged = usable & (leaves["flags"] != "").to_numpy()
         _leave_out(ctx, leaves, flagged, "measured, but flagged: " + leaves["flags"][flagged])
@@ -89,10 +96,18 @@ def _obstacle(labelling: Labelling, classes: np.ndarray, components: int, smalle
     return "" if components else "every leaf has the same curves"
 
 
+def _design(labels: np.ndarray, groups: np.ndarray | None) -> Design:
+    """A leaf with no group is a group of its own."""
+    if groups is None:
+        return Design.of(labels)
+    codes = pd.factorize(groups, sort=True)[0]
+    return Design.of(labels, np.where(groups == "", -1 - np.arange(len(codes)), codes))
+
+
 def _held_out(
     settings: ClassSettings,
     ctx: Context,
-    stores: tuple[xr.Dataset, xr.Dataset],
+    shapes: tuple[str, Features, float],
     leaves: pd.DataFrame,
     groups: np.ndarray,
     rows: np.ndarray,
@@ -110,11 +125,10 @@ def _held_out(
             labels,
             {"group_obstacle": f"no class has leaves of more than one {settings.group}"},
         )
-    shapes, space = stores
-    features = Features.read(shapes, space["score"].to_numpy(), rows)
-    share = space.attrs["variance_asked"]
-    url = shapes.encoding["source"]
-    predicted = hold_out_groups(ctx, url, rows, features, labels, codes, settings.folds, share)
+    url, features, share = shapes
+    predicted = classification.hold_out_groups(
+        ctx, url, rows, features.of_rows(grouped), labels, codes, settings.folds, share
+    )
     count = int(codes.max()) + 1
     found = {
         "groups": count,
@@ -127,11 +141,12 @@ def _held_out(
 def _write_class_tables(
     ctx: Context,
     classes: np.ndarray,
-    labels: np.ndarray,
+    design: Design,
     scores: np.ndarray,
     clades: np.ndarray | None,
     assessments: dict[str, Assessment],
 ) -> None:
+    labels = design.labels
     diversity = class_diversity(scores, labels)
     table = class_tables.by_class(classes, labels, diversity, assessments)
     if clades is not None:
@@ -145,7 +160,8 @@ def _write_class_tables(
     ranks = pd.DataFrame(diversity.ranks, columns=[f"pc{n + 1}" for n in range(scores.shape[1])])
     ctx.write_table("classes.csv", table)
     ctx.write_table("variance_ranks.csv", pd.concat([table["class"], ranks], axis=1))
-    ctx.write_table("permutations.csv", class_tables.permutation_tests(labels, assessments))
+    ctx.write_table("permutations.csv", class_tables.permutation_tests(design, assessments))
+    ctx.write_table("permanova.csv", class_tables.permanova(design, assessments))
     ctx.write_table("confusion.csv", class_tables.confusion(classes, labels, assessments))
     ctx.write_table(
         "correlations.csv", class_tables.accuracy_correlations(table, list(assessments))
@@ -155,23 +171,24 @@ def _write_class_tables(
 def run(settings: ClassSettings, ctx: Context) -> None:
     """Join the labels, run the analyses that the leaves can support, and store the model."""
     shapes = open_store(settings.shapes, shape_store.KIND)
-    space = open_store(settings.morphospace, morphospace.KIND).load()
-    same_curves = shape_store.Description.of(space) == shape_store.Description.of(shapes)
-    if space.attrs["library"] != shape_store.identity(shapes) or not same_curves:
+    stored = open_store(settings.morphospace, morphospace.KIND)
+    space, how = from_dataset(stored, morphospace.Morphospace), shape_store.Description.of(shapes)
+    if space.library != shape_store.identity(shapes) or shape_store.Description.of(stored) != how:
         raise InputError(
             f"{files.redact(settings.morphospace)} was fitted to other leaves or curves; to place "
             f"these in it, run leaf_projection"
         )
-    scores = space["score"].to_numpy()
+    url, scores = shapes.encoding["source"], stored["score"].to_numpy()
     leaves = shape_store.leaf_table(shapes).assign(**score_columns(scores))
     labelling = label_leaves(settings, leaves)
     unused = [f"line {line}" for line in labelling.unused_lines]
     ctx.leave_out(settings.labels, unused, "names no leaf")
 
-    rows = _usable_rows(settings, leaves, labelling.classes, ctx)
+    whole = shape_store.is_whole(shapes)
+    rows = _usable_rows(settings, leaves, labelling.classes, whole, ctx)
     labels, classes = pd.factorize(labelling.classes[rows], sort=True)
     obstacle = _obstacle(labelling, classes, scores.shape[1], settings.min_class_size)
-    summary = {"label": labelling.target, "leaves": len(leaves), "analysed": len(rows)}
+    summary = {"label": labelling.target, "analysed": len(rows)}
     summary |= {"obstacle": obstacle, "components": scores.shape[1]}
     summary["small_classes"] = sorted(set(labelling.classes) - set(classes) - {""})
     assessments = {}
@@ -179,28 +196,37 @@ def run(settings: ClassSettings, ctx: Context) -> None:
         ctx.log(f"diversity and classification are skipped: {obstacle}")
     else:
         features = Features.read(shapes, scores, rows)
-        assessments = {
-            name: assess(ctx, features, name, labels, settings.permutations) for name in SETS
-        }
+        design = _design(labels, None if labelling.groups is None else labelling.groups[rows])
+        assessments = classification.assess(ctx, features, design, settings.permutations)
+        outlines = classification.mean_outlines(ctx, url, rows, labels)
+        ctx.write_table("mean_outlines.csv", class_tables.mean_outlines(classes, outlines))
         held_out, held_labels = None, labels
         if labelling.groups is not None:
             held_out, held_labels, found = _held_out(
-                settings, ctx, (shapes, space), leaves, labelling.groups, rows, labels
+                settings,
+                ctx,
+                (url, features, space.variance_asked),
+                leaves,
+                labelling.groups,
+                rows,
+                labels,
             )
             summary |= found
         table = class_tables.scores(labelling.target, labels, assessments, held_out, held_labels)
         ctx.write_table("scores.csv", table)
         clades = None if labelling.clades is None else labelling.clades[rows]
-        _write_class_tables(ctx, classes, labels, scores[rows], clades, assessments)
+        _write_class_tables(ctx, classes, design, scores[rows], clades, assessments)
         leaves["predicted"] = pd.Series(classes[assessments["all"].predicted], index=rows)
 
     classifiers = {name: result.classifier for name, result in assessments.items()}
-    model = stored_model.with_classifiers(space, labelling.target, classes, classifiers)
-    ctx.write_store("shape_model.zarr", stored_model.KIND, model)
-    ctx.write_store(
-        "gallery.zarr", gallery.KIND, gallery.gallery_of(shapes, scores, labelling.classes)
+    named = list(classes) if classifiers else []
+    fitted = model.ShapeModel(
+        **vars(space), label=labelling.target, classes=named, classifiers=classifiers
     )
-    ctx.write_table("leaves.csv", joined(leaves, labelling.columns))
+    ctx.write_store("shape_model.zarr", model.KIND, morphospace.as_dataset(fitted, how))
+    shown = gallery.gallery_of(shapes, scores, labelling.classes)
+    ctx.write_store("gallery.zarr", gallery.KIND, shown)
+    summary |= class_tables.write_leaves(ctx, joined(leaves, labelling.columns))
     ctx.write_json("summary.json", summary)
 
 
@@ -216,6 +242,8 @@ STEP = StepKind(
         "the class `predicted` by all descriptors, leaving it out, and the labels' columns.",
         "scores.csv": "Accuracy of each set of descriptors, with leaves and with groups held out.",
         "permutations.csv": "Each set's accuracy against that under permuted labels.",
+        "permanova.csv": "How much of the variation in shape lies between classes, and its test.",
+        "mean_outlines.csv": "The x and y of each class's mean outline.",
         "confusion.csv": "Leaves by observed and predicted class, for each set.",
         "classes.csv": "Each class's size, diversity, accuracy and chance level.",
         "variance_ranks.csv": "Each class's rank by variance on each component; 1 varies most.",

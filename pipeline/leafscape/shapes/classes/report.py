@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.ticker import LogFormatter
 
 from leafscape.io import files
@@ -16,6 +17,7 @@ from leafscape.shapes.morphospace.report import morphospace_pictures
 
 _TEXT_COLUMNS = ("class", "clade", "model", "observed", "predicted", "split", "ridge")
 _MOST_NAMES = 60
+_MOST_MEANS = 40
 _SHOWN = {"persistent_homology": PALETTE[0], "all": PALETTE[1]}
 
 
@@ -100,7 +102,16 @@ def _accuracy_by_class(classes: pd.DataFrame) -> Picture:
 
 def _prediction(folder: str, summary: dict, classes: pd.DataFrame) -> Section:
     caption = "Accuracy of linear discriminant analysis with equal priors."
-    blocks: list[Block] = [Table(_accuracy_table(folder), caption)]
+    tests = _frame(folder, "permanova.csv").astype({"df_classes": int, "df_residual": int})
+    permuted = f"Labels were permuted by: {tests['permuted'][0]}." * bool(tests["permutations"][0])
+    tests["model"] = tests["model"].str.replace("_", " ")
+    blocks: list[Block] = [
+        Table(_accuracy_table(folder), f"{caption} {permuted}"),
+        Table(
+            tests.drop(columns=["permutations", "permuted"]),
+            f"PERMANOVA of shape by class, on Euclidean distances. {permuted}",
+        ),
+    ]
     if "group" in summary:
         text = f"The {summary['groups']:,} values of {summary['group']} were held out in "
         text += f"{summary['folds']} folds, each with a morphospace of its own."
@@ -114,7 +125,10 @@ def _prediction(folder: str, summary: dict, classes: pd.DataFrame) -> Section:
         blocks.append(Note(f"Groups were not held out: {summary['group_obstacle']}.", "warning"))
     else:
         blocks.append(
-            Note("Leaves of one plant or species are near copies; group holds them out together.")
+            Note(
+                "These tests take every leaf as independent. If some share a plant or a species, "
+                "set group, which holds them out and permutes them together."
+            )
         )
     related = (
         "Spearman correlation of a class's accuracy with its size, variance rank and diversity."
@@ -169,11 +183,36 @@ def _diversity(folder: str, classes: pd.DataFrame) -> Section:
     return Section("Diversity of shape", blocks)
 
 
+def _mean_outlines(folder: str, classes: pd.DataFrame) -> Picture:
+    points = _frame(folder, "mean_outlines.csv")[["x", "y"]].to_numpy()
+    shown = np.sort(np.argsort(-classes["leaves"].to_numpy(), kind="stable")[:_MOST_MEANS])
+    outlines = points.reshape(len(classes), -1, 2)[shown]
+    columns = 6 if len(shown) <= 12 else 10
+    row, column = np.divmod(np.arange(len(shown)), columns)
+    places = np.column_stack([column, -1.15 * row])
+    sizes = 0.42 / np.abs(outlines).max(axis=(1, 2), keepdims=True)
+    drawing, [[ax]] = figure(height=11.5 * (row[-1] + 1) / columns)
+    ax.add_collection(PolyCollection(list(outlines * sizes + places[:, None]), color=PALETTE[2]))
+    for (x, y), name in zip(places, classes["class"].to_numpy()[shown], strict=True):
+        text = literal(name[: 170 // columns])
+        ax.text(x, y - 0.47, text, fontsize=7, ha="center", va="top", in_layout=False)
+    ax.set(xlim=(-0.5, columns - 0.5), ylim=(places[-1, 1] - 0.65, 0.5), aspect="equal")
+    ax.set_axis_off()
+    which = "each class" if len(shown) == len(classes) else "the largest classes"
+    return Picture(drawing, f"The mean outline of {which}. Averaging smooths teeth away.")
+
+
+def _flags(summary: dict) -> list[Block]:
+    table = pd.DataFrame(summary["flags"].items(), columns=["flag", "leaves"])
+    caption = "Reasons for doubt; a leaf may have several. The overlays show each in its image."
+    return [Table(table, caption)] * bool(len(table))
+
+
 def class_sections(folder: str) -> list[Section]:
     """The morphospace, and the analyses of classes that the leaves allowed."""
     summary = read_json(files.join(folder, "summary.json"))
-    facts = {"Leaves": summary["leaves"], "Components": summary["components"]}
-    notes: list[Block] = []
+    facts = {"Leaves": summary["leaves"], "Flagged": summary["flagged"]}
+    facts["Components"], notes = summary["components"], _flags(summary)
     if small := summary["small_classes"]:
         listed = ", ".join(small[:20]) + (" and others" if len(small) > 20 else "")
         notes.append(Note(f"Too few leaves to analyse: {listed}.", "warning"))
@@ -184,7 +223,7 @@ def class_sections(folder: str) -> list[Section]:
     classes = _frame(folder, "classes.csv")
     facts |= {"Classes": len(classes), "Leaves in them": summary["analysed"]}
     return [
-        Section("Morphospace", [Facts(facts), *notes, *pictures]),
+        Section("Morphospace", [Facts(facts), *notes, *pictures, _mean_outlines(folder, classes)]),
         _prediction(folder, summary, classes),
         _diversity(folder, classes),
     ]
@@ -193,13 +232,14 @@ def class_sections(folder: str) -> list[Section]:
 def projection_sections(folder: str) -> list[Section]:
     """New leaves in a stored morphospace."""
     summary = read_json(files.join(folder, "summary.json"))
-    facts = {"New leaves": summary["leaves"], "Unlike the model's leaves": summary["outliers"]}
+    facts = {"New leaves": summary["leaves"], "Flagged": summary["flagged"]}
+    facts["Unlike the model's leaves"] = summary["outliers"]
     if "accuracy" in summary:
         facts["Accuracy"] = f"{summary['accuracy']:.1%}"
-    blocks: list[Block] = [Facts(facts), morphospace_pictures(folder)[0]]
+    blocks: list[Block] = [Facts(facts), *_flags(summary), morphospace_pictures(folder)[0]]
     if "predicted" in summary:
         table = pd.DataFrame(summary["predicted"].items(), columns=["predicted class", "leaves"])
-        caption = "Every leaf gets one of the model's classes, even if it belongs to none."
+        caption = "A leaf that is unlike every class gets none, and counts as wrong if labelled."
         blocks.append(Table(table, caption, limit=20))
     else:
         blocks.append(Note("The model has no classes, so the leaves were only placed."))

@@ -1,11 +1,36 @@
 """The tables that the analyses of classes end in."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 
-from leafscape.shapes.classes.classification import LEAVE_GROUP_OUT, LEAVE_ONE_OUT, Assessment
-from leafscape.shapes.classes.kernels.diversity import Diversity, rank_correlation, signed_rank_p
+from leafscape.engine.context import Context
+from leafscape.shapes.classes.classification import (
+    LEAVE_GROUP_OUT,
+    LEAVE_ONE_OUT,
+    PERMANOVA_SETS,
+    Assessment,
+)
+from leafscape.shapes.classes.kernels.diversity import Diversity, signed_rank_p
+from leafscape.shapes.classes.kernels.permutation import Design, p_value
+from leafscape.shapes.morphospace.kernels import correlations
 from leafscape.stats.scores import score_rows
+
+_PART_ROWS = 20_000
+
+
+def _part(rows: pd.DataFrame) -> tuple[pd.DataFrame, None]:
+    return rows, None
+
+
+def write_leaves(ctx: Context, leaves: pd.DataFrame) -> dict:
+    """Have the workers write ``leaves.csv``, and count its flags for the summary."""
+    parts = [leaves[first : first + _PART_ROWS] for first in range(0, len(leaves), _PART_ROWS)]
+    ctx.write_parts("leaves.csv", _part, parts, "writing leaves.csv")
+    flags = leaves["flags"][leaves["flags"] != ""].astype(object)
+    counts = Counter(flag for text in flags for flag in text.split("; "))
+    return {"leaves": len(leaves), "flagged": len(flags), "flags": dict(counts.most_common())}
 
 
 def scores(
@@ -28,26 +53,55 @@ def scores(
     )
 
 
-def permutation_tests(labels: np.ndarray, assessments: dict[str, Assessment]) -> pd.DataFrame:
+def permutation_tests(design: Design, assessments: dict[str, Assessment]) -> pd.DataFrame:
     """Each set's leave-one-out accuracy beside what permuted labels reach."""
-    rows = []
+    rows, labels = [], design.labels
     for name, result in assessments.items():
         right = result.predicted == labels
-        permuted = pd.Series(result.permuted_hits.sum(axis=1))
+        permuted = pd.Series(result.statistics[1:, 0])
         rows.append(
             {
                 "model": name,
-                "descriptors": result.descriptors,
+                "descriptors": len(result.classifier.features),
                 "ridge": result.has_ridge,
                 "accuracy": right.mean(),
                 "class_mean_accuracy": np.mean(np.bincount(labels, right) / np.bincount(labels)),
                 "permutations": len(permuted),
                 "permuted_mean": permuted.mean() / len(labels),
                 "permuted_max": permuted.max() / len(labels),
-                "p_value": (1 + (permuted >= right.sum()).sum()) / (1 + len(permuted)),
+                "p_value": p_value(result.statistics[0], result.statistics[1:]),
+                "permuted": design.scheme,
             }
         )
     return pd.DataFrame(rows)
+
+
+def permanova(design: Design, assessments: dict[str, Assessment]) -> pd.DataFrame:
+    """Shape by class, on Euclidean distances (Anderson 2001)."""
+    between = int(design.labels.max())
+    within, rows = len(design.labels) - between - 1, []
+    for name in PERMANOVA_SETS:
+        explained = assessments[name].explained[:, None]
+        share = float(explained[0, 0])
+        rows.append(
+            {
+                "model": name,
+                "df_classes": between,
+                "df_residual": within,
+                "r_squared": share,
+                "pseudo_f": share / between / (max(1 - share, 1e-12) / within),
+                "permutations": len(explained) - 1,
+                "p_value": p_value(explained[0], explained[1:]),
+                "permuted": design.scheme,
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def mean_outlines(classes: np.ndarray, outlines: np.ndarray) -> pd.DataFrame:
+    """A row a point."""
+    x, y = outlines.reshape(-1, 2).round(4).T
+    return pd.DataFrame({"class": np.repeat(classes, outlines.shape[1]), "x": x, "y": y})
 
 
 def confusion(
@@ -81,26 +135,18 @@ def by_class(
     )
     for name, result in assessments.items():
         table[f"accuracy_{name}"] = np.bincount(labels, result.predicted == labels) / counts
-        if len(result.permuted_hits):
-            table[f"chance_{name}"] = result.permuted_hits.mean(axis=0) / counts
-            table[f"chance_95_{name}"] = np.quantile(result.permuted_hits, 0.95, axis=0) / counts
+        if len(permuted := result.shares[1:]):
+            table[f"chance_{name}"] = permuted.mean(axis=0)
+            table[f"chance_95_{name}"] = np.quantile(permuted, 0.95, axis=0)
     return table
 
 
 def accuracy_correlations(table: pd.DataFrame, models: list[str]) -> pd.DataFrame:
     """Spearman correlations of a class's accuracy with its size and its diversity."""
-    return pd.DataFrame(
-        {
-            "model": name,
-            **{
-                f"rho_{other}": rank_correlation(
-                    table[f"accuracy_{name}"].to_numpy(), table[other].to_numpy()
-                )
-                for other in ("leaves", "median_rank", "diversity")
-            },
-        }
-        for name in models
-    )
+    ranks = table[[f"accuracy_{name}" for name in models]].rank().to_numpy()
+    others = ("leaves", "median_rank", "diversity")
+    rho = {f"rho_{other}": correlations(ranks, table[other].rank().to_numpy()) for other in others}
+    return pd.DataFrame({"model": models, **rho})
 
 
 def clade_tests(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,24 +1,33 @@
 """``shapes.zarr``: its layout, and the tables and matrices that the analyses take from it."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pydantic import Field
 
-from leafscape.engine.step import Planned
-from leafscape.io.stores import Variable, open_store
+from leafscape.engine.step import Planned, Settings
+from leafscape.errors import InputError
+from leafscape.io.stores import Variable, find_store, open_store
+from leafscape.shapes.descriptors.kernels import margin
+from leafscape.shapes.descriptors.kernels.descriptors import describe
 from leafscape.shapes.descriptors.kernels.euler import CurveRecipe
+from leafscape.shapes.outlines import library
+from leafscape.shapes.outlines.kernels.contacts import OVERLAP
 
 KIND = "shapes"
 CHUNK_LEAVES = 256
 SKETCH_POINTS = 256
 TRADITIONAL = ("circularity", "aspect_ratio", "solidity")
 PAST_RINGS = "reaches past the rings"
+LENGTHS = ("perimeter", "length", "width")
 
+_FARTHEST_REACH = 8.0
+_MOST_VALUES = 64_000
 _SIZE = "cm, or the file's own unit where `unit` says so"
 ARRAYS = {
     "euler_characteristic": Variable(
@@ -56,7 +65,7 @@ COLUMNS = {
         "solidity": ("1", "enclosed area over that of the convex hull"),
         "length": (_SIZE, "longer extent along the axes of the fitted ellipse"),
         "width": (_SIZE, "shorter extent along the axes of the fitted ellipse"),
-        "hole_area": (f"square of {_SIZE}", "area of holes"),
+        "hole_area": (f"square of {_SIZE}", "area of the holes inside the outline"),
         "reach": ("1", "distance of the farthest point, in root-mean-square radii"),
         "share_past_rings": ("1", "share of the outline that lies past the last ring's reach"),
     }.items()
@@ -80,6 +89,85 @@ class Description:
         """From a store's attributes."""
         attrs = store.attrs
         return cls(CurveRecipe(**attrs["curves"]), attrs["harmonics"], attrs["points"])
+
+    def checked(self) -> "Description":
+        """Itself, unless its curves are too large to hold."""
+        recipe = self.recipe
+        if (values := recipe.rings * recipe.thresholds) > _MOST_VALUES:
+            raise InputError(f"rings x thresholds is {values:,}; the limit is {_MOST_VALUES:,}")
+        if recipe.reach > _FARTHEST_REACH:
+            raise InputError(
+                f"the rings reach {recipe.reach:g} radii; lower rings or ring_spacing to keep them "
+                f"within {_FARTHEST_REACH:g}"
+            )
+        return self
+
+    def coords(self) -> dict[str, Any]:
+        """What labels the descriptors' own dimensions."""
+        return {
+            "ring": np.arange(1, self.recipe.rings + 1),
+            "threshold": self.recipe.levels,
+            "harmonic": np.arange(1, self.harmonics + 1),
+            "coefficient": list("abcd"),
+            "margin_descriptor": list(margin.NAMES),
+        }
+
+    def describe(self, outlines: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """``ARRAYS`` and the measurements, with lengths in the outlines' own units."""
+        values = describe(outlines, self.recipe, self.harmonics, self.points == "as_given")
+        values["sketch"] = values.pop("spaced")[:, :: margin.SAMPLES // SKETCH_POINTS]
+        return values
+
+
+class CurveSettings(Settings):
+    rings: int = Field(16, ge=1, le=128, description="Rings, each with a curve.")
+    thresholds: int = Field(500, ge=2, le=10_000, description="Values a curve, from 3 down to 0.")
+    bandwidth: float = Field(
+        0.085, ge=0.02, le=1, description="Of the density, in root-mean-square radii."
+    )
+    ring_spacing: float = Field(
+        0.1, ge=0.02, le=1, description="Distance between rings, and their width, likewise."
+    )
+    points: Literal["even", "as_given"] = Field(
+        "even", description="Space points evenly along the outline, or take them as the paper does."
+    )
+    harmonics: int = Field(20, ge=2, le=100, description="Elliptic Fourier harmonics.")
+
+    def description(self) -> Description:
+        """What decides the descriptors."""
+        recipe = CurveRecipe(self.rings, self.thresholds, self.bandwidth, self.ring_spacing)
+        return Description(recipe, self.harmonics, self.points).checked()
+
+
+def open_model(url: str) -> xr.Dataset:
+    """The shape model at ``url``, or failing that a bare morphospace."""
+    has_space_only = not find_store(url, "shape_model") and find_store(url, "morphospace")
+    return open_store(url, "morphospace" if has_space_only else "shape_model")
+
+
+def leaf_coords(leaves: pd.DataFrame) -> dict[str, xr.Variable]:
+    """What a store says of each leaf of a library, besides its descriptors."""
+    described = library.as_coords("leaf", leaves)
+    unknown = np.where(leaves["scale_source"] == "normalised", "normalised", "px")
+    unit = np.where(leaves["units_per_cm"].notna(), "cm", unknown)
+    kept = ("file", "number", "name", "key", "x", "y", "units_per_cm", "scale_source", "flags")
+    return {
+        **{name: described[name] for name in kept},
+        "unit": xr.Variable("leaf", unit, {"long_name": "unit of the lengths"}),
+    }
+
+
+def scaled_columns(leaves: pd.DataFrame, measured: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """``COLUMNS``, from a library's leaves and their measurements in the files' own units."""
+    scale = leaves["units_per_cm"].fillna(1).to_numpy()
+    areas = {"area": leaves["raw_area"] / scale**2, "hole_area": leaves["raw_holes"] / scale**2}
+    values = {**measured, **areas}
+    return {name: np.asarray(values[name]) / (scale if name in LENGTHS else 1) for name in COLUMNS}
+
+
+def is_whole(store: xr.Dataset) -> np.ndarray:
+    """Which leaves have an outline of their own, and so a shape."""
+    return np.array([OVERLAP not in flags for flags in texts(store, "flags")], bool)
 
 
 def texts(store: xr.Dataset, name: str) -> np.ndarray:

@@ -5,8 +5,9 @@ axes with many to spare, passes over all leaves turn them towards the leading on
 finds the principal components within them. No task holds more than a block of curves.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +15,21 @@ from leafscape.engine.context import Context
 from leafscape.io import files, stores
 from leafscape.shapes.descriptors.store import curve_blocks
 from leafscape.shapes.morphospace import kernels as components
-from leafscape.shapes.morphospace.kernels import Morphospace
+from leafscape.shapes.morphospace.kernels import Axes
 from leafscape.stats.seeds import generator
 
-KIND = "morphospace"
 EXACT_LEAVES = 2048
 PART_LEAVES = 4096
 _SPARE = 2.5
 _PASSES = 2
 # Each part of a pass returns a matrix as large as the axes, which the client adds up.
 _MOST_PARTS = 32
+
+
+def memory_needed(facts: Mapping[str, Any]) -> float:
+    """The bytes of the largest task, which is the exact decomposition of a sample."""
+    sample = min(facts["leaves"], EXACT_LEAVES)
+    return 9 * sample * facts["values"] + 16 * sample**2
 
 
 def disk_needed(leaves: int, values: int) -> float:
@@ -36,36 +42,33 @@ def _parts(rows: np.ndarray, size: int = PART_LEAVES) -> list[np.ndarray]:
     return np.split(rows, range(size, len(rows), size))
 
 
-def _first_axes(task: tuple[np.ndarray, float], url: str, share: float) -> Morphospace:
+def _first_axes(task: tuple[np.ndarray, float], url: str, share: float) -> Axes:
     rows, spare = task
     return components.exact_components(np.concatenate([*curve_blocks(url, rows)]), share, spare)
 
 
-def _scatter(rows: np.ndarray, url: str, space: Morphospace) -> tuple:
+def _scatter(rows: np.ndarray, url: str, space: Axes) -> tuple:
     return components.scatter_times_axes(curve_blocks(url, rows), space)
 
 
-def _project(rows: np.ndarray, url: str, space: Morphospace) -> tuple[np.ndarray, np.ndarray]:
+def place(rows: np.ndarray, url: str, space: Axes) -> tuple[np.ndarray, np.ndarray]:
+    """As :func:`project`, within one task."""
     scores, distances = zip(*map(space.project, curve_blocks(url, rows)), strict=True)
     return np.concatenate(scores), np.concatenate(distances)
 
 
-def _reduce(
-    task: tuple[int, np.ndarray], url: str, space: Morphospace, store: stores.StoreWriter
-) -> None:
+def _reduce(task: tuple[int, np.ndarray], url: str, space: Axes, store: stores.StoreWriter) -> None:
     start, rows = task
-    store.write("score", _project(rows, url, space)[0], leaf=slice(start, start + len(rows)))
+    store.write("score", place(rows, url, space)[0], leaf=slice(start, start + len(rows)))
 
 
-def _one_pass(ctx: Context, url: str, rows: np.ndarray, space: Morphospace) -> Morphospace:
+def _one_pass(ctx: Context, url: str, rows: np.ndarray, space: Axes) -> Axes:
     parts = _parts(rows, max(PART_LEAVES, -(-len(rows) // _MOST_PARTS)))
     sums = ctx.map(_scatter, parts, "refining axes", "batches", {"url": url, "space": space})
     return components.refined(space, sums, len(rows))
 
 
-def _rotate(
-    ctx: Context, url: str, rows: np.ndarray, space: Morphospace, scratch: str
-) -> Morphospace:
+def _rotate(ctx: Context, url: str, rows: np.ndarray, space: Axes, scratch: str) -> Axes:
     """The principal components within the span of the space's axes."""
     import dask
     from dask_ml.decomposition import PCA
@@ -79,15 +82,15 @@ def _rotate(
     )
     store.finish()
     scores = stores.open_store(scratch, "scores", chunks={})["score"].data.astype(float)
-    with dask.config.set(scheduler=ctx.client):
+    with dask.config.set(scheduler=ctx.scheduler()):
         fitted = PCA(svd_solver="tsqr").fit(scores)
     axes = fitted.components_ @ space.axes
-    return Morphospace(space.mean, axes, fitted.explained_variance_, space.total_variance)
+    return Axes(space.mean, axes, fitted.explained_variance_, space.total_variance)
 
 
 def fit_morphospaces(
     ctx: Context, url: str, row_sets: list[np.ndarray], share: float
-) -> Iterator[Morphospace]:
+) -> Iterator[Axes]:
     """For each set of rows of a shapes store, the components that hold a share of its variance."""
     tasks = []
     for rows in row_sets:
@@ -98,18 +101,16 @@ def fit_morphospaces(
         if len(rows) > EXACT_LEAVES and len(space.axes):
             for _ in range(_PASSES):
                 space = _one_pass(ctx, url, rows, space)
-            scratch = ctx.path(f"scratch_{number}.zarr")
+            scratch = ctx.scratch(f"scores_{number}.zarr")
             space = ctx.remember(f"axes {number}", partial(_rotate, ctx, url, rows, space, scratch))
             files.remove(scratch)
-            space = space.leading(space.count_holding(share))
+            space = space.holding(share)
         yield space
 
 
-def project(
-    ctx: Context, url: str, rows: np.ndarray, space: Morphospace
-) -> tuple[np.ndarray, np.ndarray]:
+def project(ctx: Context, url: str, rows: np.ndarray, space: Axes) -> tuple[np.ndarray, np.ndarray]:
     """The scores of rows of a shapes store, and their distances from the mean curve."""
     shared = {"url": url, "space": space}
-    parts = ctx.map(_project, _parts(rows), "placing leaves", "batches", shared)
+    parts = ctx.map(place, _parts(rows), "placing leaves", "batches", shared)
     scores, distances = zip(*parts, strict=True)
     return np.concatenate(scores), np.concatenate(distances)

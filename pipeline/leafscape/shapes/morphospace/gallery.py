@@ -23,17 +23,16 @@ def spread_of(count: int) -> np.ndarray:
 
 def gallery_of(shapes: xr.Dataset, scores: np.ndarray, names: np.ndarray) -> xr.Dataset:
     """A spread of the leaves, and the outline of the one nearest the middle of each cell."""
+    whole = shape_store.is_whole(shapes)
+    rows = np.flatnonzero(whole | ~whole.any())
     plane = plane_of(scores)
-    place = (
-        (plane - plane.min(axis=0))
-        / np.maximum(np.ptp(plane, axis=0), 1e-9)
-        * np.subtract(CELLS, 1)
-    )
+    low, extent = plane[rows].min(axis=0), np.ptp(plane[rows], axis=0)
+    place = (plane[rows] - low) / np.maximum(extent, 1e-9) * np.subtract(CELLS, 1)
     by_distance = np.argsort(np.abs(place - place.round()).max(axis=1), kind="stable")
     _, nearest = np.unique(place.round()[by_distance], axis=0, return_index=True)
-    drawn = np.sort(by_distance[nearest])
+    drawn = rows[np.sort(by_distance[nearest])]
     sketches = np.concatenate([*shape_store.row_blocks(shapes, "sketch", drawn)])
-    points = spread_of(len(plane))
+    points = rows[spread_of(len(rows))]
     return xr.Dataset(
         {
             "position": (("leaf", "axis"), plane[points]),

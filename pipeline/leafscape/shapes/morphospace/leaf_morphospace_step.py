@@ -2,18 +2,16 @@
 
 import numpy as np
 import pandas as pd
-import scipy.stats
 from pydantic import Field
 
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Input, Planned, Settings, StepKind
 from leafscape.io.stores import open_store
-from leafscape.shapes.classes.kernels.diversity import rank_correlation
 from leafscape.shapes.descriptors import store as shape_store
 from leafscape.shapes.descriptors.store import TRADITIONAL
-from leafscape.shapes.morphospace import fitting as morphospace
+from leafscape.shapes.morphospace import fitting, model
+from leafscape.shapes.morphospace.kernels import correlations
 from leafscape.shapes.morphospace.report import component_sections
-from leafscape.shapes.morphospace.stored_model import morphospace_dataset
 
 
 class MorphospaceSettings(Settings):
@@ -26,11 +24,10 @@ class MorphospaceSettings(Settings):
 def check(settings: MorphospaceSettings, planned: Planned) -> Estimate:
     """The largest task is the exact decomposition of a sample."""
     facts = shape_store.facts_of(settings.shapes, planned)
-    sample = min(facts["leaves"], morphospace.EXACT_LEAVES)
     return Estimate(
-        tasks=1 + 4 * -(-facts["leaves"] // morphospace.PART_LEAVES),
-        task_memory=14 * sample * facts["values"] + 16 * sample**2,
-        disk=morphospace.disk_needed(facts["leaves"], facts["values"]),
+        tasks=1 + 4 * -(-facts["leaves"] // fitting.PART_LEAVES),
+        task_memory=fitting.memory_needed(facts),
+        disk=fitting.disk_needed(facts["leaves"], facts["values"]),
         facts=facts,
         lower="thresholds",
     )
@@ -39,28 +36,24 @@ def check(settings: MorphospaceSettings, planned: Planned) -> Estimate:
 def run(settings: MorphospaceSettings, ctx: Context) -> None:
     """Fit the morphospace, place every leaf in it, and relate it to the traditional descriptors."""
     shapes = open_store(settings.shapes, shape_store.KIND)
-    url, rows = shapes.encoding["source"], np.arange(shapes.sizes["leaf"])
-    [space] = morphospace.fit_morphospaces(ctx, url, [rows], settings.variance)
-    scores, distances = morphospace.project(ctx, url, rows, space)
-    dataset = morphospace_dataset(space, scores, distances, shapes, settings.variance)
-    ctx.write_store("morphospace.zarr", morphospace.KIND, dataset)
-
-    shares = space.variance / (space.total_variance or 1)
-    traditional = {name: scipy.stats.rankdata(shapes[name].to_numpy()) for name in TRADITIONAL}
-    table = [
-        {
-            "component": number + 1,
-            "variance_share": shares[number],
-            "cumulative_share": shares[: number + 1].sum(),
-            **{
-                f"rho_{name}": rank_correlation(ranks, other, ranked=True)
-                for name, other in traditional.items()
-            },
-        }
-        for number, ranks in enumerate(map(scipy.stats.rankdata, scores.T))
-    ]
-    if table:
-        ctx.write_table("components.csv", pd.DataFrame(table))
+    url, whole = shapes.encoding["source"], shape_store.is_whole(shapes)
+    # With no leaf to fit to, one makes a morphospace without components.
+    rows = np.flatnonzero(whole) if whole.any() else np.arange(1)
+    [axes] = fitting.fit_morphospaces(ctx, url, [rows], settings.variance)
+    scores, distances = fitting.project(ctx, url, np.arange(len(whole)), axes)
+    space = model.Morphospace.fitted(axes, shapes, rows, scores, distances, settings.variance)
+    dataset = model.as_dataset(space, shape_store.Description.of(shapes))
+    dataset["score"] = (("leaf", "component"), scores, model.SCORE)
+    ctx.write_store("morphospace.zarr", model.KIND, dataset)
+    if len(axes.variance):
+        shares = axes.variance / axes.total_variance
+        table = pd.DataFrame({"component": dataset["component"], "variance_share": shares})
+        table["cumulative_share"] = shares.cumsum()
+        ranks = pd.DataFrame(scores[rows]).rank().to_numpy()
+        for name in TRADITIONAL:
+            other = pd.Series(shapes[name].to_numpy()[rows]).rank().to_numpy()
+            table[f"rho_{name}"] = correlations(ranks, other)
+        ctx.write_table("components.csv", table)
 
 
 STEP = StepKind(

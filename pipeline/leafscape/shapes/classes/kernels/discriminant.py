@@ -6,39 +6,66 @@ out changes it by a term of rank one.
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import scipy.linalg
-import scipy.sparse
 
 from leafscape.stats.compiled import kernel
+from leafscape.stats.labels import Label
 
 _BLOCK_ROWS = 8192
 _LEAST_RIDGE = 1e-5
+# A leaf is unlike every class past this multiple of the squared distance that holds this share.
+_UNLIKE_FACTOR, _USUAL_SHARE = 1.25, 0.99
 
 
 @dataclass(frozen=True)
 class Classifier:
     """Scores classes by ``features @ weights + offsets``, the log posterior up to a constant."""
 
-    weights: np.ndarray
-    offsets: np.ndarray
+    weights: Annotated[np.ndarray, Label("feature", "class", long_name="discriminant weights")]
+    offsets: Annotated[np.ndarray, Label("class", long_name="discriminant offsets")]
 
     def scores(self, features: np.ndarray) -> np.ndarray:
         """(leaf, class) scores."""
         return features @ self.weights + self.offsets
 
 
+@dataclass(frozen=True)
+class Spread:
+    """How leaves scatter about the means of their classes."""
+
+    centre: Annotated[np.ndarray, Label("feature", long_name="mean of all leaves")]
+    precision: Annotated[
+        np.ndarray, Label("feature", "other_feature", long_name="inverse covariance within classes")
+    ]
+    limit: Annotated[float, Label(long_name="squared Mahalanobis distance of an unlike leaf")]
+
+    def nearest(self, features: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Each leaf's squared Mahalanobis distance from the class that scores highest."""
+        centred = features - self.centre
+        return np.einsum("nd,nd->n", centred @ self.precision, centred) - 2 * scores.max(axis=1)
+
+
 def _blocks(rows: int) -> list[slice]:
     return [slice(start, start + _BLOCK_ROWS) for start in range(0, rows, _BLOCK_ROWS)]
 
 
+@kernel
+def class_sums(features: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """The sum (class, column) of the rows of each class."""
+    sums = np.zeros((classes, features.shape[1]))
+    for row in range(len(labels)):
+        total, values = sums[labels[row]], features[row]
+        for column in range(len(values)):
+            total[column] += values[column]
+    return sums
+
+
 def _class_means(features: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    ones = np.ones(len(labels), features.dtype)
-    members = scipy.sparse.csc_array(
-        (ones, labels, np.arange(len(labels) + 1)), (len(counts), len(labels))
-    )
-    return (members @ features) / np.maximum(counts, 1)[:, None]
+    sums = class_sums(np.ascontiguousarray(features), labels, len(counts))
+    return sums / np.maximum(counts, 1)[:, None]
 
 
 def _total_scatter(features: np.ndarray, ridge: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -52,14 +79,36 @@ def _total_scatter(features: np.ndarray, ridge: np.ndarray) -> tuple[np.ndarray,
     return mean, scatter + np.diag(np.maximum(ridge, least))
 
 
-def fit(features: np.ndarray, labels: np.ndarray, classes: int, ridge: np.ndarray) -> Classifier:
-    """Fit to labels 0, 1, ...; ``ridge`` is added to the diagonal of the within-class scatter."""
+def _within(
+    features: np.ndarray, labels: np.ndarray, counts: np.ndarray, ridge: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, the classes' means about it, and the scatter within classes."""
     mean, total = _total_scatter(features, ridge)
-    counts = np.bincount(labels, minlength=classes)
-    means = np.zeros((classes, len(mean)))
+    means = np.zeros((len(counts), len(mean)))
     for block in _blocks(len(features)):
         means += _class_means(features[block] - mean, labels[block], counts)
-    within = total - (means.T * counts) @ means
+    return mean, means, total - (means.T * counts) @ means
+
+
+def spread_of(features: np.ndarray, labels: np.ndarray, ridge: np.ndarray) -> Spread:
+    """The scatter within classes, and how far from its own a leaf that is left out may lie."""
+    counts = np.bincount(labels)
+    mean, means, within = _within(features, labels, counts, ridge)
+    inverse, freedom = np.linalg.inv(within), max(1, len(labels) - len(counts))
+    leverage = np.empty(len(labels))
+    for block in _blocks(len(features)):
+        residuals = features[block] - mean - means[labels[block]]
+        leverage[block] = np.einsum("nd,nd->n", residuals @ inverse, residuals)
+    inflation = (counts / (counts - 1))[labels]
+    distances = freedom * inflation**2 * leverage / np.maximum(1 - inflation * leverage, 1e-9)
+    usual = float(np.quantile(distances, _USUAL_SHARE, method="higher"))
+    return Spread(mean, freedom * inverse, _UNLIKE_FACTOR * usual)
+
+
+def fit(features: np.ndarray, labels: np.ndarray, classes: int, ridge: np.ndarray) -> Classifier:
+    """Fit to labels 0, 1, ...; ``ridge`` is added to the diagonal of the within-class scatter."""
+    counts = np.bincount(labels, minlength=classes)
+    mean, means, within = _within(features, labels, counts, ridge)
     weights = np.linalg.solve(within, means.T) * max(1, len(labels) - np.count_nonzero(counts))
     offsets = -mean @ weights - 0.5 * np.einsum("kd,dk->k", means, weights)
     return Classifier(weights, np.where(counts > 0, offsets, -np.inf))
@@ -76,6 +125,15 @@ def whiten(features: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     return whitened
 
 
+def _inverse(matrix: np.ndarray) -> np.ndarray:
+    """Of a positive definite matrix, in a third of the time of the general routine."""
+    factor, failed = scipy.linalg.lapack.dpotrf(matrix.T)
+    if failed:  # by rounding, where the classes are wholly apart
+        return np.linalg.pinv(matrix)
+    root = scipy.linalg.lapack.dtrtri(factor, overwrite_c=True)[0]
+    return root @ root.T
+
+
 class _Labelled:
     """What one labelling of whitened features gives, under the within-class scatter W."""
 
@@ -84,14 +142,14 @@ class _Labelled:
         self.means = means = _class_means(whitened, labels, self.counts)
         classes, columns = means.shape
         if columns <= classes:
-            within = np.eye(columns) - (means.T * self.counts) @ means
-            self.pulls = np.linalg.solve(within, means.T).T
+            self.pulls = means @ _inverse(np.eye(columns) - (means.T * self.counts) @ means)
         else:  # the same, by Woodbury's identity
-            self.pulls = np.linalg.solve(np.eye(classes) - means @ means.T * self.counts, means)
+            inverse = _inverse(np.diag(1 / self.counts) - means @ means.T)
+            self.pulls = inverse / self.counts[:, None] @ means
         self.products = self.pulls @ means.T
         own = np.diag(self.products)
         self.gaps = own[:, None] + own - 2 * self.products
-        self.inflation = self.counts / (self.counts - 1)
+        self.inflation = self.counts / np.maximum(self.counts - 1, 1)
 
     def predict(self, whitened: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The nearest class to each leaf, once it is taken out of its class's mean and of W."""
@@ -152,24 +210,23 @@ def _unbeaten(
     return unbeaten
 
 
-def permuted_hits(whitened: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """How many leaves of each class leave-one-out gets right, quickly if the labels are random.
+def permuted_hits(
+    whitened: np.ndarray, single: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """How many leaves of each class leave-one-out gets right, and the classes' Pillai trace.
 
-    Under random labels nearly every leaf loses to one of the first few rival classes, so only the
-    rest need the full comparison.
+    ``single`` is ``whitened`` in single precision. Under random labels nearly every leaf loses to
+    one of the first few rival classes, so only the rest need the full comparison.
     """
     labelled = _Labelled(whitened, labels)
-    single = [
-        np.ascontiguousarray(a, np.float32) for a in (whitened, labelled.means, labelled.pulls)
-    ]
-    rows = np.flatnonzero(
-        _unbeaten(
-            single[0], labels, *single[1:], labelled.products, labelled.gaps, labelled.inflation
-        )
-    )
+    means, pulls = labelled.means.astype(np.float32), labelled.pulls.astype(np.float32)
+    terms = labelled.products, labelled.gaps, labelled.inflation
+    rows = np.flatnonzero(_unbeaten(single, labels, means, pulls, *terms))
     hits = np.zeros(len(labelled.counts), np.int64)
     for block in _blocks(len(rows)):
         own = labels[rows[block]]
         right = labelled.predict(whitened[rows[block]], own) == own
         hits += np.bincount(own[right], minlength=len(hits))
-    return hits
+    # Permuting whole groups can leave a class with one leaf, which has nothing to be like.
+    hits[labelled.counts < 2] = 0
+    return hits, float(np.einsum("k,kd,kd->", labelled.counts, labelled.means, labelled.means))

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.stats
+import pandas as pd
+import scipy
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ def class_diversity(scores: np.ndarray, labels: np.ndarray) -> Diversity:
     counts = np.bincount(labels)
     members = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
     variances = np.array([scores[rows].var(axis=0, ddof=1, dtype=float) for rows in members])
-    ranks = scipy.stats.rankdata(-variances, axis=0)
+    ranks = pd.DataFrame(-variances).rank().to_numpy()
     median = np.median(ranks, axis=1)
     # With classes all of one size there is no slope, and least squares falls back to the mean.
     design = np.column_stack([np.ones(len(counts)), np.log10(counts)])
@@ -32,12 +33,3 @@ def class_diversity(scores: np.ndarray, labels: np.ndarray) -> Diversity:
 def signed_rank_p(residuals: np.ndarray) -> float:
     """The two-sided Wilcoxon test that residuals centre on zero; NaN if all are zero."""
     return float(scipy.stats.wilcoxon(residuals).pvalue) if residuals.any() else np.nan
-
-
-def rank_correlation(first: np.ndarray, second: np.ndarray, ranked: bool = False) -> float:
-    """Spearman's rho; NaN for under three pairs or a constant."""
-    if len(first) < 3 or not (np.ptp(first) > 0 and np.ptp(second) > 0):
-        return np.nan
-    if not ranked:
-        first, second = scipy.stats.rankdata(first), scipy.stats.rankdata(second)
-    return float(np.corrcoef(first, second)[0, 1])

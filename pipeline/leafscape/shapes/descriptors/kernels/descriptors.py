@@ -21,6 +21,16 @@ def _dense_enough(outline: np.ndarray, even: np.ndarray, recipe: CurveRecipe) ->
     return normalise(geometry.resample(outline, min(needed, _MOST_SAMPLES)))
 
 
+def curve_points(
+    given: np.ndarray, recipe: CurveRecipe, as_given: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """An outline without its staircase, as even normalised points, and as the curves take it."""
+    pixel = geometry.pixel_of_chain(given)
+    outline = geometry.remove_staircase(given, pixel) if pixel else given
+    even = normalise(geometry.resample(outline, margin.SAMPLES))
+    return outline, even, normalise(given) if as_given else _dense_enough(outline, even, recipe)
+
+
 def describe(
     outlines: Sequence[np.ndarray], recipe: CurveRecipe, harmonics: int, as_given: bool = False
 ) -> dict[str, np.ndarray]:
@@ -31,10 +41,7 @@ def describe(
     reach, unseen = np.empty(count), np.empty(count)
     spaced = np.empty((count, margin.SAMPLES), complex)
     for row, given in enumerate(outlines):
-        pixel = geometry.pixel_of_chain(given)
-        outline = geometry.remove_staircase(given, pixel) if pixel else given
-        even = normalise(geometry.resample(outline, margin.SAMPLES))
-        points = normalise(given) if as_given else _dense_enough(outline, even, recipe)
+        outline, even, points = curve_points(given, recipe, as_given)
         radius = np.hypot(*points.T)
         curves[row] = euler_curves(points, recipe)
         measured[row] = geometry.measure(outline)

@@ -1,25 +1,30 @@
 """Euler characteristic curves of an outline's density in concentric rings (Li et al. 2018).
 
-Two things make this fast. A Gaussian is the convolution of two narrower ones, so points are spread
-on a coarse grid and two small matrix products give the fine one. And the Euler characteristic
-changes only at peaks, pits and saddles, so one pass that finds those replaces a pass a threshold.
+Three things make this fast. A Gaussian is the convolution of two narrower ones, so points are
+spread on a coarse grid, from which short sums give the fine one. The Euler characteristic changes
+only at peaks, pits and saddles, so finding those replaces a pass a threshold. And the logarithm of
+a ring's weight is linear in the ring's number, so one pass tells in which rings, if any, a vertex
+can be such a point.
 """
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from leafscape.stats.compiled import kernel
+from leafscape.stats.compiled import frozen, kernel
 
 GRID_STEP = 4 / 399
 # Ring widths between the last ring and the edge of the grid, as in the paper.
 RIM = 4
 # Coarse nodes that a point touches along an axis. The Gaussian is 1e-7 of its peak at the last.
 TAPS = 16
-# A tile is this many vertices wide, including a halo of one on each side.
-TILE = 24
-INNER = TILE - 2
+# In rings. Rounding moves the ring at which an edge changes its slope by far less.
+_SLACK = 0.02
+_NEVER = 1e30
+# Points that are spread by one small matrix product.
+_RUN = 48
 
 
 @dataclass(frozen=True)
@@ -56,144 +61,212 @@ class CurveRecipe:
 
 @dataclass(frozen=True)
 class _Tables:
+    """The grid has a border of one vertex with no density, which never joins the set."""
+
     first_node: float
-    refine: np.ndarray  # fine position, coarse node
-    weights: np.ndarray  # tile row, tile column, ring, vertex
-    peaks: np.ndarray  # tile row, tile column, ring
-    inside: np.ndarray  # 1 for the vertices of a tile that are not its halo
+    refine: np.ndarray  # coarse node, fine position
+    first_tap: np.ndarray  # for each fine position, the first coarse node that it takes from
+    taps: np.ndarray  # fine position, tap
+    radius: np.ndarray  # in ring spacings
+    steepness: np.ndarray  # 1 / the rise of the squared position from each line to the next
+    slack: np.ndarray  # huge for the lines of vertices on whose two sides the radius rises
 
 
 @lru_cache(maxsize=2)
 def _tables(recipe: CurveRecipe) -> _Tables:
     axis, step = recipe.axis, recipe.bandwidth / 2
-    tiles = -(-len(axis) // INNER)
-    padded = axis[0] + GRID_STEP * np.arange(-1, tiles * INNER + 1)
+    padded = axis[0] + GRID_STEP * np.arange(-1, len(axis) + 1)
     half = int(np.ceil(axis[-1] / step)) + 2 * TAPS
     offsets = padded[:, None] / step - np.arange(-half, half + 1)
-    refine = np.exp(-(offsets**2) / 4) * (np.abs(offsets) <= TAPS / 2)
+    refine = np.exp(-(offsets**2) / 4) * ((offsets < TAPS / 2) & (offsets >= -TAPS / 2))
+    first_tap = (refine > 0).argmax(axis=1)
     refine *= step / (np.pi * recipe.bandwidth**2)
-    # No density off the grid, so no vertex there ever joins the set.
-    refine[0] = refine[len(axis) + 1 :] = 0
+    refine[[0, -1]] = 0
+    taps = np.take_along_axis(refine, first_tap[:, None] + np.arange(TAPS), axis=1)
 
-    radius = np.hypot(padded[:, None], padded)
-    weights = np.empty((tiles, tiles, recipe.rings, TILE * TILE), np.float32)
-    for ring in range(recipe.rings):
-        weight = recipe.ring_weight(ring + 1, radius)
-        weight[weight < 1e-12] = 0  # denormal numbers are slow
-        windows = np.lib.stride_tricks.sliding_window_view(weight, (TILE, TILE))
-        weights[:, :, ring] = windows[::INNER, ::INNER].reshape(tiles, tiles, -1)
-    inside = np.pad(np.ones((INNER, INNER), np.int8), 1).ravel()
-    return _Tables(-half * step, refine.astype(np.float32), weights, weights.max(axis=3), inside)
+    radius = np.hypot(padded[:, None], padded) / recipe.ring_spacing
+    rise = np.diff((padded / recipe.ring_spacing) ** 2, append=0)
+    steepness = 1 / np.where(np.abs(rise) < 1e-9, np.inf, rise)
+    slack = np.where(np.abs(padded) < 2 * GRID_STEP, _NEVER, _SLACK)
+    singles = [np.ascontiguousarray(x, np.float32) for x in (taps, radius, steepness, slack)]
+    return _Tables(-half * step, np.ascontiguousarray(refine.T, np.float32), first_tap, *singles)
 
 
 @kernel(fastmath=True)
 def _spread(positions: np.ndarray, coarse: np.ndarray) -> None:
-    taps = np.empty((2, TAPS))
-    for point in range(len(positions)):
-        row = int(positions[point, 0]) - TAPS // 2 + 1
-        column = int(positions[point, 1]) - TAPS // 2 + 1
-        for axis in range(2):
-            offset = positions[point, axis] % 1.0 + TAPS // 2 - 1
-            value = np.exp(-offset * offset / 4)
-            ratio = np.exp(offset / 2 - 0.25)
+    """Add the Gaussians of points (axis, point), a run of neighbours at a time."""
+    for start in range(0, positions.shape[1], _RUN):
+        run = positions[:, start : start + _RUN]
+        top, left = int(run[0].min()), int(run[1].min())
+        rows = np.zeros((run.shape[1], int(run[0].max()) - top + TAPS), np.float32)
+        columns = np.zeros((run.shape[1], int(run[1].max()) - left + TAPS), np.float32)
+        for axis, first, taps in ((0, top, rows), (1, left, columns)):
+            for point in range(run.shape[1]):
+                # exp(-(offset - tap)^2 / 4), by a recurrence that needs two exponentials.
+                node = int(run[axis, point])
+                offset = np.float32(run[axis, point] - node + TAPS // 2 - 1)
+                value, ratio = np.exp(-offset * offset / 4), np.exp(offset / 2 - 0.25)
+                for tap in range(TAPS):
+                    taps[point, np.uint64(node - first + tap)] = value
+                    value *= ratio
+                    ratio *= np.exp(-0.5)
+        block = rows.T @ columns
+        row, column = np.uint64(top - TAPS // 2 + 1), np.uint64(left - TAPS // 2 + 1)
+        for i in range(block.shape[0]):
+            for j in range(block.shape[1]):
+                coarse[row + np.uint64(i), column + np.uint64(j)] += block[i, j]
+
+
+@kernel(fastmath=True)
+def _refine(half: np.ndarray, first_tap: np.ndarray, taps: np.ndarray, fine: np.ndarray) -> None:
+    """Fill the rows of the fine grid from a grid that is fine along its rows only."""
+    for row in range(len(fine)):
+        first = np.uint64(first_tap[row])
+        for x in range(fine.shape[1]):
+            total = np.float32(0)
             for tap in range(TAPS):
-                taps[axis, tap] = value
-                value *= ratio
-                ratio *= np.exp(-0.5)
-        for i in range(TAPS):
-            line = coarse[row + i, column : column + TAPS]
-            weight = taps[0, i]
-            for j in range(TAPS):
-                line[j] += weight * taps[1, j]
+                total += taps[row, tap] * half[first + np.uint64(tap), x]
+            fine[row, x] = total
 
 
-@kernel
+@kernel(fastmath=True, error_model="numpy")
+def _logarithm(values: np.ndarray, logs: np.ndarray) -> None:
+    """Good to 1e-6, and -88 for zero. Unlike the library's, it is vectorised."""
+    single, bits = np.float32, values.view(np.int32)
+    for x in range(len(logs)):
+        exponent = np.int32(np.int32(bits[x] - np.int32(0x3F3504F3)) >> np.int32(23))
+        mantissa = np.int32(bits[x] - (exponent << np.int32(23))).view(np.float32)
+        u = (mantissa - single(1)) / (mantissa + single(1))
+        series = single(2) + u * u * (single(2 / 3) + u * u * single(0.41))
+        logs[x] = single(exponent) * single(0.6931471805599453) + u * series
+
+
+@kernel(fastmath=True)
 def _count_critical_vertices(
     density: np.ndarray,
-    weights: np.ndarray,
-    peaks: np.ndarray,
-    inside: np.ndarray,
+    radii: np.ndarray,
+    left: int,
+    steepness: tuple[np.ndarray, np.ndarray],
+    slack: tuple[np.ndarray, np.ndarray],
     level_step: float,
-    changes: np.ndarray,
+    curves: np.ndarray,
 ) -> None:
-    """Add each vertex's change of the Euler characteristic at the level where it joins the set."""
-    patch = np.empty(TILE * TILE, np.float32)
-    field = np.empty(TILE * TILE + 2, np.float32)
-    change = np.empty(TILE * INNER, np.int8)
-    words = change.view(np.int64)
-    top = changes.shape[1] - 1
-    for tile_row in range(weights.shape[0]):
-        for tile_column in range(weights.shape[1]):
-            row, column = np.uint64(tile_row * INNER), np.uint64(tile_column * INNER)
-            for i in range(TILE):
-                for j in range(TILE):
-                    patch[i * TILE + j] = density[row + np.uint64(i), column + np.uint64(j)]
-            # Non-negative floats sort as their bits do, and an integer maximum vectorises.
-            bits, highest = patch.view(np.int32), np.int32(0)
-            for k in range(TILE * TILE):
-                highest = max(highest, bits[k])
-            densest = np.int32(highest).view(np.float32)
-            for ring in range(weights.shape[2]):
-                if densest * peaks[tile_row, tile_column, ring] < level_step:
+    """Fill the curves with each vertex's change of them, from the level where it joins the set.
+
+    An edge turns from falling to rising, or back, at one ring. If the four rightward edges of a
+    vertex's triangles all rise or all fall, it is no peak, pit or saddle, and likewise the four
+    downward ones. So it can be one only in the rings that lie among the turning rings of both.
+    """
+    (height, width), single = density.shape, np.float32
+    logs, right, down = np.zeros((3, 3, width), single)
+    lows, highs = np.zeros((2, width), single)
+    is_open = np.zeros((width + 7) // 8 * 8, np.uint8)
+    words, rings, least = is_open.view(np.uint64), single(len(curves)), single(0.999 * level_step)
+    (down_steepness, right_steepness), (row_slack, column_slack) = steepness, slack
+    half, one, count = single(0.5), single(1), curves.shape[1]
+    for below in range(height):
+        row, new, now, old = max(below - 1, 0), below % 3, (below + 2) % 3, (below + 1) % 3
+        _logarithm(density[below], logs[new])
+        above, level, under = radii[max(row - 1, 0), left:], radii[row, left:], radii[below, left:]
+        for x in range(width - 1):
+            rise = (logs[new, x + 1] - logs[new, x]) * right_steepness[x]
+            right[new, x] = (under[x] + under[x + 1]) * (half - rise)
+        steep, spare = down_steepness[row], row_slack[row]
+        for x in range(width):
+            rise = (logs[new, x] - logs[now, x]) * steep
+            down[now, x] = (level[x] + under[x]) * (half - rise)
+        if below < 2:
+            continue
+        for x in range(width - 2):
+            p, q, r, s = right[now, x], right[now, x + 1], right[new, x + 1], right[old, x]
+            lows[x] = max(min(min(p, q), min(r, s)) - column_slack[x + 1], one)
+            highs[x] = min(max(max(p, q), max(r, s)) + column_slack[x + 1], rings)
+        for x in range(width - 2):
+            p, q, r, s = down[old, x + 1], down[now, x + 1], down[now, x + 2], down[old, x]
+            lows[x] = np.ceil(max(lows[x], min(min(p, q), min(r, s)) - spare))
+            highs[x] = min(highs[x], max(max(p, q), max(r, s)) + spare)
+        for x in range(width - 2):
+            is_open[x] = (lows[x] <= highs[x]) & (density[row, x + 1] >= least)
+        for word in range(len(words)):
+            if words[word] == 0:
+                continue
+            for x in range(8 * word, 8 * word + 8):
+                if not is_open[x]:
                     continue
-                weight = weights[tile_row, tile_column, ring]
-                for k in range(TILE * TILE):
-                    field[k + 1] = patch[k] * weight[k]
-                for k in range(TILE * INNER):
-                    value = field[k + TILE + 1]
+                for ring in range(int(lows[x]), int(highs[x]) + 1):
+                    own = logs[now, x + 1] - 0.5 * (level[x + 1] - ring) ** 2
                     # The six neighbours, in order around the vertex. Ties go to the earlier one.
-                    a = field[k + TILE + 2] > value
-                    b = field[k + 2 * TILE + 2] > value
-                    c = field[k + 2 * TILE + 1] > value
-                    d = field[k + TILE] >= value
-                    e = field[k] >= value
-                    f = field[k + 1] >= value
+                    a = logs[now, x + 2] - 0.5 * (level[x + 2] - ring) ** 2 > own
+                    b = logs[new, x + 2] - 0.5 * (under[x + 2] - ring) ** 2 > own
+                    c = logs[new, x + 1] - 0.5 * (under[x + 1] - ring) ** 2 > own
+                    d = logs[now, x] - 0.5 * (level[x] - ring) ** 2 >= own
+                    e = logs[old, x] - 0.5 * (above[x] - ring) ** 2 >= own
+                    f = logs[old, x + 1] - 0.5 * (above[x + 1] - ring) ** 2 >= own
                     # Edges less triangles is the number of runs of higher neighbours.
-                    runs = ((a > b) + (b > c) + (c > d)) + ((d > e) + (e > f) + (f > a))
-                    change[k] = (1 - runs) * inside[k + TILE] * (value > 0)
-                for word in range(len(words)):
-                    if words[word] != 0:
-                        for k in range(8 * word, 8 * word + 8):
-                            level = min(int(field[k + TILE + 1] / level_step), top)
-                            changes[ring, level] += change[k]
+                    runs = (a > b) + (b > c) + (c > d) + (d > e) + (e > f) + (f > a)
+                    if runs != 1:
+                        joins = max(count - 1 - int(np.exp(own) / level_step), 0)
+                        curves[ring - 1, joins] += 1 - runs
+    for ring in range(len(curves)):
+        total = 0
+        for x in range(count):
+            total += curves[ring, x]
+            curves[ring, x] = total
+        curves[ring, -1] = 1  # at threshold zero the set is the whole grid
 
 
 def normalise(points: np.ndarray) -> np.ndarray:
     """Centre points on their mean and scale them to a root-mean-square radius of 1."""
-    centred = points - points.mean(axis=0)
+    centred = points - (points[:, 0].mean(), points[:, 1].mean())
     return centred / np.sqrt(np.vdot(centred, centred) / len(points))
 
 
-def _padded_density(points: np.ndarray, recipe: CurveRecipe, tables: _Tables) -> np.ndarray:
-    nodes = tables.refine.shape[1]
-    positions = (points - tables.first_node) / (recipe.bandwidth / 2)
+def _density_in(points: np.ndarray, recipe: CurveRecipe, rows: slice, columns: slice) -> np.ndarray:
+    """The density on part of the bordered grid."""
+    tables = _tables(recipe)
+    nodes = len(tables.refine)
+    positions = (np.ascontiguousarray(points.T) - tables.first_node) / (recipe.bandwidth / 2)
     if positions.min() < TAPS or positions.max() > nodes - TAPS:
-        positions = positions[((positions >= TAPS) & (positions <= nodes - TAPS)).all(axis=1)]
-    coarse = np.zeros((nodes, nodes))
-    _spread(np.ascontiguousarray(positions), coarse)
-    rows, columns = coarse.any(axis=1), coarse.any(axis=0)
-    used = (coarse[rows][:, columns] / len(points)).astype(np.float32)
-    return np.linalg.multi_dot([tables.refine[:, rows], used, tables.refine[:, columns].T])
+        positions = positions[:, ((positions >= TAPS) & (positions <= nodes - TAPS)).all(axis=0)]
+    coarse = np.zeros((nodes, nodes), np.float32)
+    _spread(frozen(positions), coarse)
+    first_tap = tables.first_tap[rows]
+    near = [slice(x[0], x[-1] + TAPS) for x in (first_tap, tables.first_tap[columns])]
+    half = (coarse[near[0], near[1]] / len(points)) @ tables.refine[near[1], columns]
+    fine = np.empty((len(first_tap), half.shape[1]), np.float32)
+    _refine(half, first_tap - first_tap[0], tables.taps[rows], fine)
+    return fine
 
 
 def density(points: np.ndarray, recipe: CurveRecipe) -> np.ndarray:
     """The Gaussian kernel density of normalised points, on ``recipe.axis`` in both directions."""
-    size = len(recipe.axis)
-    return _padded_density(points, recipe, _tables(recipe))[1 : size + 1, 1 : size + 1]
+    return _density_in(points, recipe, slice(1, -1), slice(1, -1))
 
 
 def euler_curves(points: np.ndarray, recipe: CurveRecipe) -> np.ndarray:
     """The Euler characteristic (ring, threshold) of normalised points."""
     tables = _tables(recipe)
-    changes = np.zeros((recipe.rings, recipe.thresholds), np.int16)
-    _count_critical_vertices(
-        _padded_density(points, recipe, tables),
-        tables.weights,
-        tables.peaks,
-        tables.inside,
-        recipe.ceiling / recipe.thresholds,
-        changes,
+    # The step between levels, in units of a ring's greatest weight.
+    step = recipe.ceiling / recipe.thresholds * 2 * math.pi * recipe.ring_spacing
+    # Farther than this from every point, the density is under the lowest level.
+    peak = 1 / (2 * math.pi * recipe.bandwidth**2)
+    reach = recipe.bandwidth * math.sqrt(2 * math.log(max(peak / step, 1))) + 3 * GRID_STEP
+    middle = (len(tables.radius) - 1) / 2
+    rows, columns = (
+        slice(
+            max(0, int(middle + (line.min() - reach) / GRID_STEP)),
+            int(middle + (line.max() + reach) / GRID_STEP) + 1,
+        )
+        for line in points.T
     )
-    curves = np.cumsum(changes[:, ::-1], axis=1, dtype=np.int16)
-    curves[:, -1] = 1  # at threshold zero the set is the whole grid
+    curves = np.zeros((recipe.rings, recipe.thresholds), np.int16)
+    _count_critical_vertices(
+        _density_in(points, recipe, rows, columns),
+        tables.radius[rows],
+        columns.start,
+        (tables.steepness[rows], tables.steepness[columns]),
+        (tables.slack[rows], tables.slack[columns]),
+        step,
+        curves,
+    )
     return curves

@@ -41,9 +41,3 @@ def log_amplitudes(harmonics: np.ndarray) -> np.ndarray:
     a, b, c, d = np.moveaxis(harmonics, -1, 0)
     radii = np.hstack([np.hypot(a + d, c - b), np.hypot(a - d, c + b)]) / 2
     return np.log(radii + _LEAST_AMPLITUDE)
-
-
-def outline_of(harmonics: np.ndarray, count: int) -> np.ndarray:
-    """The (count, 2) outline that rows of a, b, c and d describe."""
-    phases = np.outer(np.arange(count) * 2 * np.pi / count, np.arange(1, len(harmonics) + 1))
-    return np.cos(phases) @ harmonics[:, [0, 2]] + np.sin(phases) @ harmonics[:, [1, 3]]

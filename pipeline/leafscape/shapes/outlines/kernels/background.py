@@ -1,7 +1,8 @@
-"""How far each pixel of an image is from its background, which needs no setting to be found.
+"""The background of an image, and how far each pixel is from it.
 
-Differences are split in two: ``along`` the background's own colour, which is all that a shadow
-changes, and ``across`` it. Images are (row, column, channel) bytes with one or three channels.
+The background is the smooth surface that the objects lie on, under whatever light. Differences
+from it are split in two: *along* its own colour, which is all that a shadow changes, and *across*
+it. Images are (row, column, channel) bytes with one or three channels.
 """
 
 import colorsys
@@ -10,6 +11,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from leafscape.stats.compiled import frozen, kernel
+
 # A change of hue counts this many times a change of brightness, since shadows have no hue.
 HUE_WEIGHT = 3.0
 # Colours closer than this many levels of 255 are one colour.
@@ -17,121 +20,264 @@ SAME_COLOUR = 24.0
 # Scanner borders lie within this share of the image from its edge.
 BORDER_BAND = 0.07
 _OVERVIEW_SIDE = 200
+_RULING_SIDE = 900
 
 
-@dataclass(frozen=True)
+@dataclass
 class Contrast:
     """An image against its background, in levels of 255."""
 
+    pixels: np.ndarray
     distance: np.ndarray
-    along: np.ndarray
-    """Negative where darker than the background."""
-    across: np.ndarray | None
-    """None for an image without colour."""
-    usable: np.ndarray
-    """1 on the sheet and inside any borders."""
-    brightness: float
-    noise: float
-    detection: float
+    """Zero off the sheet and on ruled lines."""
+    colour: np.ndarray
+    """The background's."""
+    noise: float = 0.0
+    detection: float = SAME_COLOUR
     """The distance past which a pixel may belong to an object."""
+    across: np.ndarray | None = None
+    """None for an image without colour, as is ``light``."""
+    light: np.ndarray | None = None
+    """A pixel's brightness, in 128ths of the background's there."""
+    outside: np.ndarray | None = None
+    """Which pixels are off the sheet or in a border, if any are."""
+    frame: np.ndarray | None = None
+    """The corners of the ruled frame or grid, if there is one."""
+
+    def tint(self, colour: np.ndarray) -> str:
+        """The family of a colour, as it would be under white light."""
+        is_paper = np.ptp(self.colour) < 0.3 * self.colour.max() and self.colour.mean() > 90
+        return tint(colour * np.sqrt(self.colour.mean() / self.colour) if is_paper else colour)
 
 
 def tint(colour: np.ndarray) -> str:
     """``green``, ``warm`` (purple to yellow, brown), ``blue`` (cyan to violet) or ``neutral``."""
     spread = float(np.ptp(colour))
-    if spread < max(8.0, 0.12 * float(colour.max())):
+    if spread < max(8.0, 0.08 * float(colour.max())):
         return "neutral"
     hue = 360 * colorsys.rgb_to_hsv(*colour.tolist())[0]
-    if 55 <= hue < 170:
+    if 55 <= hue < 165:
         return "green"
     # Black ink is often a little red or brown.
-    if (hue < 55 or hue > 280) and spread > 20:
+    if (hue < 55 or hue > 280) and spread > max(20, 0.2 * colour.max()):
         return "warm"
     # Glaucous leaves are dull; inks and plastics are not.
-    return "blue" if spread > 40 else "neutral"
+    return "blue" if spread > 40 and 165 <= hue <= 280 else "neutral"
+
+
+def square(radius: int) -> np.ndarray:
+    """A structuring element."""
+    return np.ones((2 * radius + 1,) * 2, np.uint8)
+
+
+def grown(mask: np.ndarray, by: int) -> np.ndarray:
+    """A mask, dilated."""
+    return cv2.dilate(mask.view(np.uint8), square(by)).view(bool)
 
 
 def _differences(colours: np.ndarray, colour: np.ndarray) -> np.ndarray:
-    return np.abs(colours - colour).max(axis=-1)
+    # Channel by channel, since NumPy reduces a short last axis slowly.
+    channels = range(colours.shape[-1])
+    return np.maximum.reduce([np.abs(colours[..., c] - colour[..., c]) for c in channels])
 
 
 def _commonest(colours: np.ndarray) -> np.ndarray:
-    sample = colours[:: max(1, len(colours) // 150)]
+    sample = colours[:: max(1, len(colours) // 100)].astype(np.float32)
     alike = _differences(sample[:, None], sample) < SAME_COLOUR
-    return np.median(sample[alike[alike.sum(axis=1).argmax()]], axis=0)
+    chosen = np.sort(sample[alike[alike.sum(axis=1).argmax()]], axis=0)
+    return chosen[len(chosen) // 2]
 
 
 def _rim(image: np.ndarray) -> np.ndarray:
     return np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
 
 
-def _patches(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The largest connected patch of a mask, and the areas of all, largest first, then zeros."""
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
-    areas = np.append(stats[1:, cv2.CC_STAT_AREA], [0, 0])
-    return labels == 1 + areas.argmax(), np.sort(areas)[::-1]
+class _Overview:
+    """A small copy of an image, without fine lines or grain, cut into regions that have no edge."""
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        self.stride = stride = -(-max(pixels.shape[:2]) // _OVERVIEW_SIDE)
+        self.first = min(stride, *pixels.shape[:2]) // 2
+        sample = np.ascontiguousarray(pixels[self.first :: stride, self.first :: stride])
+        small = cv2.medianBlur(sample, 3)
+        self.colours = np.atleast_3d(small).astype(np.float32)
+        steps = np.atleast_3d(cv2.morphologyEx(small, cv2.MORPH_GRADIENT, square(1)))
+        smooth = np.logical_and.reduce(
+            [steps[..., c] < 8 + 0.06 * self.colours[..., c] for c in range(steps.shape[2])]
+        )
+        _, self.regions = cv2.connectedComponents(smooth.view(np.uint8), connectivity=4)
+        self.sizes = np.bincount(self.regions.ravel())
+        self.sizes[0] = 0
+
+    def surface(self, colour: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """All that is this colour or fades into it, and the large regions of that."""
+        alike = _differences(self.colours, colour) < SAME_COLOUR
+        shares = np.bincount(self.regions[alike], minlength=len(self.sizes))
+        sizes = self.sizes * (shares > 0.03 * self.sizes)
+        if sizes.sum() < 0.5 * np.count_nonzero(alike):  # a texture, such as cloth
+            return alike, alike
+        size = sizes[self.regions]
+        known = size > 0
+        if self.colours.shape[2] == 3:  # light fades and yellows, but does not turn paper green
+            axis = (colour + 20) / np.linalg.norm(colour + 20)
+            hue = self.colours - colour
+            hue -= (hue @ axis)[..., None] * axis
+            known &= (hue[..., 1] < SAME_COLOUR / 2) & (np.abs(hue[..., 2]) < 1.5 * SAME_COLOUR)
+        return (known if known.any() else size > 0), size > 0.1 * sizes.max()
+
+    def placed(self, points: np.ndarray) -> np.ndarray:
+        """Points of the overview in the image."""
+        return points * self.stride + self.first
+
+    def is_on_edge(self, start: np.ndarray, end: np.ndarray) -> bool:
+        """Whether a line runs along the edge of the image."""
+        last = np.array(self.regions.shape[::-1]) - 1
+        return bool(((np.maximum(start, end) == 0) | (np.minimum(start, end) == last)).any())
 
 
-def _find_sheet(overview: np.ndarray, surround: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """The colour and corners of a sheet that carries the objects, on a table or in a frame."""
-    patch, areas = _patches(_differences(overview, surround) > 2 * SAME_COLOUR)
-    if areas[0] < max(100, 0.1 * patch.size):
+def _hull(mask: np.ndarray) -> np.ndarray:
+    chains, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return cv2.convexHull(np.concatenate(chains))
+
+
+def _sides(corners: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    return list(zip(corners[:, 0], np.roll(corners[:, 0], -1, axis=0), strict=True))
+
+
+def _find_sheet(view: _Overview, known: np.ndarray, surround: np.ndarray) -> np.ndarray | None:
+    """The colour of a sheet or board that carries the objects, on the ground or in a frame."""
+    sizes = view.sizes * (np.bincount(view.regions[known], minlength=len(view.sizes)) == 0)
+    for region in np.argsort(-sizes)[:4]:
+        if sizes[region] < max(100, 0.04 * known.size):
+            break
+        colour = _commonest(view.colours[view.regions == region])
+        if tint(colour) == "green" and np.ptp(colour) > 0.15 * colour.max():
+            continue
+        if not (patch := view.surface(colour)[1]).any():
+            continue
+        hull = _hull(patch)
+        corners = cv2.approxPolyDP(hull, 0.02 * cv2.arcLength(hull, True), True)
+        is_straight = cv2.contourArea(corners) > 0.93 * cv2.contourArea(hull)
+        is_straight &= sum(not view.is_on_edge(*side) for side in _sides(corners)) <= 4
+        is_pale = colour.mean() > surround.mean() and np.ptp(colour) < 0.3 * colour.max()
+        if not is_straight and not (is_pale and len(colour) == 3):
+            continue
+        inside = cv2.fillConvexPoly(np.zeros(patch.shape, np.uint8), hull, 1)
+        core = cv2.erode(inside, square(2), borderValue=0) > 0
+        carried = core & (_differences(view.colours, colour) > 2 * SAME_COLOUR) & ~patch
+        if carried.sum() < 4 or patch[(inside > 0) & ~core].mean() < 0.6:
+            continue
+        # Leaves lie on a sheet, but only cross a piece of tape.
+        _, parts = cv2.connectedComponents((~patch).view(np.uint8), connectivity=4)
+        crossing = np.isin(parts, np.unique(parts[inside == 0]))
+        if not is_pale and crossing[carried].mean() > 0.9:
+            continue
+        things = view.colours[carried]
+        # Anything greener than its sheet, since the light may have any colour.
+        greener = np.log(things + 8) - np.log(colour + 8)
+        if len(colour) == 3 and np.mean(greener @ [-1, 2, -1] > 0.15) > 0.3:
+            return colour
+        # Without colour, it might be a label beside a leaf, or a silhouette with a hole.
+        beside = np.count_nonzero(view.regions[(inside == 0) & ~known])
+        is_silhouette = surround.max() < 8 and colour.min() > 247 and inside.mean() < 0.6
+        is_paper = (inside.mean() > 0.8 or is_pale) and is_straight and not is_silhouette
+        stands_out = len(things) > beside or inside.sum() > max(0.25 * inside.size, 3 * beside)
+        if is_paper and stands_out and len(things) > 0.005 * core.sum():
+            return colour
+    return None
+
+
+def _outside(
+    view: _Overview, patch: np.ndarray, is_sheet: bool, pixels: np.ndarray, colour: np.ndarray
+) -> np.ndarray | None:
+    """What lies past the straight edges at which the background ends."""
+    corners = cv2.approxPolyDP(_hull(patch), 1.0, True)
+    edges = [side for side in _sides(corners) if not view.is_on_edge(*side)]
+    if len(corners) < 3 or not edges:
         return None
-    hull = cv2.convexHull(cv2.findNonZero(patch.astype(np.uint8)))
-    corners = cv2.approxPolyDP(hull, 0.03 * cv2.arcLength(hull, True), True)
-    if len(corners) != 4 or cv2.contourArea(corners) < 0.95 * cv2.contourArea(hull):
-        return None
-    inside = cv2.fillConvexPoly(np.zeros(patch.shape, np.uint8), corners, 1)
-    core = cv2.erode(inside, np.ones((5, 5), np.uint8), borderValue=0) > 0
-    margin = (inside > 0) & ~core
-    if not core.any() or patch[margin].mean() < 0.75:
-        return None
-    # Light that fades across the image also makes a four-sided patch, but one without an edge.
-    steps = cv2.morphologyEx(overview, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
-    if np.median(np.atleast_3d(steps)[margin].max(axis=1)) < SAME_COLOUR:
-        return None
-    colour = _commonest(overview[margin])
-    carried, carried_areas = _patches(core & (_differences(overview, colour) > 2 * SAME_COLOUR))
-    if carried_areas[0] < 4 or tint(colour) == "green":
-        return None
-    if tint(np.median(overview[carried], axis=0)) == "green":
-        return colour, corners
-    # Without colour, it might be a label beside a leaf, or a silhouette with a hole.
-    is_paper = inside.mean() > 0.8 or (colour.mean() > surround.mean() and tint(colour) != "warm")
-    is_silhouette = surround.max() < 8 and colour.min() > 247 and inside.mean() < 0.6
-    fits = is_paper and not is_silhouette and carried_areas[0] > max(areas[1], 0.005 * core.sum())
-    return (colour, corners) if fits else None
+    height, width = pixels.shape[:2]
+    near, outside = grown(patch, 2), np.zeros((height, width), np.uint8)
+    steps = np.linspace(0, 1, 50)[:, None]
+    rim = np.concatenate([[0, 0] + steps * [1, 0], [0, 1] + steps * [1, 0]])
+    rim = (np.concatenate([rim, rim[:, ::-1]]) * (width - 1, height - 1)).astype(int)
+    is_foreign = _differences(pixels[rim[:, 1], rim[:, 0]], colour) > SAME_COLOUR
+    for start, end in edges:
+        length = float(np.hypot(*(end - start)))
+        x, y = np.linspace(start, end, 20).round().astype(int).T
+        # A side of the hull that the background does not follow bridges an object.
+        if not is_sheet and (length < 8 or near[y, x].mean() < 0.6):
+            continue
+        along = (end - start) / length * (height + width)
+        away, middle = np.array([along[1], -along[0]]), view.placed((start + end) / 2)
+        beyond = middle + np.array([-along, along, along + away, away - along])
+        if not is_sheet:
+            # A leaf that all but fills its image has background again behind it.
+            behind = (rim - middle) @ away > 0
+            if np.sum(behind & is_foreign) < 0.5 * max(1, behind.sum()):
+                continue
+        cv2.fillConvexPoly(outside, beyond.astype(np.int32), 1)
+    return outside.view(bool) if outside.any() else None
 
 
-def _lighting(overview: np.ndarray, colour: np.ndarray, usable: np.ndarray) -> np.ndarray:
-    """The background's colour everywhere: a quadratic surface through the pixels that fit it."""
-    fitting = usable & (_differences(overview, colour) < SAME_COLOUR)
-    if fitting.sum() < 50 or np.median(_differences(overview[fitting], colour)) < 1:
-        return colour[None, None]
-    y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in usable.shape), indexing="ij")
-    terms = np.stack([np.ones_like(x), x, y, x * x, x * y, y * y], axis=-1)
-    for _ in range(5):
-        known = terms[fitting]
-        normal = known.T @ known + 1e-4 * len(known) * np.eye(6)
-        surface = colour + terms @ np.linalg.solve(normal, known.T @ (overview[fitting] - colour))
-        misfit = _differences(overview, surface)
-        fitting = usable & (misfit < max(SAME_COLOUR / 2, 4 * np.median(misfit[fitting])))
-    return surface
+def _filled(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A smooth surface from weighted values, in which each gap is filled from its surroundings."""
+    if max(weights.shape) <= 2:
+        return np.broadcast_to(values.sum(axis=(0, 1)) / weights.sum(), values.shape).copy()
+    coarse = _filled(np.atleast_3d(cv2.pyrDown(values)), cv2.pyrDown(weights))
+    guess = np.atleast_3d(cv2.resize(coarse, weights.shape[::-1]))
+    return (values + 0.05 * guess) / (weights[..., None] + 0.05)
 
 
+def _lighting(view: _Overview, known: np.ndarray, colour: np.ndarray, size: tuple) -> np.ndarray:
+    """The background's colour at every pixel of the image, or one row of it if it is even."""
+    if np.mean(_differences(view.colours, colour)[known] > 3) < 0.02:
+        return np.tile(colour.round().astype(np.uint8), (1, size[0], 1))
+    weights = known.astype(np.float32)
+    blurred = np.atleast_3d(cv2.GaussianBlur(view.colours * weights[..., None], (0, 0), 1.5))
+    surface = _filled(blurred, cv2.GaussianBlur(weights, (0, 0), 1.5))
+    return np.atleast_3d(cv2.resize(surface.round().astype(np.uint8), size))
+
+
+@kernel(fastmath=True, error_model="numpy")
 def _split_difference(
-    pixels: np.ndarray, surface: np.ndarray, colour: np.ndarray
-) -> tuple[np.ndarray, np.ndarray | None]:
-    size = pixels.shape[1::-1]
-    difference = pixels.astype(np.float32)
-    difference -= cv2.resize(surface.astype(np.float32), size).reshape(pixels.shape)
+    pixels: np.ndarray,
+    surface: np.ndarray,
+    axis: np.ndarray,
+    distance: np.ndarray,
+    across: np.ndarray,
+    light: np.ndarray,
+) -> None:
+    single = np.float32
+    red, green, blue = axis[0], axis[1], axis[2]
+    for row in range(len(pixels)):
+        line, ground = pixels[row], surface[min(row, len(surface) - 1)]
+        far, hue, bright = distance[row], across[row], light[row]
+        for x in range(len(far)):
+            r0, g0, b0 = single(ground[3 * x]), single(ground[3 * x + 1]), single(ground[3 * x + 2])
+            r = single(line[3 * x]) - r0
+            g = single(line[3 * x + 1]) - g0
+            b = single(line[3 * x + 2]) - b0
+            along = r * red + g * green + b * blue
+            rest = max(r * r + g * g + b * b - along * along, single(0)) * single(1 / 3)
+            total = along * along * single(1 / 3) + single(HUE_WEIGHT**2) * rest
+            share = along / (r0 * red + g0 * green + b0 * blue + single(1))
+            far[x] = np.int32(np.sqrt(total) + single(0.5))
+            hue[x] = np.int32(np.sqrt(rest) + single(0.5))
+            bright[x] = np.int32(
+                min(max(single(128) * (single(1) + share), single(1)), single(255))
+            )
+
+
+def _against(pixels: np.ndarray, surface: np.ndarray, colour: np.ndarray) -> Contrast:
     if pixels.shape[2] == 1:
-        return difference[..., 0], None
+        ground = surface[..., 0] if len(surface) > 1 else float(surface[0, 0, 0])
+        return Contrast(pixels, cv2.absdiff(pixels[..., 0], ground), colour)  # type: ignore[arg-type]
+    distance, across, light = (np.empty(pixels.shape[:2], kind) for kind in ("u2", "u1", "u1"))
     # The offset turns the axis grey as the background nears black, which has no hue.
-    axes = np.linalg.svd((colour + 20.0)[None])[2]
-    axes[0] = np.abs(axes[0])
-    along, first, second = cv2.split(cv2.transform(difference, axes / np.sqrt(3)))
-    return along, cv2.magnitude(first, second)
+    axis = ((colour + 20) / np.linalg.norm(colour + 20)).astype(np.float32)
+    rows = (frozen(image, np.uint8).reshape(len(image), -1) for image in (pixels, surface))
+    _split_difference(*rows, axis, distance, across, light)
+    return Contrast(pixels, distance, colour, across=across, light=light)
 
 
 def _border_depth(coverage: np.ndarray) -> int:
@@ -142,57 +288,149 @@ def _border_depth(coverage: np.ndarray) -> int:
     if not len(full) or full[-1] == band or (full[0] > 1 and coverage[full].max() < 0.98):
         return 0
     # A strip that is askew or blurred fades over a few more lines.
-    tail = coverage[full[-1] : band + 1]
+    tail = coverage[full[-1] : band + 1][: 3 + len(coverage) // 100]
     return int(full[-1] + np.argmax(tail <= tail.min() + 0.05))
 
 
-def _clear_borders(found: np.ndarray, usable: np.ndarray) -> None:
-    for mask, target in ((found, usable), (found.T, usable.T)):
-        coverage = mask[:, :: max(1, mask.shape[1] // 300)].mean(axis=1)
-        target[: _border_depth(coverage)] = 0
-        target[len(coverage) - _border_depth(coverage[::-1]) :] = 0
+def _add_borders(contrast: Contrast) -> None:
+    """Add the strips along the edges that are too thin to show in the overview."""
+    for turned in (False, True):
+        distance = contrast.distance.T if turned else contrast.distance
+        coverage = (distance[:, :: max(1, distance.shape[1] // 100)] > contrast.detection).mean(1)
+        first, last = _border_depth(coverage), _border_depth(coverage[::-1])
+        if first or last:
+            if contrast.outside is None:
+                contrast.outside = np.zeros(contrast.distance.shape, bool)
+            target = contrast.outside.T if turned else contrast.outside
+            target[:first] = target[len(coverage) - last :] = True
+            distance[:first] = distance[len(coverage) - last :] = 0
+
+
+def _ruled_lines(lines: np.ndarray, is_ink: np.ndarray, shape: tuple) -> tuple[np.ndarray, bool]:
+    """Which straight lines are ruled, and whether they make a frame or a grid.
+
+    One dark line may be a stalk or a needle, but not two pairs at right angles.
+    """
+    ends = lines[:, ::2] + 1j * lines[:, 1::2]
+    steps = ends[:, 1] - ends[:, 0]
+    turn = np.exp(-0.25j * np.angle(np.sum(steps**4 / np.abs(steps) ** 3)))
+    ruled, framing, pairs, sides = is_ink.copy(), np.zeros(len(lines), bool), 0, 0
+    span = np.abs(steps.real) / shape[1] + np.abs(steps.imag) / shape[0]
+    middles = ends.mean(axis=1)
+    off_centre = np.maximum(abs(middles.real / shape[1] - 0.5), abs(middles.imag / shape[0] - 0.5))
+    for heading in (turn, 1j * turn):
+        parallel = np.abs((steps * heading).imag) < 0.15 * np.abs(steps)
+        offsets = (middles[parallel] * heading).imag
+        is_spread = len(offsets) > 1 and np.ptp(offsets) > 0.3 * min(shape)
+        framing |= parallel
+        pairs += is_spread
+        # The other half of a frame may be off the sheet.
+        sides += is_spread or (parallel & (span > 0.5) & (off_centre > 0.3)).any()
+        # Writing paper has lines one way only, from edge to edge.
+        if is_spread and np.sum(parallel & (span > 0.97)) > 3:
+            ruled |= parallel
+    return ruled | (framing & (sides == 2)), pairs == 2
+
+
+def erase_rulings(contrast: Contrast) -> None:
+    """Take frames and grid lines out of the contrast, but not the leaves that lie over them."""
+    distance = contrast.distance
+    step = -(-max(distance.shape) // _RULING_SIDE)
+    size = tuple(max(1, side // step) for side in distance.shape[::-1])
+    whole = np.s_[: size[1] * step, : size[0] * step]
+    small = cv2.resize(distance[whole], size, interpolation=cv2.INTER_AREA)
+    radius = max(2, round(0.006 * max(size)))
+    ridges = cv2.morphologyEx(small, cv2.MORPH_TOPHAT, square(radius))
+    thin = (ridges > 0.6 * contrast.detection) & (ridges > 0.6 * small)
+    colours = contrast.pixels[step // 2 :: step, step // 2 :: step][: size[1], : size[0]]
+    shortest = int(0.25 * min(size))
+    if np.count_nonzero(thin) < shortest or shortest < 20:
+        return
+    found = cv2.HoughLinesP(
+        thin.view(np.uint8), 1, np.pi / 360, shortest // 2, None, shortest, 4 * radius
+    )
+    lines, tints = [], []
+    for line in [] if found is None else found.reshape(-1, 4)[:2000]:
+        x, y = np.linspace(line[:2], line[2:], 60).round().astype(int).T
+        on = thin[y, x]
+        if on.mean() > 0.6:
+            lines.append(line)
+            tints.append(contrast.tint(np.median(colours[y[on], x[on]], axis=0)))
+    drawn = np.array([name != "green" for name in tints], bool)
+    if not drawn.any():
+        return
+    candidates = np.array(lines)[drawn]
+    ruled, is_frame = _ruled_lines(candidates, np.array(tints)[drawn] == "blue", small.shape)
+    if not ruled.any():
+        return
+    if is_frame:
+        contrast.frame = cv2.convexHull(candidates[ruled].reshape(-1, 2) * step)
+    band = np.zeros(small.shape, np.uint8)
+    for start, end in candidates[ruled].reshape(-1, 2, 2):
+        # A line is followed a little past its ends, where it fades or meets a leaf.
+        extra = (end - start) * (4 * radius / np.hypot(*(end - start)))
+        ends = np.array([start - extra, end + extra]).astype(int).tolist()
+        cv2.line(band, *ends, 1, 2 * radius + 1)  # type: ignore[call-overload]
+    # A leaf is broad, or green, or goes on past the band on both sides.
+    solid = small > np.maximum(contrast.detection, 0.4 * cv2.dilate(small, square(1)))
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)
+    kept = cv2.morphologyEx(solid.view(np.uint8), cv2.MORPH_OPEN, disc)
+    if colours.shape[2] == 3:
+        red, green, blue = np.moveaxis(colours / (contrast.colour + 1), 2, 0)
+        kept |= solid & (green > 1.2 * blue) & (green > 0.9 * red)
+    kept = cv2.dilate(kept, square(1))
+    crossing = cv2.morphologyEx(
+        (solid & (band == 0)).view(np.uint8), cv2.MORPH_CLOSE, square(radius + 2)
+    )
+    erased = (band > 0) & (kept == 0) & (crossing == 0)
+    shape = distance[whole].shape[::-1]
+    erased = cv2.resize(erased.view(np.uint8), shape, interpolation=cv2.INTER_NEAREST)
+    np.putmask(distance[whole], erased.view(bool), 0)
+
+
+def _without_transparency(pixels: np.ndarray, opacity: np.ndarray) -> np.ndarray:
+    if _rim(opacity).mean() < 128:
+        filler = np.full(1, 0 if _commonest(pixels[opacity >= 128]).mean() > 127 else 255)
+    else:
+        filler = _commonest(_rim(pixels)[_rim(opacity) >= 128])
+    return np.where(opacity[..., None] < 128, filler.astype(np.uint8), pixels)
 
 
 def contrast_of(pixels: np.ndarray, opacity: np.ndarray | None = None) -> Contrast:
     """Find the background of an image, and every pixel's distance from it."""
-    stride = -(-max(pixels.shape[:2]) // _OVERVIEW_SIDE)
-    cut_out = False
-    distance: np.ndarray
     if opacity is not None and (opacity < 128).any() and (opacity >= 128).any():
-        cut_out = _rim(opacity).mean() < 128
-        if cut_out:
-            opaque = pixels[opacity >= 128]
-            filler = np.full(1, 0 if _commonest(opaque[::97].astype(float)).mean() > 127 else 255)
-        else:
-            filler = _commonest(_rim(pixels)[_rim(opacity) >= 128].astype(float))
-        pixels = np.where(opacity[..., None] < 128, filler.astype(np.uint8), pixels)
-    overview = pixels[::stride, ::stride].astype(np.float32)
+        pixels = _without_transparency(pixels, opacity)
+    else:
+        opacity = None
+    view = _Overview(pixels)
     # The edge has most say, but it may be a scanner's border, and so a line within it has some.
     top, left = (int(BORDER_BAND * side) for side in pixels.shape[:2])
     within = pixels[top : pixels.shape[0] - top, left : pixels.shape[1] - left]
-    colour = _commonest(np.concatenate([_rim(pixels)[::2], _rim(within)[::3]]).astype(np.float32))
-    usable = np.ones(pixels.shape[:2], np.uint8)
-    if sheet := _find_sheet(overview, colour):
-        colour, corners = sheet
-        cv2.fillConvexPoly(np.multiply(usable, 0, out=usable), corners * stride, 1)
-        cv2.polylines(usable, [corners * stride], True, 0, 2 * stride + 1)
-    elif cut_out and opacity is not None:
-        distance = opacity.astype(np.float32)
-        return Contrast(distance, distance, None, usable, 0.0, 0.0, SAME_COLOUR)
+    colour = _commonest(np.concatenate([_rim(pixels)[::2], _rim(within)[::3]]))
+    known, patch = view.surface(colour)
+    if (sheet := _find_sheet(view, known, colour)) is not None:
+        colour = sheet
+        known, patch = view.surface(colour)
+    elif opacity is not None and _rim(opacity).mean() < 128:
+        return Contrast(pixels, opacity.copy(), np.zeros(pixels.shape[2]))
+    if not patch.any():
+        known = patch = np.ones_like(patch)
 
-    on_sheet = usable[::stride, ::stride] > 0
-    surface = _lighting(overview, colour, on_sheet)
-    along, across = _split_difference(pixels, surface, colour)
-    distance = np.abs(along) if across is None else cv2.magnitude(along, HUE_WEIGHT * across)
-    sample = distance[::stride, ::stride][on_sheet]
-    quiet = sample[_differences(overview, surface)[on_sheet] < 2 * SAME_COLOUR]
-    noise = 1.5 * float(np.median(quiet)) if len(quiet) else 0.0
-    if noise > SAME_COLOUR / 2:
-        along, distance = (cv2.GaussianBlur(layer, (0, 0), 1) for layer in (along, distance))
-        across = None if across is None else cv2.GaussianBlur(across, (0, 0), 1)
-    faintest = min(SAME_COLOUR, 0.4 * float(distance.max()))
-    detection = max(faintest, 2.5 * noise, 6.0)
-    _clear_borders(distance > detection, usable)
-    distance *= usable
-    brightness = float(np.sqrt(np.mean(colour**2)))
-    return Contrast(distance, along, across, usable, brightness, noise, detection)
+    sampled = np.s_[view.first :: view.stride, view.first :: view.stride]
+    outside = _outside(view, patch, sheet is not None, pixels, colour)
+    if outside is not None and (known & ~outside[sampled]).any():
+        known = known & ~outside[sampled]
+    if pixels.shape[2] == 3:
+        colour = np.median(view.colours[known][::7], axis=0)
+    contrast = _against(pixels, _lighting(view, known, colour, pixels.shape[1::-1]), colour)
+    contrast.outside = outside
+    quiet = np.sort(contrast.distance[sampled][known][::5])
+    contrast.noise = 1.5 * float(quiet[len(quiet) // 2])
+    if contrast.noise > SAME_COLOUR / 2:
+        contrast.distance = cv2.GaussianBlur(contrast.distance, (0, 0), 1)
+    faintest = min(SAME_COLOUR, 0.4 * float(contrast.distance.max()))
+    contrast.detection = max(faintest, 2.5 * contrast.noise, 6.0)
+    if outside is not None:
+        np.putmask(contrast.distance, outside, 0)
+    _add_borders(contrast)
+    return contrast

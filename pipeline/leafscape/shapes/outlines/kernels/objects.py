@@ -1,19 +1,33 @@
-"""The objects of an image, each traced where its contrast with the background falls to half."""
+"""The objects of an image, each traced where its contrast with the background falls to half.
+
+An object is what stands out strongly, with the weaker parts that are joined to it and have an edge
+of their own. A *strength* is a byte that is 255 inside an object and crosses 127.5 on its edge.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-import contourpy
 import cv2
 import numpy as np
+import scipy
 
 from leafscape.errors import InputError
 from leafscape.shapes.outlines.kernels import geometry
-from leafscape.shapes.outlines.kernels.background import BORDER_BAND, SAME_COLOUR, Contrast, tint
+from leafscape.shapes.outlines.kernels.background import (
+    BORDER_BAND,
+    SAME_COLOUR,
+    Contrast,
+    erase_rulings,
+    grown,
+    square,
+)
+from leafscape.stats.compiled import kernel
 
 MOST_OBJECTS = 3000
-# Anything under this many pixels, or this share of the image, has no shape to speak of.
-_SPECK_PIXELS = 30
+# Anything under this many pixels has no shape to speak of. Nor has this share of the image, unless
+# it is green or nothing is much larger.
+SPECK_PIXELS = 30
 _SPECK_SHARE = 3e-5
 # The least difference of hue, in levels of 255, that tells tissue from shadow.
 _CLEAR_HUE = 12.0
@@ -21,201 +35,492 @@ _CLEAR_HUE = 12.0
 Window = tuple[slice, slice]
 
 
-@dataclass(frozen=True)
-class Blob:
-    """One object, in pixels."""
-
-    outline: np.ndarray
-    area: float
-    """Without its holes."""
-    holes: float
-    colour: np.ndarray
-    mottling: float
-    """The share of it that is not of its main colour."""
-    contrast: float
-    thickness: float
-    """The radius of the largest disc that fits in it."""
-    solidity: float
-    is_rectangle: bool
-    roundness: float
-    """The share of its smallest enclosing circle that it fills."""
-    elongation: float
-    strokeness: float
-    """Near 1 for a line of even width, and 0.5 or less for a disc or a lobed blade."""
-    cut: bool
-    marginal: bool
-    """Whether it lies in the band along the edge of the image."""
-    is_wedge: bool
-    """Whether it is a triangle that fills a corner of the image, as turning one leaves behind."""
-
-    @property
-    def tint(self) -> str:
-        """The family of its colour."""
-        return tint(self.colour)
+@kernel
+def _trace(mask: np.ndarray, strength: np.ndarray, x: int, y: int) -> np.ndarray:
+    """Walk round a mask from its first pixel, with a point on each side of a pixel passed."""
+    height, width = mask.shape
+    points, count = np.empty((4096, 2)), 0
+    first_x, first_y, out_x, out_y = x, y, 0, -1
+    while True:
+        beyond_x, beyond_y = x + out_x, y + out_y
+        is_seen = 0 <= beyond_x < width and 0 <= beyond_y < height
+        inner = max(float(strength[y, x]), 130.0)
+        outer = min(float(strength[beyond_y, beyond_x]), 125.0) if is_seen else 0.0
+        share = (inner - 127.5) / (inner - outer)
+        if count == len(points):
+            points = np.concatenate((points, points))
+        points[count, 0], points[count, 1] = x + share * out_x, y + share * out_y
+        count += 1
+        on_x, on_y = -out_y, out_x
+        next_x, next_y = beyond_x + on_x, beyond_y + on_y
+        if 0 <= next_x < width and 0 <= next_y < height and mask[next_y, next_x]:
+            x, y, out_x, out_y = next_x, next_y, -on_x, -on_y
+        elif 0 <= x + on_x < width and 0 <= y + on_y < height and mask[y + on_y, x + on_x]:
+            x, y = x + on_x, y + on_y
+        else:
+            out_x, out_y = on_x, on_y
+        if x == first_x and y == first_y and out_y == -1:
+            return points[:count]
 
 
-def _components(mask: np.ndarray, smallest: float) -> Iterator[tuple[Window, np.ndarray]]:
-    """Each connected part of a mask: its window, with a margin, and its pixels there."""
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
-    large = 1 + np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= smallest)
-    if len(large) > MOST_OBJECTS:
-        raise InputError(f"over {MOST_OBJECTS:,} objects; the background is not plain enough")
-    for label in large:
-        x, y, width, height = stats[label, :4]
-        window = np.s_[max(0, y - 2) : y + height + 2, max(0, x - 2) : x + width + 2]
-        yield window, labels[window] == label
+def _stride(mask: np.ndarray, samples: int = 2500) -> int:
+    return 1 + int(np.sqrt(np.count_nonzero(mask) / samples))
 
 
 def _sample(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    stride = 1 + int(np.sqrt(np.count_nonzero(mask) / 4000))
+    stride = _stride(mask)
     picked = values[::stride, ::stride][mask[::stride, ::stride]]
     return picked if len(picked) else values[mask]
 
 
-def _grown(mask: np.ndarray, by: int) -> np.ndarray:
-    return cv2.dilate(mask.view(np.uint8), np.ones((2 * by + 1,) * 2, np.uint8)).view(bool)
+def _middle(values: np.ndarray) -> np.ndarray:
+    """The median along the first axis, without ``np.median``'s overhead."""
+    return np.sort(values, axis=0)[len(values) // 2].astype(float)
 
 
-def _shadows(
-    contrast: Contrast, window: Window, across: np.ndarray, body: np.ndarray
-) -> np.ndarray:
-    """Where the background is merely darker, beside an object that has a hue of its own."""
-    along = contrast.along[window]
-    brightness = np.maximum(along + contrast.brightness, 1)
-    saturation = across / brightness
-    tissue = saturation >= 0.5 * np.median(_sample(saturation, body))
-    # Black spots have no hue either, and the last pixel of an edge has little.
-    return (along < 0) & (brightness > 0.3 * contrast.brightness) & ~_grown(tissue & body, 1)
+def _blur(contrast: Contrast) -> int:
+    """The pixels within which an edge that is in focus has ended."""
+    return max(3, round(0.002 * max(contrast.distance.shape)))
 
 
-def _membership(contrast: Contrast, window: Window, mask: np.ndarray) -> tuple[np.ndarray, float]:
-    """A field that is 0.5 on the edge of what ``mask`` surrounds, and that thing's contrast."""
-    distance = contrast.distance[window]
-    values = _sample(distance, mask)
-    # Shadows and blur only add low values, so the object's own are the upper ones.
-    level = float(np.median(values[values >= 0.5 * np.quantile(values, 0.95)]))
-    field = distance / np.float32(level)
-    if contrast.across is not None:
-        across, body = contrast.across[window], mask & (field >= 0.5)
-        if np.median(_sample(across, body)) > _CLEAR_HUE:
-            field[_shadows(contrast, window, across, body)] *= 0.3
-        # Pale or thin parts, such as petioles, still differ from the background in hue. JPEG
-        # smears hue over a few pixels, so it may add parts but not widen those already found.
-        blur = max(3, int(0.01 * np.sqrt(mask.size)))
-        nearby = cv2.dilate(across, np.ones((2 * blur + 1,) * 2, np.uint8))
-        by_hue = across / np.maximum(nearby, 2 * _CLEAR_HUE)
-        by_hue[(across > _CLEAR_HUE) & ~_grown(~mask, blur)] = 1  # where two colours meet
-        added = _grown((by_hue >= 0.5) & mask & ~_grown(body, blur), blur)
-        field[added] = np.maximum(field[added], by_hue[added])
-    field *= _grown(mask, 1) & contrast.usable[window]
-    return field, level
+def _halo(distance: np.ndarray, mask: np.ndarray, blur: int, ignored: np.ndarray) -> float:
+    """The contrast just outside a mask, which is high if its edge is soft."""
+    ring = distance[grown(mask, blur + 1) & ~grown(mask, blur) & ~ignored]
+    return float(_middle(ring)) if len(ring) else 0.0
 
 
-def _trace(field: np.ndarray, filled: np.ndarray) -> np.ndarray:
-    """The edge of a filled mask, placed between pixels by the field."""
-    inside = np.pad(filled, 1)
-    # Pixels that meet only at a corner would be traced apart.
-    a, b, c, d = inside[:-1, :-1], inside[:-1, 1:], inside[1:, :-1], inside[1:, 1:]
-    corner = (a == d) & (b == c) & (a != b)
-    a |= corner
-    b |= corner
-    padded = np.pad(field, 1)
-    level = np.where(inside, np.maximum(padded, 0.51), np.minimum(padded, 0.49))
-    lines = contourpy.contour_generator(z=level, line_type="Separate").lines(0.5)
-    return max(map(np.asarray, lines), key=len)[:-1] - 1
+def _inradius(mask: np.ndarray) -> float:
+    stride = _stride(mask, 40_000)
+    small = np.pad(mask[::stride, ::stride], 1).view(np.uint8)
+    return stride * max(1.0, float(cv2.distanceTransform(small, cv2.DIST_L2, 3).max()))
 
 
-def _hole_area(gaps: np.ndarray, distance: np.ndarray) -> float:
-    """The area of the gaps that show the background, as glare and pale spots do not."""
-    if not gaps.any():
-        return 0.0
-    _, labels = cv2.connectedComponents(gaps.view(np.uint8), connectivity=4)
-    sizes = np.bincount(labels[gaps])
-    return float(sizes[np.bincount(labels[gaps], distance[gaps]) < 0.33 * sizes].sum())
+class Blob:
+    """One object, in pixels. Most of what is known of it is worked out only if a rule asks."""
+
+    def __init__(
+        self, scene: Contrast, window: Window, mask: np.ndarray, strength: np.ndarray, level: float
+    ) -> None:
+        self.scene, self.window, self.mask, self.strength = scene, window, mask, strength
+        self.contrast = level
+        self.corner = np.array([window[1].start, window[0].start])
+        y, x = divmod(int(mask.argmax()), mask.shape[1])
+        self.traced = _trace(mask, strength, x, y) + self.corner
+        self.enclosed = max(abs(geometry.signed_area(self.traced)), 0.5)
+        self.doubts: list[str] = []
+
+    def within(self, mask: np.ndarray, strength: np.ndarray, least: float = 4) -> list["Blob"]:
+        """The objects that are left of this one in a mask of its window."""
+        return list(_blobs(self.scene, self.window, mask, strength, self.contrast, least))
+
+    @cached_property
+    def outline(self) -> np.ndarray:
+        """About a point a pixel, smoothed."""
+        return geometry.remove_staircase(self.traced)
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """The centroid."""
+        return geometry.as_points(np.array(geometry.moments(self.traced)[0]))
+
+    @property
+    def middle(self) -> np.ndarray:
+        """The mean of its outline's points, which the tables give as its position."""
+        return geometry.as_points(geometry.as_complex(self.outline).mean())
+
+    @cached_property
+    def _gaps(self) -> np.ndarray:
+        ground = np.pad(self.mask, 1).view(np.uint8)
+        cv2.floodFill(ground, None, (0, 0), 1)  # type: ignore[call-overload]
+        return ground[1:-1, 1:-1] == 0
+
+    @cached_property
+    def holes(self) -> float:
+        """The area of the gaps that show the background, as glare and pale spots do not."""
+        if not self._gaps.any():
+            return 0.0
+        x, y, width, height = cv2.boundingRect(self._gaps.view(np.uint8))
+        part = np.s_[y : y + height, x : x + width]
+        gaps, distance = self._gaps[part], self.scene.distance[self.window][part]
+        labels = cv2.connectedComponents(gaps.astype(np.uint8), connectivity=4)[1][gaps]
+        sizes = np.bincount(labels)
+        shown = np.bincount(labels, distance[gaps] < 0.33 * self.contrast)
+        return float(sizes[shown >= 0.4 * sizes].sum())
+
+    @cached_property
+    def area(self) -> float:
+        """Without its holes."""
+        return max(self.enclosed - self.holes, 1.0)
+
+    @cached_property
+    def _colours(self) -> np.ndarray:
+        # The edge is blended with the background, and is much of a needle.
+        core = cv2.erode(self.mask.view(np.uint8), square(1)).view(bool)
+        return _sample(self.scene.pixels[self.window], core if core.any() else self.mask)
+
+    @cached_property
+    def colour(self) -> np.ndarray:
+        """Its median colour."""
+        return _middle(self._colours)
+
+    @cached_property
+    def tint(self) -> str:
+        """The family of its colour."""
+        return self.scene.tint(self.colour) if self.scene.pixels.shape[2] == 3 else "neutral"
+
+    @cached_property
+    def mottling(self) -> float:
+        """The share of it that is not of its main colour."""
+        other = np.mean(np.abs(self._colours - self.colour).max(axis=1) > 2 * SAME_COLOUR)
+        return float(other) + np.count_nonzero(self._gaps) / self.enclosed
+
+    @cached_property
+    def is_soft(self) -> bool:
+        """Whether it fades into the background, as a stain, a shadow or glare does."""
+        distance = self.scene.distance[self.window]
+        others = ~self.mask & (distance > 0.75 * self.contrast)
+        return _halo(distance, self.mask, _blur(self.scene), others) > 0.28 * self.contrast
+
+    @cached_property
+    def thickness(self) -> float:
+        """The radius of the largest disc that fits in it."""
+        return _inradius(self.mask if self.holes > 0.05 * self.enclosed else self.mask | self._gaps)
+
+    @cached_property
+    def hull(self) -> np.ndarray:
+        """Its convex hull."""
+        return cv2.convexHull(self.traced.astype(np.float32))
+
+    @cached_property
+    def solidity(self) -> float:
+        """The share of its hull that it fills."""
+        return self.enclosed / max(cv2.contourArea(self.hull), 0.5)
+
+    @cached_property
+    def sides(self) -> tuple[float, float]:
+        """The width and length of the smallest rectangle around it."""
+        width, length = sorted(cv2.minAreaRect(self.hull)[1])
+        return max(width, 0.5), max(length, 0.5)
+
+    @property
+    def elongation(self) -> float:
+        """Length over width."""
+        return self.sides[1] / self.sides[0]
+
+    @property
+    def boxiness(self) -> float:
+        """The share of that rectangle that its hull fills."""
+        return self.enclosed / self.solidity / (self.sides[0] * self.sides[1])
+
+    @cached_property
+    def is_rectangle(self) -> bool:
+        """Whether it is one, but for notches such as a ruler's ticks, or what touches it."""
+        if self.boxiness > (0.93 if self.solidity > 0.9 else 0.96):
+            return True
+        return self.boxiness > 0.75 and _has_four_straight_sides(self.outline)
+
+    @cached_property
+    def roundness(self) -> float:
+        """The share of its smallest enclosing circle that it fills."""
+        return self.enclosed / (np.pi * cv2.minEnclosingCircle(self.hull)[1] ** 2)
+
+    @cached_property
+    def strokeness(self) -> float:
+        """Near 1 for a line of even width, and 0.5 or less for a disc or a lobed blade."""
+        return self.area / (self.thickness * geometry.side_lengths(self.outline).sum())
+
+    @cached_property
+    def _from_edge(self) -> np.ndarray:
+        return np.minimum(self.traced, np.array(self.scene.distance.shape[::-1]) - 1 - self.traced)
+
+    @cached_property
+    def cut(self) -> bool:
+        """Whether it reaches the edge of the image, of the sheet or of a border."""
+        scene = self.scene
+        if scene.outside is not None and (grown(self.mask, 1) & scene.outside[self.window]).any():
+            return True
+        if self._from_edge.min() > 2:
+            return False
+        # A blurred edge can fade to less than half just before the image ends.
+        near, last = self._from_edge.min(axis=1) <= 2, np.array(scene.distance.shape[::-1]) - 1
+        points = self.traced[near].round().astype(int)
+        x, y = np.where(self._from_edge[near] > 2, points, np.where(points > 2, last, 0)).T
+        return bool(self._from_edge.min() < 0 or scene.distance[y, x].max() > 0.35 * self.contrast)
+
+    @cached_property
+    def marginal(self) -> bool:
+        """Whether it lies in the band along the edge of the image."""
+        band = BORDER_BAND * np.array(self.scene.distance.shape[::-1])
+        x, y = (self._from_edge < band).T
+        return bool(np.mean(x | y) > 0.9 and self.thickness < band.min())
+
+    def distance_to(self, point: np.ndarray) -> float:
+        """How far a point is outside it; negative inside."""
+        place = (float(point[0]), float(point[1]))
+        return -cv2.pointPolygonTest(self.traced.astype(np.float32), place, True)
 
 
 def _has_four_straight_sides(outline: np.ndarray) -> bool:
-    """Whether it is a rectangle but for what touches it, such as a speck or a piece of tape."""
     corners = geometry.as_complex(outline)
     tilt = np.angle(np.sum((corners - np.roll(corners, 4)) ** 4)) / 4
-    upright = geometry.as_points(corners * np.exp(-1j * tilt))
-    size = np.ptp(upright, axis=0)
-    for across, along in ((0, 1), (1, 0)):
+    upright = corners * np.exp(-1j * tilt)
+    for across, along in ((upright.real, upright.imag), (upright.imag, upright.real)):
+        length, narrowest = np.ptp(along), min(np.ptp(along), np.ptp(across))
         # The outline has about a point a pixel, so this many points in is mid-side.
-        middle = min(int(size[along] / 2), len(upright) - 1)
-        for side in np.sort(upright[:, across])[[middle, -1 - middle]]:
-            on_side = np.abs(upright[:, across] - side) < max(1, 0.02 * size.min())
-            reached = np.unique(upright[on_side, along].astype(int))
-            if size.min() < 12 or len(reached) < 0.7 * size[along]:
+        middle = min(int(length / 2), len(upright) - 1)
+        for side in np.sort(across)[[middle, -1 - middle]]:
+            on_side = along[np.abs(across - side) < max(1, 0.02 * narrowest)]
+            if narrowest < 12 or len(on_side) < 0.6 * length:
+                return False
+            if len(np.unique(on_side.astype(int))) < 0.7 * length:
                 return False
     return True
 
 
-def _blob(
-    pixels: np.ndarray,
-    contrast: Contrast,
-    window: Window,
+def components(mask: np.ndarray, least: float, margin: int) -> Iterator[tuple[Window, np.ndarray]]:
+    """Each connected part of a mask, from the top down: its window, and its pixels there."""
+    chains, tree = cv2.findContours(mask.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    outer = [chains[place] for place in np.flatnonzero(tree[0, :, 3] < 0)] if chains else []
+    boxes = [
+        (chain, box) for chain in outer if (box := cv2.boundingRect(chain))[2] * box[3] >= least
+    ]
+    if len(boxes) > 10 * MOST_OBJECTS:
+        raise InputError(f"over {MOST_OBJECTS:,} objects; the background is not plain enough")
+    for chain, (x, y, width, height) in sorted(boxes, key=lambda pair: pair[1][1::-1]):
+        left, top = max(0, x - margin), max(0, y - margin)
+        part = mask[top : y + height + margin, left : x + width + margin].astype(np.uint8)
+        seed = (chain[0, 0] - (left, top)).tolist()
+        if cv2.floodFill(part, None, seed, 2, flags=8)[0] >= least:  # type: ignore[call-overload]
+            yield np.s_[top : top + part.shape[0], left : left + part.shape[1]], part == 2
+
+
+def _blobs(
+    scene: Contrast,
+    outer: Window,
     mask: np.ndarray,
-    field: np.ndarray,
+    strength: np.ndarray,
     level: float,
-) -> Blob:
-    chains, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
-    filled = cv2.drawContours(np.zeros(mask.shape, np.uint8), chains, -1, 1, cv2.FILLED) > 0
-    corner = np.array([window[1].start, window[0].start])
-    traced = _trace(field, filled) + corner
-    enclosed = abs(geometry.signed_area(traced))
-    holes = _hole_area(filled & ~mask, contrast.distance[window] / level)
-    outline = geometry.remove_staircase(traced)
+    least: float,
+) -> Iterator[Blob]:
+    for inner, part in components(mask, least, _blur(scene) + 2):
+        top, left = outer[0].start + inner[0].start, outer[1].start + inner[1].start
+        window = np.s_[top : top + part.shape[0], left : left + part.shape[1]]
+        yield Blob(scene, window, part, np.ascontiguousarray(strength[inner]), level)
 
-    hull = cv2.convexHull(traced.astype(np.float32))
-    hull_area, sides = cv2.contourArea(hull), cv2.minAreaRect(hull)[1]
-    body = mask if holes > 0.05 * enclosed else filled
-    thickness = float(cv2.distanceTransform(np.pad(body, 1).view(np.uint8), cv2.DIST_L2, 3).max())
-    # The edge is blended with the background, and is much of a needle.
-    core = mask & ~_grown(~mask, 1)
-    colours = _sample(pixels[window], core if core.any() else mask).astype(np.float32)
-    colour = np.median(colours, axis=0)
-    size = np.array(contrast.usable.shape[::-1])
-    chain = chains[0][:, 0] + corner
-    gap = np.minimum(chain, size - 1 - chain)
-    beside = _grown(mask, 1) > contrast.usable[window]
-    # A blurred edge can fade to less than half just before the image ends.
-    last = np.where(gap > 2, chain, np.where(chain > 2, size - 1, 0))
-    fading = contrast.distance[last[:, 1], last[:, 0]][gap.min(axis=1) <= 2] > 0.35 * level
-    area = max(enclosed - holes, 1.0)
-    # The hull ignores notches, such as a ruler's ticks, but then must fit more closely.
-    fills_its_box = hull_area > (0.93 if enclosed > 0.9 * hull_area else 0.96) * sides[0] * sides[1]
-    return Blob(
-        outline=outline,
-        area=area,
-        holes=holes,
-        colour=colour,
-        mottling=float(np.mean(np.abs(colours - colour).max(axis=1) > 2 * SAME_COLOUR))
-        + 1
-        - np.count_nonzero(mask) / np.count_nonzero(filled),
-        contrast=level,
-        thickness=thickness,
-        solidity=enclosed / hull_area,
-        is_rectangle=fills_its_box or _has_four_straight_sides(outline),
-        roundness=enclosed / (np.pi * cv2.minEnclosingCircle(hull)[1] ** 2),
-        elongation=max(sides) / min(sides),
-        strokeness=area / (thickness * geometry.side_lengths(outline).sum()),
-        cut=bool(gap.min() == 0 or fading.any() or beside.any()),
-        marginal=bool(np.mean((gap < BORDER_BAND * size).any(axis=1)) > 0.9)
-        and thickness < BORDER_BAND * size.min(),
-        is_wedge=bool(gap.max(axis=1).min() == 0)
-        and enclosed > 0.93 * cv2.minEnclosingTriangle(hull)[0],
+
+def _shadows(scene: Contrast, window: Window, body: np.ndarray) -> np.ndarray | None:
+    """Where the background is merely darker, beside an object that has a hue of its own."""
+    if scene.across is None or scene.light is None:
+        return None
+    across, light = scene.across[window], scene.light[window]
+    hue = _sample(across, body)
+    if _middle(hue) <= _CLEAR_HUE:
+        return None
+    saturation = float(_middle(hue / _sample(light, body)))
+    least = np.minimum(cv2.convertScaleAbs(light, alpha=0.5 * saturation), int(_CLEAR_HUE))
+    # Black spots have no hue either, and the last pixel of an edge has little.
+    shaded = (light < 128) & (light > 0.3 * 128) & ~grown((across >= least) & body, 1)
+    # Nor has a black rim, which unlike a deep shadow ends sharply.
+    dark = shaded & body & (light < 0.55 * 128)
+    if np.count_nonzero(dark) > SPECK_PIXELS:
+        distance, blur = scene.distance[window], _blur(scene)
+        halo = _halo(distance, dark, blur, grown(body, blur))
+        shaded &= ~grown(dark, 2) if halo < 0.28 * _middle(distance[dark]) else True
+    return shaded
+
+
+def _beside(pieces: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest number of the pieces near each pixel."""
+    numbers = pieces.astype(np.float32)
+    least = cv2.erode(np.where(pieces > 0, numbers, np.float32(1e9)), square(reach))
+    return least, cv2.dilate(numbers, square(reach))
+
+
+def _links(mask: np.ndarray, pieces: np.ndarray, reach: int) -> np.ndarray:
+    """The parts of a mask that come near two pieces, specks apart."""
+    pieces = pieces * (np.bincount(pieces.ravel()) >= SPECK_PIXELS)[pieces]
+    count, parts = cv2.connectedComponents(mask.view(np.uint8))
+    least, greatest = np.full(count, np.inf), np.zeros(count)
+    lows, highs = _beside(pieces, reach)
+    np.minimum.at(least, parts[mask], lows[mask])
+    np.maximum.at(greatest, parts[mask], highs[mask])
+    return (least < greatest)[parts]
+
+
+def _add_weak_parts(
+    scene: Contrast, window: Window, mask: np.ndarray, strength: np.ndarray, level: float
+) -> None:
+    """Give strength to stalks, which are ridges, and to pale parts with a hue and a sharp edge."""
+    distance, blur = scene.distance[window], _blur(scene)
+    body = (strength > 127) & mask
+    floor = max(scene.detection, 0.15 * level)
+    faint = int(0.3 * level)
+    hued = None if scene.across is None else scene.across[window] > 0.7 * _CLEAR_HUE
+    weak = distance > faint
+    if hued is not None:
+        weak |= hued & (distance > int(floor))
+    weak &= mask & ~grown(body, 2)
+    if np.count_nonzero(weak) < 3:
+        return
+    radius = max(3, round(0.012 * max(mask.shape)))
+    ridges = cv2.morphologyEx(distance, cv2.MORPH_TOPHAT, square(radius))
+    crest = weak & (ridges > int(floor)) & (ridges > distance // 2)
+    if crest.any():
+        # The soft flank of a strong stalk is a ridge too, but leads nowhere.
+        leading = crest & grown(crest & ~grown(body, radius + 2), radius + 1)
+        count, pieces = cv2.connectedComponents(body.view(np.uint8))
+        if count > 2:
+            leading |= _links(crest, pieces, 3)
+        nearby = cv2.dilate(ridges * leading, square(blur))
+        own = cv2.divide(ridges, nearby, scale=255, dtype=cv2.CV_8U)
+        np.maximum(strength, own, out=strength)
+    if hued is None:
+        return
+    broad = cv2.morphologyEx(
+        (weak & hued).view(np.uint8), cv2.MORPH_OPEN, square(max(2, radius // 2))
     )
+    for part, region in components(broad.view(bool), radius**2, 3 * blur + 2):
+        own_level = float(_middle(_sample(distance[part], region)))
+        own = cv2.convertScaleAbs(distance[part], alpha=255 / own_level)
+        own *= grown(region, blur + 1) & grown(hued[part], 1)
+        halo = _halo(distance[part], own > 127, blur, grown(body[part], blur))
+        if own_level > 0.22 * level and halo < 0.28 * own_level:
+            np.maximum(strength[part], own, out=strength[part])
 
 
-def find_objects(pixels: np.ndarray, contrast: Contrast) -> list[Blob]:
+def _bridge(scene: Contrast, window: Window, strength: np.ndarray, level: float) -> None:
+    """Join pieces where a stalk between them pales for a few pixels."""
+    distance, blur = scene.distance[window], _blur(scene)
+    pieces = cv2.connectedComponents((strength > 127).view(np.uint8))[1]
+    faint = distance <= max(scene.detection, 0.18 * level)
+    between = np.less(*_beside(pieces, blur)) & (pieces == 0) & ~faint
+    for part, gap in components(between, 1, blur + 1):
+        # Two blades side by side have a long gap, with little background near it.
+        if np.count_nonzero(gap) < 8 * blur**2 and faint[part].mean() > 0.1:
+            strength[part][gap] = np.maximum(strength[part][gap], 150)
+
+
+def _drawn(rectangle: Any, extra: float, scale: int, shape: tuple) -> np.ndarray:
+    middle, size, angle = rectangle
+    corners = scale * cv2.boxPoints((middle, (size[0] + extra, size[1] + extra), angle))
+    return cv2.fillConvexPoly(np.zeros(shape, np.uint8), corners.round().astype(np.int32), 1) > 0
+
+
+def _without_strip(blob: Blob) -> list[Blob]:
+    """The leaves that are left when tape or a ruler, a straight strip of another colour, goes."""
+    stride = _stride(blob.mask, 6000)
+    mask = blob.mask[::stride, ::stride]
+    pixels = blob.scene.pixels[blob.window]
+    colours = pixels[::stride, ::stride][mask].astype(np.float32)
+    axis = np.linalg.eigh(np.cov(colours.T))[1][:, -1].astype(np.float32)
+    scores = colours @ axis
+    split = scores.mean()
+    if scores.std() < SAME_COLOUR:
+        return [blob]
+    for _ in range(4):
+        split = (scores[scores > split].mean() + scores[scores <= split].mean()) / 2
+    for sign in (1, -1):
+        side = np.zeros(mask.shape, np.uint8)
+        side[mask] = sign * scores > sign * split
+        rest = mask & (side == 0)
+        side = cv2.morphologyEx(side, cv2.MORPH_OPEN, square(1))
+        if side.sum() < 0.05 * len(scores):
+            continue
+        colour = _middle(colours[side[mask] > 0])
+        if blob.scene.tint(colour) == "green" and colour.min() < 170:
+            continue
+        rectangle = cv2.minAreaRect(cv2.findNonZero(side))
+        size, inside = rectangle[1], _drawn(rectangle, 0, 1, mask.shape)
+        flanks = _drawn(rectangle, 8, 1, mask.shape) & ~_drawn(rectangle, 4, 1, mask.shape)
+        if (
+            max(size) > 2.5 * min(size)
+            and mask[inside].mean() > 0.92
+            and side[inside].mean() > 0.35
+            and mask[flanks].sum() < 0.7 * flanks.sum()
+            and 0.4 * _inradius(rest) < min(size) < blob.sides[0] / stride / 1.5
+        ):
+            strip = _drawn(rectangle, 4, stride, blob.mask.shape)
+            left = blob.mask & ~(strip & (sign * (pixels @ axis) > sign * split))
+            tidy = cv2.morphologyEx(left.view(np.uint8), cv2.MORPH_OPEN, square(2)).view(bool)
+            left = np.where(strip, tidy, left)
+            return blob.within(left, blob.strength * (left | ~blob.mask), SPECK_PIXELS) or [blob]
+    return [blob]
+
+
+def objects_in(scene: Contrast, window: Window, mask: np.ndarray, least: float) -> list[Blob]:
+    """The objects of one connected patch of whatever differs from the background."""
+    distance = scene.distance[window]
+    values = np.sort(_sample(distance, mask))
+    # Shadows and blur only add low values, so the object's own are the upper ones.
+    upper = values[values >= 0.5 * values[int(0.95 * len(values))]]
+    level = max(float(upper[len(upper) // 2]), 1.0)
+    strength = cv2.convertScaleAbs(distance, alpha=255 / level)
+    shadows = _shadows(scene, window, mask & (strength > 127))
+    if shadows is not None:
+        np.putmask(strength, shadows, strength >> 2)
+    _add_weak_parts(scene, window, mask, strength, level)
+    strength *= grown(mask, 1)
+    blobs = list(_blobs(scene, window, strength > 127, strength, level, least))
+    if len(blobs) > 1:
+        _bridge(scene, window, strength, level)
+        blobs = list(_blobs(scene, window, strength > 127, strength, level, least))
+    if scene.across is None:
+        return blobs
+    return [x for blob in blobs for x in (_without_strip(blob) if blob.enclosed > 2000 else [blob])]
+
+
+def find_objects(scene: Contrast) -> list[Blob]:
     """Every object larger than a speck, from the top of the image down."""
-    smallest = max(_SPECK_PIXELS, _SPECK_SHARE * contrast.distance.size)
+
+    def patches() -> list[tuple[Window, np.ndarray]]:
+        return list(components(scene.distance > int(scene.detection), SPECK_PIXELS, margin))
+
+    margin = _blur(scene) + 2
+    is_mask = scene.across is None and not scene.noise
+    found = patches() if is_mask else []
+    # Lines make a patch that fills little of its window; a clean silhouette needs no search.
+    if not is_mask or any(np.count_nonzero(m) < 0.2 * m.size or len(found) > 4 for _, m in found):
+        erase_rulings(scene)
+        found = patches()
+    sizes = [np.count_nonzero(mask) for _, mask in found]
+    least = max(SPECK_PIXELS, min(_SPECK_SHARE * scene.distance.size, 0.1 * max(sizes, default=0)))
     blobs = []
-    for outer, detected in _components(contrast.distance > contrast.detection, smallest):
-        field, level = _membership(contrast, outer, detected)
-        for inner, mask in _components(field >= 0.5, smallest):
-            top, left = outer[0].start + inner[0].start, outer[1].start + inner[1].start
-            window = np.s_[top : top + mask.shape[0], left : left + mask.shape[1]]
-            blobs.append(_blob(pixels, contrast, window, mask, field[inner], level))
+    for (window, mask), size in zip(found, sizes, strict=True):
+        if size > least or scene.tint(_middle(scene.pixels[window][mask])) == "green":
+            blobs += objects_in(scene, window, mask, SPECK_PIXELS)
+        if len(blobs) > MOST_OBJECTS:
+            raise InputError(f"over {MOST_OBJECTS:,} objects; the background is not plain enough")
     return blobs
+
+
+def faint_object_at(scene: Contrast, point: np.ndarray) -> Blob | None:
+    """What lies at a point that a person chose, even if it is too faint to have been found."""
+    x, y = point.round().astype(int).tolist()
+    if not (0 <= y < scene.distance.shape[0] and 0 <= x < scene.distance.shape[1]):
+        return None
+    smooth = cv2.blur(scene.distance, (3, 3))
+    level = float(np.median(smooth[max(0, y - 2) : y + 3, max(0, x - 2) : x + 3]))
+    if level < max(6, 3 * scene.noise):
+        return None
+    strength = cv2.convertScaleAbs(smooth, alpha=255 / level)
+    blobs = _blobs(scene, np.s_[0:, 0:], strength > 127, strength, level, SPECK_PIXELS)
+    return next((blob for blob in blobs if blob.distance_to(point) <= 0), None)
+
+
+def instances(pixels: np.ndarray, labels: np.ndarray) -> list[Blob]:
+    """The objects of a mask that has a number for each, and zero for the background."""
+    scene = Contrast(pixels, (labels > 0) * np.uint8(255), np.zeros(pixels.shape[2]))
+    blobs = []
+    for number, window in enumerate(scipy.ndimage.find_objects(labels), start=1):
+        if window:
+            mask = labels[window] == number
+            blobs += _blobs(scene, window, mask, mask * np.uint8(255), 255, SPECK_PIXELS)
+    # A region that another surrounds marks a lesion or a vein.
+    holders = [blob for blob in blobs if blob._gaps.any()]
+    return [
+        blob
+        for blob in blobs
+        if not any(
+            o.enclosed > blob.enclosed and o.distance_to(blob.traced[0]) < -1 for o in holders
+        )
+    ]

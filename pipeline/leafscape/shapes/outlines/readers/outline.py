@@ -1,7 +1,9 @@
 """What every reader gives, and the checks that an outline from a file must pass."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import cv2
 import numpy as np
 
 from leafscape.errors import InputError
@@ -31,6 +33,8 @@ class Outline:
     units_per_cm: float | None = None
     scale_source: str = ""
     flags: list[str] = field(default_factory=list)
+    position: np.ndarray | None = None
+    """Where it is in its image, if its points have been moved to correct their proportions."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class Omission:
     failure: bool = True
     box: tuple[float, float, float, float] = (np.nan,) * 4
     """Left, top, right and bottom, for an object in an image."""
+
+
+Record = tuple[str, Callable[[], list[Outline]]]
+"""A record's name, and a function that reads it, so that one bad record spoils no other."""
 
 
 def _crossings(points: np.ndarray) -> int:
@@ -75,5 +83,7 @@ def checked(points: np.ndarray, name: str = "") -> Outline:
         raise InputError("the points jump about; they must be in order along the outline")
     if area < 1e-6 * extent**2:
         raise InputError("the points enclose no area: they lie on a line, or cross over")
+    if area > 1.3 * cv2.contourArea(cv2.convexHull((points - points[0]).astype(np.float32))):
+        raise InputError("the points go round more than once; name each outline in a column id")
     flags = ["closed across a gap"] if has_gap and gap > _DOUBTFUL_GAP * drawn else []
     return Outline(points, area, name=name, flags=flags)

@@ -1,4 +1,4 @@
-"""Files of outlines: x y text, TPS, Momocs, and SHAPE's chain codes and Fourier coefficients.
+"""Files of outlines: x y text, TPS, Momocs, annotations, and SHAPE's two formats.
 
 The format is told from the content, since all of them get saved as ``.txt``.
 """
@@ -12,17 +12,22 @@ import numpy as np
 
 from leafscape.errors import InputError
 from leafscape.io import files
-from leafscape.shapes.descriptors.kernels import fourier
 from leafscape.shapes.outlines.kernels import geometry
+from leafscape.shapes.outlines.readers import annotations
 from leafscape.shapes.outlines.readers.coordinates import read_points
-from leafscape.shapes.outlines.readers.outline import MOST_OUTLINES, Omission, Outline, checked
+from leafscape.shapes.outlines.readers.outline import (
+    MOST_OUTLINES,
+    NotLeavesError,
+    Omission,
+    Outline,
+    Record,
+    checked,
+)
 
-SUFFIXES = (".txt", ".csv", ".tsv", ".xy", ".dat", ".tps", ".chc", ".nef", ".mom")
+SUFFIXES = (".txt", ".csv", ".tsv", ".xy", ".dat", ".tps", ".chc", ".nef", ".mom", ".json", ".roi")
 MOST_BYTES = 100_000_000
 
 Line = tuple[int, str]
-# A record's name, and a function that reads it, so that one bad record spoils no other.
-Record = tuple[str, Callable[[], list[Outline]]]
 
 _TPS = re.compile(r"^[ \t]*LM3?[ \t]*=", re.IGNORECASE | re.MULTILINE)
 _FOURIER = re.compile(r"^[ \t]*#[ \t]*(CONST|HARMO)", re.IGNORECASE | re.MULTILINE)
@@ -31,6 +36,7 @@ _CHAIN = re.compile(r"\s*[^\n]{1,200}?[ \t]\d+[ \t]+\d+[ \t]+\S+[ \t]+\d+(\s+[0-
 _CHAIN_HEAD = re.compile(r"\s*(.{1,200}?)[ \t]+(\d+)[ \t]+(\d+)[ \t]+(\d+[.,]\S+|0)[ \t]+(\d+)\s")
 _CHAIN_STEPS = np.array([(1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1)])
 _MOST_HARMONICS = 1000
+_LEAST_LANDMARKS = 40
 
 
 def _numbers(line: Line, count: int) -> list[float]:
@@ -68,27 +74,34 @@ def _joined(curves: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(path)
 
 
-def _is_closed(curve: np.ndarray) -> bool:
-    sides = geometry.side_lengths(curve)
-    return bool(len(curve) > 2 and sides[-1] <= min(2 * sides[:-1].max(), 0.2 * sides.sum()))
+def _present(points: np.ndarray) -> np.ndarray:
+    """Without the points that tpsDig marks as missing, among others that are never negative."""
+    missing = (points == -1).all(axis=1)
+    return points[~missing] if (points[~missing] >= 0).all() else points
 
 
 def _tps_outlines(fields: list[list[Line]], name: str, units_per_cm: float) -> list[Outline]:
-    curves, scale = [], 0.0
+    curves, landmarks, scale, flags = [], np.empty((0, 2)), 0.0, []
     for (number, text), *rows in fields:
         key, _, value = (part.strip() for part in text.upper().partition("="))
-        if key == "SCALE":
+        if key == "SCALE" and value not in ("", "NA"):
             [scale] = _numbers((number, value), 1)
+        elif key == "LM" and len(rows) >= _LEAST_LANDMARKS:
+            landmarks = _present(_table(rows, 2))
         elif key == "POINTS":
             if _numbers((number, value), 1) != [len(rows)]:
                 raise InputError(f"line {number}: {text[:20]}, but {len(rows)} points follow")
-            curves.append(_table(rows, 2))
+            curves.append(_present(_table(rows, 2)))
+            flags = ["missing points"] if len(curves[-1]) < len(rows) else flags
     curves = [curve for curve in curves if len(curve) > 1]
+    # geomorph and Momocs write an outline as so many landmarks.
+    curves = curves or [landmarks] * geometry.is_closed(landmarks)
     if not 0 < len(curves) <= 200:
         raise InputError("need an outline of 1 to 200 CURVES or OUTLINES; landmarks are not one")
     # Open curves beside a closed one are veins or axes.
-    paths = [curve for curve in curves if _is_closed(curve)] or [_joined(curves)]
+    paths = [curve for curve in curves if geometry.is_closed(curve)] or [_joined(curves)]
     outlines = [checked(path, name) for path in paths]
+    outlines = [replace(outline, flags=outline.flags + flags) for outline in outlines]
     if not 1e-12 < scale < 1e12:
         return outlines
     return [
@@ -119,7 +132,7 @@ def _momocs_records(lines: list[Line]) -> Iterator[Record]:
 def _fourier_outline(block: list[Line], name: str, harmonics: int) -> list[Outline]:
     if len(block) != harmonics or not 0 < harmonics <= _MOST_HARMONICS:
         raise InputError(f"{len(block)} harmonics; the file's outlines have {harmonics}")
-    points = fourier.outline_of(_table(block, 4).clip(-1e15, 1e15), max(512, 16 * harmonics))
+    points = geometry.from_harmonics(_table(block, 4).clip(-1e15, 1e15), max(512, 16 * harmonics))
     # Normalised coefficients have no size, whatever scale the job is given.
     return [replace(checked(points, name), scale_source="normalised")]
 
@@ -181,12 +194,16 @@ def _records(text: str, tps_units_per_cm: float) -> Iterator[Record]:
         return _momocs_records(lines())
     if _CHAIN.match(start):
         return _chain_records(text)
-    outlines = read_points(text.split("\n")).items()
+    if start.lstrip().startswith(("{", "[")) and ('":' in start or '" :' in start):
+        return annotations.json_records(text)
+    outlines = read_points(text.split("\n"))
     return ((name, partial(_plain_outline, points, name)) for name, points in outlines)
 
 
 def read_outlines(content: bytes, tps_units_per_cm: float = 1.0) -> list[Outline | Omission]:
     """Each outline of a file, or what is wrong with it."""
+    if content.startswith(annotations.ROI_MAGIC):
+        return [annotations.read_roi(content)]
     if content.isascii() and b"\0" not in content:  # which is much quicker to tell
         text = content.decode().replace("\r\n", "\n").replace("\r", "\n")
     else:
@@ -200,5 +217,5 @@ def read_outlines(content: bytes, tps_units_per_cm: float = 1.0) -> list[Outline
             found += read()
         except InputError as error:
             item = name or (f"outline {number}" if len(records) > 1 else "")
-            found.append(Omission(item, str(error)))
+            found.append(Omission(item, str(error), not isinstance(error, NotLeavesError)))
     return found

@@ -4,10 +4,14 @@ import errno
 import functools
 import hashlib
 import lzma
+import math
 import re
 import zipfile
 import zlib
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
+
+from PIL import Image
 
 from leafscape.errors import InputError
 from leafscape.io import files
@@ -50,7 +54,7 @@ def natural_order(name: str) -> list[str | int]:
 def _is_fault_of_storage(url: str, error: BaseException) -> bool:
     """Whether trying again may help. ``zipfile`` reports a failed read as a damaged zip."""
     cause = error if isinstance(error, OSError) else error.__context__
-    if not isinstance(cause, OSError) or not files.is_passing(cause):
+    if not isinstance(cause, OSError) or not files.is_transient(cause):
         return False
     # On a disk, only a damaged zip gives an error with no number, or a seek out of bounds.
     return not files.is_local(url) or cause.errno not in (None, errno.EINVAL)
@@ -87,10 +91,31 @@ def list_sources(url: str) -> list[Source]:
     return [sources[name] for name in names]
 
 
+def leaf_sources(url: str) -> tuple[list[Source], list[str]]:
+    """The files that may hold leaves, and the names of the others."""
+    listed = list_sources(url)
+    sources = [source for source in listed if source.kind or source.problem]
+    if not any(source.kind for source in sources):
+        suffixes = ", ".join(images.SUFFIXES + outline_files.SUFFIXES)
+        cause = sources[0].problem if sources else f"no file ends in {suffixes}"
+        raise InputError(f"{files.redact(url)}: no images or outline files: {cause}")
+    return sources, [source.name for source in listed if not (source.kind or source.problem)]
+
+
 @functools.lru_cache(maxsize=2)
 def _archive(url: str, edition: str) -> zipfile.ZipFile:
     """An open zip, kept because reading the index of a large one takes seconds."""
     return zipfile.ZipFile(files.open_file(url))
+
+
+def pixel_count(source: Source) -> int:
+    """The pixels of an image, from its header; none if that cannot be read."""
+    with suppress(Exception), ExitStack() as stack:  # reading it in earnest gives the reason
+        stream = stack.enter_context(files.open_file(source.url))
+        if source.member:
+            stream = stack.enter_context(zipfile.ZipFile(stream)).open(source.member)
+        return math.prod(Image.open(stream).size)
+    return 0
 
 
 def read_source(source: Source) -> bytes:
