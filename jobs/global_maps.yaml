@@ -5,9 +5,10 @@ description: >-
 
 parameters:
   seed: 0
-  # Tables with species, lat, lon, pft and traits. Default: the table of Butler et al. (2017).
+  # Tables with species, lat, lon and traits, or `public` for the catalogue of public records (the
+  # default): public,mine.csv adds to it.
   records: null
-  # Default: each of sla, leaf_n and leaf_p that the records have.
+  # Default: each of sla, leaf_n and leaf_p that the records have. vcmax25 only if named.
   traits: null
   # pooled, random_forest, or categorical_, linear_ or spatial_ followed by free, broad or narrow.
   model: pooled
@@ -23,6 +24,13 @@ parameters:
   declared_traits: null
   # Units of the records' columns where they are not the trait's own, such as {LMA: g/m2}.
   units: null
+  # Your tables' own headings, rows to keep or drop, and a table of locations to join.
+  columns: null
+  keep_rows: null
+  drop_rows: null
+  locations: null
+  # Checks against the public records to do without: values, sites or both.
+  skip_checks: null
   # Covariates by name, all or screened. Default: the paper's five for its models, else all.
   predictors: null
   # Further public covariates, such as elevation,p_retention.
@@ -48,6 +56,12 @@ steps:
     traits: ${traits}
     declared_traits: ${declared_traits}
     units: ${units}
+    columns: ${columns}
+    keep_rows: ${keep_rows}
+    drop_rows: ${drop_rows}
+    locations: ${locations}
+    skip_checks: ${skip_checks}
+    split: ${split}
     predictors: ${predictors}
     covariates: ${steps.covariates}
   fit:

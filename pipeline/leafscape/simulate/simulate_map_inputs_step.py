@@ -22,7 +22,7 @@ from leafscape.simulate.kernels import world as simulated_world
 from leafscape.simulate.kernels.world import COVARIATE_SCALES, WITHIN_SD, TrueTrait
 from leafscape.stats.seeds import generator
 
-_MEDIANS = {"sla": 13.0, "leaf_n": 19.0, "leaf_p": 1.2}
+_MEDIANS = {"sla": 13.0, "leaf_n": 19.0, "leaf_p": 1.2, "vcmax25": 50.0}
 _SPECIES_PER_PFT, _SITES_PER_TASK = 200, 50_000
 
 
@@ -32,7 +32,7 @@ class SimulateMapInputsSettings(Settings):
     resolution: float = Field(4, ge=0.25, description="Width of the cells, in degrees.")
     sites: int = Field(300, ge=1, le=5_000_000, description="Number of sites, at random on land.")
     records_per_site: int = Field(6, ge=1, le=_SPECIES_PER_PFT, description="Species at each site.")
-    traits: list[str] = Field([], description="Default: every built-in and declared trait.")
+    traits: list[str] = Field([], description="Default: sla, leaf_n, leaf_p and any declared.")
     declared_traits: dict[str, Trait] = Field({}, description="Further traits, as for `sites`.")
     range_km: float = Field(1000, gt=0, description="Range of the traits' spatial fields.")
 

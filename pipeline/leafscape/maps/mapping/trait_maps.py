@@ -108,8 +108,7 @@ def trait_maps(
         grid = at_sites = open_covariates(runner.locate(covariates), check=True).dataset
         for credit in grid.attrs.get("credits", "").splitlines():
             runner.credit(credit)
-    given = {name: v for name, v in (settings | {"traits": traits}).items() if v is not None}
-    sites = join_sites(records, at_sites, runner=runner, **given)
+    sites = join_sites(records, at_sites, runner=runner, traits=traits, **settings)
     fit = without_records(fit_traits(sites, model, runner=runner))
     layout = map_layout(fit, open_covariates(grid).grid)
     maps = runner.annotated(layout.lazy(functools.partial(_cells, fit, grid, layout)))
