@@ -44,10 +44,10 @@ def _check(options: Namespace) -> int:
     rows = [["step", "kind", "tasks", "memory per task", "disk"]]
     for step in plan.steps:
         needs = step.estimate
-        sizes = [format_bytes(int(size)) for size in (needs.task_memory, needs.disk)]
+        sizes = [format_bytes(int(size)) for size in (needs.peak_memory, needs.disk)]
         rows.append([step.name, step.kind_name, f"{needs.tasks:,}", *sizes])
     estimates = [step.estimate for step in plan.steps]
-    memory = format_bytes(int(max(needs.task_memory for needs in estimates)))
+    memory = format_bytes(int(max(needs.peak_memory for needs in estimates)))
     disk = format_bytes(int(sum(needs.disk for needs in estimates)))
     _print_rows([*rows, ["all", "", f"{sum(needs.tasks for needs in estimates):,}", memory, disk]])
     print(f"{plan.job.source}: the job and its inputs are in order.")

@@ -16,6 +16,8 @@ from leafscape.report.blocks import Section
 if TYPE_CHECKING:
     from leafscape.engine.context import Context
 
+PROCESS_BYTES = 300_000_000
+
 
 def _take_input(value: str, info: pydantic.ValidationInfo) -> str:
     take = (info.context or {}).get("take_input")
@@ -116,6 +118,11 @@ class Estimate:
     facts: Mapping[str, Any] = field(default_factory=dict)
     lower: str = ""
     """The setting to lower if a task does not fit in a worker's memory."""
+
+    @property
+    def peak_memory(self) -> float:
+        """What a process holds while it runs the largest task, its libraries included."""
+        return PROCESS_BYTES + self.task_memory
 
 
 @dataclass(frozen=True)

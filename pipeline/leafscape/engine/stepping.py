@@ -13,7 +13,6 @@ from leafscape.engine.provenance import PROVENANCE_FILE
 from leafscape.engine.results import StepFiles
 from leafscape.io import files
 from leafscape.io.checksums import file_checksums
-from leafscape.io.layout import listing_skipped_rows
 from leafscape.io.stores import LostChunksError
 from leafscape.version import code_digest
 
@@ -67,10 +66,8 @@ def run_step(
 
 def _stage(step: PlannedStep, context: Context, places: StepFiles) -> dict[str, str]:
     """Have the step write its files, and return their checksums."""
-    with context.listing_omissions(), listing_skipped_rows() as rows:
+    with context.listing_omissions():
         step.kind.run(step.settings, context)
-    for (source, item), reason in rows.items():
-        context.leave_out(source, item, reason)
     context.close()
     staged = [entry for entry in places.staged() if entry.name != PROVENANCE_FILE]
     written = sorted({entry.name.split("/")[0] for entry in staged})

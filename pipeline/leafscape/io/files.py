@@ -127,9 +127,6 @@ def is_transient(error: BaseException) -> bool:
     return not unauthorised and (status >= 500 or status in _TRY_AGAIN)
 
 
-is_passing = is_transient
-
-
 def is_store_error(error: BaseException) -> bool:
     """Whether an error comes from a disk or an object store, and is no fault of leafscape's."""
     return isinstance(error, OSError) or type(error).__module__.split(".")[0] in _STORE_LIBRARIES

@@ -1,4 +1,14 @@
+from .covariates.gridding import covariate_grids as covariate_grids
+from .distributions import TraitDistribution as TraitDistribution
 from .distributions import pixel_distribution as pixel_distribution
 from .distributions import region_distribution as region_distribution
+from .ensembles.members import map_ensemble as map_ensemble
 from .estimator import TraitRegressor as TraitRegressor
+from .export.gridded_export import regrid as regrid
+from .export.parameter_export import pft_parameters as pft_parameters
+from .mapping.trait_maps import trait_maps as trait_maps
+from .models.fitting import fit_traits as fit_traits
+from .records.assembly import trait_records as trait_records
+from .scenarios.scenario import map_scenario as map_scenario
 from .sites import read_sites as read_sites
+from .sites.join import join_sites as join_sites

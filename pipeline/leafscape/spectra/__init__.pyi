@@ -1,3 +1,11 @@
+from .estimators import PLSRegressor as PLSRegressor
+from .library.reading import read_spectra as read_spectra
+from .prediction.predicting import predict as predict
+from .transformers import MSC as MSC
 from .transformers import SNV as SNV
 from .transformers import Absorbance as Absorbance
+from .transformers import ContinuumRemoval as ContinuumRemoval
+from .transformers import Crop as Crop
+from .transformers import Pretreatment as Pretreatment
+from .transformers import Resample as Resample
 from .transformers import SavitzkyGolay as SavitzkyGolay

@@ -23,9 +23,9 @@ _MOST_BYTES_HERE, _MOST_TASKS_HERE = 1_000_000_000, 500
 def check_memory(plan: Plan, available: float | None) -> None:
     """Refuse a plan with a task that does not fit in this many bytes."""
     for step in plan.steps:
-        if available and step.estimate.task_memory > available:
+        if available and step.estimate.peak_memory > available:
             other = f", or lower {step.name}.{step.estimate.lower}" if step.estimate.lower else ""
-            needed = format_bytes(int(step.estimate.task_memory))
+            needed = format_bytes(int(step.estimate.peak_memory))
             raise InputError(
                 f"steps.{step.name}: a task needs about {needed} but a worker has "
                 f"{format_bytes(int(available))}; give workers more{other}"
