@@ -27,7 +27,7 @@ LEVELS = ("group", "region", "genus", "binomial")
 def public_rows() -> pd.DataFrame:
     """The catalogue's located rows, herbs too, each with its PFT and its growth form."""
     settings, ledger = TableSettings(traits=list(BUILT_IN_TRAITS)), Ledger()
-    tables = catalogue.read_catalogue(settings, ledger)
+    tables = catalogue.read_catalogue(settings, ledger, checked=False)
     rows, _ = catalogue.apply_errata(merging.merge(tables), ledger)
     rows = rows[rows["lat"].notna()].reset_index(drop=True)
     papers = [table.source for table in tables if table.has_paper_labels]
@@ -62,9 +62,10 @@ def trait_model(records: pd.DataFrame, trait: str) -> pd.DataFrame:
     effects, doubts, spreads, noise = variance_components(y - y.mean(), codes)
     group, region, genus, species = (e[c] for e, c in zip(effects, codes, strict=True))
     mean, rest = y.mean() + group, noise + doubts[1][codes[1]]
+    unnamed = rest + doubts[2][codes[2]] + doubts[3][codes[3]]
     levels = {
-        "all": ("all", mean, rest + spreads[2] + spreads[3]),
-        "group": (own["group"], mean, rest + spreads[2] + spreads[3]),
+        "all": ("all", mean + genus + species, unnamed),
+        "group": (own["group"], mean + genus + species, unnamed),
         "region": (own["region"], region, 0 * rest),
         "genus": (own["genus"], mean + genus, rest + spreads[3] + doubts[2][codes[2]]),
         "binomial": (own["binomial"], mean + genus + species, rest + doubts[3][codes[3]]),

@@ -32,7 +32,7 @@ from leafscape.maps.records.try_exports import Part, scan_part, try_parts
 from leafscape.maps.records.try_records import Exports, TryFilters, condition_counts, try_tables
 from leafscape.maps.traits import ERROR_COLUMNS, Trait, resolve_traits
 
-HERB = "a herb, for which the scheme has no PFT"
+_NO_PFT_FOR = {"herb": "a herb", "vine": "a vine", "epiphyte": "an epiphyte"}
 _AT_SEA_KM, _ANY_DISTANCE_KM = 100, 20_100
 _TRY_CREDIT = "Trait records: the TRY database (Kattge et al. 2020, doi:10.1111/gcb.14904)"
 _CREDITED_DATASETS, _LISTED_SITES = 30, 50
@@ -54,7 +54,7 @@ class TraitRecordsSettings(TryFilters, TableSettings):
     zones: Literal["koppen", "clm"] = Field(
         "koppen", description="The rule for a site's climate zone; the paper's is `koppen`."
     )
-    keep_herbs: bool = Field(False, description="Keep known herbs, for which the paper has no PFT.")
+    keep_herbs: bool = Field(False, description="Keep known herbs, vines and epiphytes, which have no PFT.")
     keep_unlocated: bool = Field(False, description="Keep records that have no coordinates.")
     bad_coordinates: Literal["error", "leave_out"] = Field(
         "error", description="What to do with rows whose coordinates are out of range."
@@ -133,10 +133,14 @@ def drop_unclassed(
     unknown = (records["pft"] == UNKNOWN).to_numpy() & pd.notna(looked_up)
     forms = np.full(len(records), "", dtype=object)
     forms[unknown] = [species.form.growth_form for species in looked_up[unknown]]
-    is_public, herb = merging.is_public(records), forms == "herb"
-    herb &= is_public | all_herbs
-    records = ledger.drop(records, herb, HERB)
-    return ledger.drop(records, (unknown & is_public)[~herb], "no PFT is known for this plant")
+    is_public = merging.is_public(records)
+    reasons = np.where(unknown & is_public, "no PFT is known for this plant", "").astype(object)
+    for form, words in _NO_PFT_FOR.items():
+        reasons[(forms == form) & (is_public | all_herbs)] = f"{words}, for which the scheme has no PFT"
+    for reason in sorted(set(reasons) - {""}):
+        records = ledger.drop(records, reasons == reason, reason)
+        reasons = reasons[reasons != reason]
+    return records
 
 
 def _read_exports(

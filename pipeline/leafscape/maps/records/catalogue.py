@@ -60,17 +60,17 @@ def catalogue_files(settings: RecordSettings) -> list[str]:
     return [name for source, _ in _readings(settings) for name in _files(source)]
 
 
-def read_catalogue(settings: RecordSettings, ledger: Ledger) -> list[RecordTable]:
+def read_catalogue(settings: RecordSettings, ledger: Ledger, checked: bool = True) -> list[RecordTable]:
     """Every public source of the wanted traits. The files never change, so they are read once."""
     chosen = settings.model_dump_json(include={"declared_traits"}, exclude_unset=True)
     wanted = tuple(trait.name for trait in settings.wanted_traits())
-    tables, account = _read(chosen, wanted, str(public.data_folder()))
+    tables, account = _read(chosen, wanted, checked, str(public.data_folder()))
     ledger.extend(account)
     return [replace(table) for table in tables]
 
 
 @functools.lru_cache(2)
-def _read(declared: str, wanted: tuple[str, ...], folder: str) -> tuple[list[RecordTable], Ledger]:
+def _read(declared: str, wanted: tuple[str, ...], checked: bool, folder: str) -> tuple[list[RecordTable], Ledger]:
     settings = RecordSettings.model_validate_json(declared).model_copy(update={"traits": wanted})
     public.fetch_all(catalogue_files(settings))
     tables, ledger = [], Ledger()
@@ -80,7 +80,7 @@ def _read(declared: str, wanted: tuple[str, ...], folder: str) -> tuple[list[Rec
         own = TableSettings(
             **entry,
             traits=traits,
-            skip_checks=["values"],  # they are what others are checked against
+            skip_checks=[] if checked else ["values"],
             declared_traits=settings.declared_traits,
             locations=[f"{folder}/{name}" for name in locations],
         )

@@ -19,7 +19,7 @@ from leafscape.maps.traits import ERROR_COLUMNS, Trait
 NO_COORDINATES = "no coordinates"
 _SWAP_SAMPLE, _SWAP_KM = 2_000, 100
 # In degrees. Compilations give one site coordinates that differ by more than their rounding.
-_COMPILED_SLACK, _MOST_SLACK = 0.1, 0.5
+_SLACK_BY_PUBLIC_SOURCES, _MOST_SLACK = np.array([0, 0.1, 0.25]), 0.5
 _OF_THE_ORIGINAL = ["species", "lat", "lon", "pft", "study", "position"]
 
 
@@ -102,9 +102,11 @@ def _originals(entries: pd.DataFrame, own_names: np.ndarray, names: np.ndarray) 
     pairs = trees[0].sparse_distance_matrix(trees[1], _MOST_SLACK, np.inf, "ndarray")
     pairs = pairs[rank[later[pairs["i"]]] > rank[earlier[pairs["j"]]]]
     copy, original, distance = later[pairs["i"]], earlier[pairs["j"]], pairs["v"]
-    slack = np.maximum(_rounding(lat, lon), _COMPILED_SLACK * compiled) + 1e-6
+    rounding = _rounding(lat, lon)
+    slack = _SLACK_BY_PUBLIC_SOURCES[compiled[copy].astype(int) + compiled[original]]
+    slack = np.maximum.reduce([slack, rounding[copy], rounding[original]]) + 1e-6
     order = np.lexsort((rank[original], distance))
-    order = order[(distance <= np.maximum(slack[copy], slack[original]))[order]]
+    order = order[(distance <= slack)[order]]
     copies, first = np.unique(copy[order], return_index=True)
     found = np.full(len(entries), -1)
     found[copies] = original[order[first]]

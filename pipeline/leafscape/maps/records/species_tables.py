@@ -1,7 +1,9 @@
 """Life forms of species: from users' tables, from public ones, and from their relatives."""
 
 import functools
+import tomllib
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +36,7 @@ RULES = ("", "species", "genus", "family")
 """From what a life form is known, the surest first."""
 _FIELDS = list(LifeForm._fields)
 _FAMILIES = "traits/life_forms/plant_lookup.csv"
+_GRASS_GENERA = Path(__file__).with_name("grass_genera.toml")
 _HERBACEOUS = ("herb", "grass")
 _BROAD_GYMNOSPERMS = ("cycadaceae", "zamiaceae", "ginkgoaceae", "gnetaceae", "welwitschiaceae")
 # The share of a taxon's known species that must agree. Trees and shrubs grade into each other.
@@ -140,7 +143,8 @@ class PublicSpecies:
         """Fill the gaps in a life form from the species, or else its genus, or else its family."""
         genus, epithet = split_name(name)
         family, group = self._family.get(genus, genus), self._group.get(genus, "")
-        taxa = {"species": f"{genus} {epithet}", "genus": genus, "family": family}
+        own = _taxon(name) if _taxon(name) in self._basis else f"{genus} {epithet}"
+        taxa = {"species": own, "genus": genus, "family": family}
         rules = [known.rule if any(known.form) else ""]
 
         def find(field: str) -> str:
@@ -176,6 +180,13 @@ class PublicSpecies:
         )
 
 
+def _taxon(name: str) -> str:
+    """The key of a species or, since a dwarf variety does not speak for its species, a variety."""
+    genus, epithet = split_name(name)
+    is_variety = name.count(" ") + name.count("_") > 1
+    return f"{genus} {epithet}{f' {key(name)}' if is_variety else ''}" if epithet else ""
+
+
 def _first(frame: pd.DataFrame, by: str, column: str) -> dict[str, str]:
     return dict(zip(frame[by].tolist()[::-1], frame[column].tolist()[::-1], strict=True))
 
@@ -197,19 +208,19 @@ def public_entries() -> tuple[pd.DataFrame, pd.DataFrame]:
             positions, labels = pd.factorize(table.text(label))
             paper = pd.DataFrame([PAPER_FORMS[PAPER_SCHEME.find(each) or 0] for each in labels])
             forms = paper.iloc[positions].reset_index(drop=True)
-        column = table.require(settings.columns.get("species", ""), *SPECIES)
-        genus, name = name_keys(pd.Series(table.text(column), dtype=object))
-        words = pd.Series(table.text(column), dtype=str).str.count("[ _]+")
-        forms = forms.assign(genus=genus, name=name, basis=entry["name"])
-        # A species speaks for itself before its dwarf variety does.
-        forms = forms.iloc[np.argsort(words.to_numpy() > 1, kind="stable")].drop_duplicates()
-        # Each life form of a genus with no epithet stands for one of its species.
-        stand_in = forms["genus"] + " ?" + forms.index.astype(str)
-        frames.append(forms.assign(name=forms["name"].mask(forms["name"] == "", stand_in)))
+        names = table.text(table.require(settings.columns.get("species", ""), *SPECIES))
+        frames.append(forms.assign(name=names, basis=entry["name"]))
+    for pathway, genera in tomllib.loads(_GRASS_GENERA.read_text("utf-8")).items():
+        frames.append(pd.DataFrame({"name": genera.split(), "pathway": pathway, "basis": ""}))
+    entries = pd.concat(frames, ignore_index=True).fillna("").drop_duplicates()
+    names = entries["name"].tolist()
+    entries["genus"] = [split_name(name)[0] for name in names]
+    # Each life form of a genus with no epithet stands for one of its species.
+    entries["name"] = [_taxon(name) or str(row) for row, name in enumerate(names)]
     table = read(_FAMILIES)
     families = pd.DataFrame({n: table.text(n) for n in ("genus", "family", "group")}, dtype=str)
     families = families.apply(lambda column: column.str.lower()).set_index("genus")
-    return pd.concat(frames, ignore_index=True), families
+    return entries, families
 
 
 @functools.cache
