@@ -85,7 +85,10 @@ def censored(cells: np.ndarray) -> np.ndarray:
 def decimal_marks(cells: Any) -> set[str]:
     """The decimal marks that cells show beyond doubt: 1,5 shows one, and 1,500 does not."""
     marks = set()
-    for text in map(_bare, {cell for cell in cells if not cell.isdecimal()}):
+    for cell in cells:
+        if cell.isdecimal() or ("." in marks and "," not in cell and cell.count(".") == 1):
+            continue
+        text = _bare(cell)
         point, comma = _POINT.fullmatch(text), _COMMA.fullmatch(text)
         if bool(point) != bool(comma):
             marks.add("." if point else ",")

@@ -52,10 +52,15 @@ class _Classes(dict[Any, Any]):
 
     @staticmethod
     def _build(value: Any, attributes: Any) -> Any:
-        known = [name for name in attributes["class"] if name in ("data.frame", "factor")]
-        if known == ["data.frame"] and isinstance(value, dict):
-            value = {name: _quiet(column) for name, column in value.items()}
-        return DEFAULT_CLASS_MAP[known[0]](value, attributes) if known else value
+        if "factor" in attributes["class"]:
+            levels = np.append(np.asarray(attributes["levels"], object), None)
+            return levels[np.ma.filled(value, 0) - 1]
+        if "data.frame" in attributes["class"] and isinstance(value, dict):
+            flat = {
+                name: _quiet(each) for name, each in value.items() if getattr(each, "ndim", 0) == 1
+            }
+            return DEFAULT_CLASS_MAP["data.frame"](flat, attributes)
+        return value
 
 
 def _quiet(column: Any) -> Any:

@@ -7,6 +7,7 @@ import errno
 import functools
 import itertools
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,7 +24,8 @@ from leafscape.io import cells, files, layout
 from leafscape.io.rows import MAX_BYTES, DelimitedText, Row, open_content, require_size, sheets
 
 MAX_COLUMNS = 100_000
-_EVIDENCE_CELLS, _SLOW_CELLS = 2_000, 1_000_000
+_EVIDENCE_CELLS, _SLOW_CELLS, _WRITTEN_CELLS = 2_000, 1_000_000, 4_000_000
+_NEEDS_QUOTES = re.compile('[",\r\n]')
 _BLANKS = frozenset({"NA", "N/A", "#N/A", "NaN", "NULL"})
 _DAMAGE = (csv.Error, EOFError, UnicodeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
@@ -359,6 +361,7 @@ def _tables(
     units = {name: unit for name, index in named if (unit := "".join(unit_cells[index:][:1]))}
     separator = text.separator if text else ""
     blocks = _blocks(header, below, lines, source, text)
+    marks: dict[str, set[str]] = {}
     for part in _regrouped(blocks, rows):
         if text:
             table = pa.concat_tables([block for block, _ in part])
@@ -366,7 +369,11 @@ def _tables(
         else:
             grid = np.concatenate([block for block, _ in part])
             columns = {name: grid[:, index] for name, index in named}
-        yield Table(source, columns, np.concatenate([own for _, own in part]), separator, units)
+        made = Table(source, columns, np.concatenate([own for _, own in part]), separator, units)
+        vars(made).update(marks)
+        yield made
+        if vars(made).get("_decimal_marks"):  # what one part shows holds for the rest
+            marks = {"_decimal_marks": made._decimal_marks}
 
 
 Block = tuple[Any, np.ndarray]
@@ -432,17 +439,43 @@ def _regrouped(blocks: Iterator[Block], rows: int | None) -> Iterator[list[Block
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:
-    """A table as CSV in which no text can act as a spreadsheet formula."""
-    safe = frame.rename(columns=lambda name: cells.shield(str(name)))
-    for position, dtype in enumerate(safe.dtypes):
-        if not pd.api.types.is_numeric_dtype(dtype):
-            column = safe.iloc[:, position]
-            if column.astype(str).str.match(cells.FORMULA.pattern).any():
-                column = column.astype(object)
-                safe.isetitem(
-                    position, column.map(lambda v: cells.shield(v) if type(v) is str else v)
-                )
-    return safe.to_csv(index=False, lineterminator="\n").encode()
+    """A table as pandas writes CSV, but with no text that can act as a spreadsheet formula."""
+    header = [_csv_cell(str(name)) for name in frame.columns]
+    pieces = [",".join(header).encode(), b"\n"]
+    size = 1 + _WRITTEN_CELLS // max(1, len(header))
+    for start in range(0, len(frame) if len(header) else 0, size):
+        columns = [_csv_column(column) for _, column in frame.iloc[start : start + size].items()]
+        lines = pc.binary_join_element_wise(*columns, ",", null_handling="replace")
+        lines = pc.if_else(pc.equal(lines, ""), '""', lines)
+        whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+        pieces += [whole[0].as_buffer(), b"\n"]
+    return b"".join(pieces)
+
+
+def _csv_cell(cell: Any) -> str:
+    text = cells.shield(cell) if isinstance(cell, str) else str(cell)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def _csv_column(column: pd.Series) -> pa.Array:
+    if not isinstance(column.dtype, np.dtype) or column.dtype.kind not in "iuf":
+        if column.dtype == object:  # in which 1, 1.0 and True would be one value
+            texts = [*map(_csv_cell, column.tolist())]
+            return pa.array(texts, pa.string(), mask=column.isna().to_numpy())
+        positions, distinct = pd.factorize(column)
+        written = distinct.astype(str) if distinct.dtype.kind in "Mm" else distinct
+        texts = pa.array([*map(_csv_cell, written.tolist())], pa.string())
+        return texts.take(pa.array(positions, mask=positions < 0))
+    values = column.to_numpy()
+    texts = pc.cast(pa.array(values, from_pandas=True), pa.string())
+    if values.dtype.kind == "f":
+        # Arrow drops the point of whole numbers, and has its own way with exponents.
+        if (whole := values == np.rint(values)).any():
+            texts = pc.if_else(whole, pc.binary_join_element_wise(texts, ".0", ""), texts)
+        size = np.abs(values)
+        if (extreme := (size >= 1e6) | ((size <= 1e-4) & (size > 0))).any():
+            texts = pc.replace_with_mask(texts, extreme, pa.array(values[extreme].astype(str)))
+    return texts
 
 
 def read_result(folder: str, name: str, **options: Any) -> pd.DataFrame:

@@ -54,7 +54,7 @@ class TraitRecordsSettings(TryFilters, TableSettings):
     zones: Literal["koppen", "clm"] = Field(
         "koppen", description="The rule for a site's climate zone; the paper's is `koppen`."
     )
-    keep_herbs: bool = Field(False, description="Keep known herbs, vines and epiphytes, which have no PFT.")
+    keep_herbs: bool = Field(False, description="Keep known herbs, vines and epiphytes.")
     keep_unlocated: bool = Field(False, description="Keep records that have no coordinates.")
     bad_coordinates: Literal["error", "leave_out"] = Field(
         "error", description="What to do with rows whose coordinates are out of range."
@@ -136,7 +136,9 @@ def drop_unclassed(
     is_public = merging.is_public(records)
     reasons = np.where(unknown & is_public, "no PFT is known for this plant", "").astype(object)
     for form, words in _NO_PFT_FOR.items():
-        reasons[(forms == form) & (is_public | all_herbs)] = f"{words}, for which the scheme has no PFT"
+        reasons[(forms == form) & (is_public | all_herbs)] = (
+            f"{words}, for which the scheme has no PFT"
+        )
     for reason in sorted(set(reasons) - {""}):
         records = ledger.drop(records, reasons == reason, reason)
         reasons = reasons[reasons != reason]

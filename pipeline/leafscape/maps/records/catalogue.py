@@ -60,7 +60,9 @@ def catalogue_files(settings: RecordSettings) -> list[str]:
     return [name for source, _ in _readings(settings) for name in _files(source)]
 
 
-def read_catalogue(settings: RecordSettings, ledger: Ledger, checked: bool = True) -> list[RecordTable]:
+def read_catalogue(
+    settings: RecordSettings, ledger: Ledger, checked: bool = True
+) -> list[RecordTable]:
     """Every public source of the wanted traits. The files never change, so they are read once."""
     chosen = settings.model_dump_json(include={"declared_traits"}, exclude_unset=True)
     wanted = tuple(trait.name for trait in settings.wanted_traits())
@@ -70,7 +72,9 @@ def read_catalogue(settings: RecordSettings, ledger: Ledger, checked: bool = Tru
 
 
 @functools.lru_cache(2)
-def _read(declared: str, wanted: tuple[str, ...], checked: bool, folder: str) -> tuple[list[RecordTable], Ledger]:
+def _read(
+    declared: str, wanted: tuple[str, ...], checked: bool, folder: str
+) -> tuple[list[RecordTable], Ledger]:
     settings = RecordSettings.model_validate_json(declared).model_copy(update={"traits": wanted})
     public.fetch_all(catalogue_files(settings))
     tables, ledger = [], Ledger()

@@ -76,14 +76,15 @@ class Ledger:
         """How many cells gave a laboratory's limit in place of a value."""
         return sum(len(lines) for _, reason, lines in self.listed if CENSORED in reason)
 
-    def tell(self, runner: Runner) -> None:
-        """Hand a runner the list of what was left out."""
+    def tell(self, runner: Runner, catalogue: bool = False) -> None:
+        """Hand a runner what was left out of users' tables, and of the ``catalogue`` if asked."""
         own = (lines for source, _, lines in self.listed if not source.startswith(public.PREFIX))
         few = sum(map(len, own)) <= _ONE_BY_ONE
         rows = []
         for source, reason, lines in self.listed:
-            one_by_one = few and not source.startswith(public.PREFIX)
-            step, word = (1, "line") if one_by_one else (_LINES_PER_ROW, "lines")
+            if (is_public := source.startswith(public.PREFIX)) and not catalogue:
+                continue
+            step, word = (1, "line") if few and not is_public else (_LINES_PER_ROW, "lines")
             parts = (lines[start : start + step].tolist() for start in range(0, len(lines), step))
             rows += [(source, f"{word} {' '.join(map(str, part))}", reason) for part in parts]
         if rows:
@@ -92,4 +93,4 @@ class Ledger:
     def write(self, ctx: "Context") -> None:
         """Write ``accounting.csv``, and hand the engine the list of what was left out."""
         ctx.write_table("accounting.csv", self.account())
-        self.tell(ctx)
+        self.tell(ctx, catalogue=True)

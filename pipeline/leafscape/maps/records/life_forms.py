@@ -38,6 +38,7 @@ _WORDS = {
 _BOTH = {("grass", "herb"): "grass", ("tree", "shrub"): WOODY}
 _NO_PART_OF_A_NAME = {"x", "cf", "cf.", "aff", "aff.", "nr", "nr."}
 _NO_EPITHET = {"sp", "spp", "spec", "species", "indet", "unknown"}
+_BINOMIAL = re.compile(r"([A-Z][a-z]{2,})[ _](?!spec$|species|indet|unknown)([a-z]{4,})")
 _NOT_LETTERS = re.compile(r"[^a-z\d]")
 
 
@@ -46,12 +47,10 @@ def split_name(name: str) -> tuple[str, str]:
 
     The epithet is empty in such as ``Acacia sp. 2``.
     """
-    if not name.isascii():
-        name = name.replace("\N{MULTIPLICATION SIGN}", " ")
-        name = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-    words = name.lower().split()
-    if len(words) == 2 and words[0].isalpha() and words[1].isalpha() and len(words[1]) > 7:
-        return words[0], words[1]
+    if plain := _BINOMIAL.fullmatch(name):
+        return plain[1].lower(), plain[2]
+    name = unicodedata.normalize("NFKD", name.replace("\N{MULTIPLICATION SIGN}", " "))
+    name = name.encode("ascii", "ignore").decode()
     words = [
         word for word in name.lower().replace("_", " ").split() if word not in _NO_PART_OF_A_NAME
     ]

@@ -8,6 +8,7 @@ region, and the cells in which each species and genus is recorded.
 import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ import pandas as pd
 from leafscape.errors import InputError
 from leafscape.geo.sphere import chord_to_km, unit_vectors
 from leafscape.maps import units
-from leafscape.maps.pfts import PAPER_SCHEME, UNKNOWN
+from leafscape.maps.pfts import PAPER_SCHEME
 from leafscape.maps.records.ledger import Ledger
 from leafscape.maps.records.life_forms import life_form_named, name_keys
 from leafscape.maps.traits import BUILT_IN_TRAITS, Trait
@@ -42,7 +43,8 @@ _SLIPS = {
 @functools.cache
 def public_model() -> pd.DataFrame:
     """The model, by ``genus epithet``, genus, ``PFT N``, ``region N`` and ``all``."""
-    return pd.read_csv(MODEL, index_col="name", keep_default_na=False, na_values="")
+    model = pd.read_csv(MODEL, index_col="name", keep_default_na=False, na_values="")
+    return model.set_axis(model.index.astype(object))  # Arrow's text is converted in every look-up
 
 
 def cell_number(lat: np.ndarray, lon: np.ndarray, degrees: int) -> np.ndarray:
@@ -60,23 +62,21 @@ def expected(
     frame: pd.DataFrame, trait: str, model: pd.DataFrame, paper_numbers: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean and SD of each row's log value: by its species, or else genus, PFT or none."""
-    known = model.loc[model[f"{trait}_mean"].notna(), [f"{trait}_mean", f"{trait}_sd"]]
+    means, sds = (model[f"{trait}_{moment}"].to_numpy() for moment in ("mean", "sd"))
 
-    def rows_of(values: np.ndarray | pd.Series, name: object) -> np.ndarray:
-        positions, distinct = pd.factorize(values)
-        return known.index.get_indexer([name(value) for value in distinct.tolist()])[positions]  # type: ignore[operator]
+    def rows_of(names: Any) -> np.ndarray:
+        found = model.index.get_indexer(pd.Index(names, object))
+        return np.where(np.isnan(means[found]), -1, found)
 
-    species, names = pd.factorize(frame["species"])
-    row = np.full(len(frame), known.index.get_loc("all"))
-    for level in (
-        rows_of(frame["label"], lambda label: f"PFT {_paper_pft(label, paper_numbers) - UNKNOWN}"),
-        *(known.index.get_indexer(keys)[species] for keys in name_keys(pd.Series(names))),
-    ):
+    (label, labels), (species, names) = map(pd.factorize, (frame["label"], frame["species"]))
+    pfts = [f"PFT {_paper_pft(text, paper_numbers) + 1}" for text in labels.tolist()]
+    row = np.full(len(frame), rows_of(["all"])[0])
+    for level in (rows_of(pfts)[label], *(rows_of(keys)[species] for keys in name_keys(names))):
         row = np.where(level < 0, row, level)
-    cells = cell_number(frame["lat"].to_numpy(), frame["lon"].to_numpy(), REGION_DEGREES)
-    region = rows_of(cells, "region {}".format)
-    mean, sd = known.to_numpy().T
-    return mean[row] + np.where(region < 0, 0, mean[region]), sd[row]
+    place = frame["lat"].to_numpy(), frame["lon"].to_numpy()
+    cell, cells = pd.factorize(cell_number(*place, REGION_DEGREES))
+    region = rows_of([f"region {number}" for number in cells])[cell]
+    return means[row] + np.where(region < 0, 0, means[region]), sds[row]
 
 
 def _other_readings(y: np.ndarray, unit: str, trait: Trait) -> Iterator[tuple[str, np.ndarray]]:

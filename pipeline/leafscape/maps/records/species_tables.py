@@ -99,10 +99,10 @@ def read_species_table(url: Any) -> dict[str, Species]:
 def species_of(tables: Sequence[RecordTable]) -> list[dict[str, Species]]:
     """The life forms that users' tables of records give beside their traits."""
     found = []
-    for table in tables:
+    for table in (table for table in tables if not table.is_public):
         rows = table.frame[["species", "form"]].drop_duplicates()
         rows = rows[(rows["form"] != "") & (name_keys(rows["species"])[1] != "")]
-        if len(rows) and not table.is_public:
+        if len(rows):
             forms = pd.DataFrame([form.split(",") for form in rows["form"]], columns=_FIELDS)
             found.append(_agreed(rows["species"], forms, table.source))
     return found
@@ -141,9 +141,9 @@ class PublicSpecies:
 
     def complete(self, name: str, known: Species) -> Species:
         """Fill the gaps in a life form from the species, or else its genus, or else its family."""
-        genus, epithet = split_name(name)
+        genus, own = _taxa(name)
         family, group = self._family.get(genus, genus), self._group.get(genus, "")
-        own = _taxon(name) if _taxon(name) in self._basis else f"{genus} {epithet}"
+        own = own if own in self._basis else " ".join(own.split()[:2])
         taxa = {"species": own, "genus": genus, "family": family}
         rules = [known.rule if any(known.form) else ""]
 
@@ -180,11 +180,11 @@ class PublicSpecies:
         )
 
 
-def _taxon(name: str) -> str:
-    """The key of a species or, since a dwarf variety does not speak for its species, a variety."""
+def _taxa(name: str) -> tuple[str, str]:
+    """The keys of a genus and its species or variety. A dwarf variety is not its species."""
     genus, epithet = split_name(name)
-    is_variety = name.count(" ") + name.count("_") > 1
-    return f"{genus} {epithet}{f' {key(name)}' if is_variety else ''}" if epithet else ""
+    variety = f" {key(name)}" if name.count(" ") + name.count("_") > 1 else ""
+    return genus, f"{genus} {epithet}{variety}" if epithet else ""
 
 
 def _first(frame: pd.DataFrame, by: str, column: str) -> dict[str, str]:
@@ -213,10 +213,9 @@ def public_entries() -> tuple[pd.DataFrame, pd.DataFrame]:
     for pathway, genera in tomllib.loads(_GRASS_GENERA.read_text("utf-8")).items():
         frames.append(pd.DataFrame({"name": genera.split(), "pathway": pathway, "basis": ""}))
     entries = pd.concat(frames, ignore_index=True).fillna("").drop_duplicates()
-    names = entries["name"].tolist()
-    entries["genus"] = [split_name(name)[0] for name in names]
+    entries["genus"], names = zip(*map(_taxa, entries["name"].tolist()), strict=True)
     # Each life form of a genus with no epithet stands for one of its species.
-    entries["name"] = [_taxon(name) or str(row) for row, name in enumerate(names)]
+    entries["name"] = [name or str(row) for row, name in enumerate(names)]
     table = read(_FAMILIES)
     families = pd.DataFrame({n: table.text(n) for n in ("genus", "family", "group")}, dtype=str)
     families = families.apply(lambda column: column.str.lower()).set_index("genus")
