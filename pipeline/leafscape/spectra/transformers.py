@@ -95,7 +95,9 @@ class _Transformer(TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The output's wavelengths as text or, where they are unknown, the input's names."""
         check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", [f"{nm:.10g}" for nm in self.wavelengths_])
+        names = [f"{nm:.10g}" for nm in self.wavelengths_]
+        if self.wavelengths is None:
+            names = getattr(self, "feature_names_in_", names)
         return np.array(names, dtype=object)
 
     def _output_grid(self, recipe: str) -> np.ndarray:

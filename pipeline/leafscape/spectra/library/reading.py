@@ -11,12 +11,12 @@ import xarray as xr
 
 from leafscape.engine.runner import Runner, current_runner, log
 from leafscape.errors import InputError
-from leafscape.io import files, omissions, public
+from leafscape.io import files
 from leafscape.spectra.library.catalogue import Catalogue, catalogue_files, catalogue_library
 from leafscape.spectra.library.gathering import Scans
 from leafscape.spectra.library.kernels import replicates
 from leafscape.spectra.library.layout import LibraryWriter, library_dataset, rows_per_chunk
-from leafscape.spectra.library.settings import LibrarySettings, checked
+from leafscape.spectra.library.settings import LibrarySettings
 from leafscape.spectra.library.store import (
     QUANTITIES,
     Library,
@@ -64,13 +64,11 @@ def read_spectra(source: Any, *, metadata: Any = None, **settings: Any) -> xr.Da
     source, metadata = _located(source, runner), _located(metadata, runner)
     named = {"source": source, "metadata": metadata}
     named = {key: _name_of(value) for key, value in named.items() if value is not None}
-    options = checked(LibrarySettings, **named, **settings)
+    options = LibrarySettings.checked(**named, **settings)
     if (library := stored_library(source, options)) and not options.alters_a_store:
         return library.dataset()
-    with omissions.collecting() as passed_over:
+    with runner.listing_omissions():
         catalogue = catalogue_source(runner, library or source, metadata, options)
-    for (name, item), reason in passed_over.items():
-        runner.leave_out(name, item, reason)
     for warning in catalogue.findings.warnings:
         log.warning(warning)
     rows = fill_rows(runner, catalogue)
@@ -101,13 +99,7 @@ def _located(source: Any, runner: Runner) -> Any:
         return source
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"need a file, a folder or a DataFrame, found a {type(source).__name__}")
-    if (name := os.fspath(source)).startswith(public.PREFIX):
-        for known in public.names_under(name := name.removeprefix(public.PREFIX)):
-            runner.credit(public.registry()[known].credit)
-        return public.fetch(name)
-    if not files.exists(url := files.absolute(source)):
-        raise InputError(f"{files.redact(url)}: no such file or folder")
-    return url
+    return runner.locate(source)
 
 
 def _name_of(source: Any) -> str:

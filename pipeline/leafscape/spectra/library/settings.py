@@ -1,26 +1,13 @@
 """Settings of the spectral_library step."""
 
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
 from leafscape.engine.step import Input, Settings
-from leafscape.errors import InputError
 
 ColumnPair = Annotated[list[str], Field(min_length=2)]
-Kind = TypeVar("Kind", bound=Settings)
-
-
-def checked(kind: type[Kind], **values: Any) -> Kind:
-    """A public function's keywords as a step's settings."""
-    try:
-        return kind(**values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        cause = "unknown setting" if problem["type"] == "extra_forbidden" else problem["msg"]
-        cause = cause.removeprefix("Value error, ").removeprefix("Input ")
-        raise InputError(f"{problem['loc'][0]}: {cause}, found {problem['input']!r:.80}") from None
 
 
 class LibrarySettings(Settings):

@@ -71,7 +71,8 @@ def check(settings: LibrarySettings, planned: Planned) -> Estimate:
 
 def _is_left_in_place(settings: LibrarySettings, library: Library) -> bool:
     """A large library is not copied, unless pointing to it would give away credentials."""
-    is_large = len(library.chunks()) > 1
+    is_large = 8 * library.rows * len(library.wavelengths) > layout.CHUNK_BYTES
+    is_large &= len(library.chunks()) > 1 and not library.is_foreign
     return is_large and not settings.alters_a_store and files.redact(library.url) == library.url
 
 

@@ -1,5 +1,6 @@
 """`Library`: the one way in which other features reach spectra, in a store or in a Dataset."""
 
+import functools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -23,7 +24,7 @@ POINTER = "spectra_location.json"
 """Stands in a step's folder for a large store that lies elsewhere."""
 QUANTITIES = ("reflectance", "absorbance")
 OWN_VARIABLES = ("sample", "wavelength", "sample_name", "replicate_set", *QUANTITIES)
-_SPREAD_CHUNKS = 4
+_SPREAD_CHUNKS, _FOREIGN_CHUNK_ROWS = 4, 2000
 SCAN_COUNTERS = ("replicate", "rep", "scan", "scan_number", "repeat", "duplicate", "subsample")
 
 
@@ -79,10 +80,18 @@ class Library(LibraryFacts):
     """Seams whose steps are removed as the spectra are read."""
     held: xr.Dataset | None = field(default=None, compare=False, repr=False)
     """The Dataset that the library stands on, if it has no ``url``."""
+    is_foreign: bool = False
+    """Whether the store is a caller's Dataset, which is not laid out as leafscape's are."""
+
+    @functools.cached_property
+    def _beneath(self) -> xr.Dataset | None:
+        return _tidied(_open_any(self.url)) if self.is_foreign else self.held
 
     def dataset(self) -> xr.Dataset:
         """The Dataset or the store beneath, the latter as Dask arrays."""
-        return stores.open_store(self.url, KIND, {}) if self.held is None else self.held
+        if self.held is not None:
+            return self.held
+        return _tidied(_open_any(self.url, {})) if self.is_foreign else _open_any(self.url, {})
 
     def with_steps_removed(self, seams: Sequence[float]) -> "Library":
         """The library as a model fitted on scans corrected at ``seams`` needs it.
@@ -109,7 +118,7 @@ class Library(LibraryFacts):
         """The spectra of these rows as float64, with NaN in gaps."""
         spectra = self._read(rows)
         # Stores were checked when they were written, but a Dataset may be anyone's.
-        is_unchecked = self.held is not None and self.quantity == "reflectance"
+        is_unchecked = self._beneath is not None and self.quantity == "reflectance"
         if is_unchecked and 4 * (spectra[:100] > HIGHEST_FRACTION).sum() > spectra[:100].size:
             raise InputError(f"{self.source}: `reflectance` must be a fraction; is it in percent?")
         if self.pending_seams:
@@ -122,7 +131,7 @@ class Library(LibraryFacts):
         array = self._array(self.quantity)
         if rows is None or isinstance(rows, slice):
             # Callers may change what they read, which must not reach a caller's Dataset.
-            copy = None if self.held is None else True
+            copy = None if self._beneath is None else True
             return np.array(np.asarray(array[rows or slice(None)]), float, copy=copy, order="C")
         rows = np.arange(self.rows)[rows]
         spectra = np.empty((len(rows), len(self.wavelengths)))
@@ -208,8 +217,8 @@ class Library(LibraryFacts):
         return codes
 
     def _array(self, name: str) -> Any:
-        if self.held is not None:
-            return self.held[name].variable
+        if self._beneath is not None:
+            return self._beneath[name].variable
         return stores.open_array(self.url, name)
 
     def _whole(self, name: str) -> np.ndarray:
@@ -280,13 +289,37 @@ def find_library(url: str) -> str | None:
 
 def open_library(url: str) -> Library:
     """Open a library, checking that it is whole."""
-    dataset = stores.open_store(find_library(url) or url, KIND)
-    chunk_rows = dataset[_quantity_of(dataset)].encoding["chunks"][0]
-    return _describe(dataset, dataset.encoding["source"], chunk_rows)
+    dataset = _open_any(url := find_library(url) or url)
+    spectra = dataset[_quantity_of(dataset)]
+    is_own = (
+        {"sample", "wavelength", "sample_name", "replicate_set"} <= set(dataset.variables)
+        and spectra.dims == ("sample", "wavelength")
+        and dataset.indexes["wavelength"].is_monotonic_increasing
+        and dataset["sample"].dtype.kind in "OTU"
+        and stores.store_kind(url) == KIND
+    )
+    if is_own:
+        return _describe(dataset, url, spectra.encoding["chunks"][0])
+    return replace(_describe(_tidied(dataset), url, _FOREIGN_CHUNK_ROWS, True), is_foreign=True)
+
+
+def _open_any(url: str, chunks: Any = None) -> xr.Dataset:
+    """A library's store, or a Zarr store of spectra that something else wrote."""
+    if not stores.store_kind(url) and any(files.exists(files.join(url, q)) for q in QUANTITIES):
+        access.require_readable(url)
+        # A store of leafscape's own has no root until it is whole, and open_store says so.
+        if any(files.exists(files.join(url, root)) for root in (stores.ROOT_METADATA, ".zgroup")):
+            return xr.open_zarr(stores.location(url), chunks=chunks, consolidated=False)
+    return stores.open_store(url, KIND, chunks)
 
 
 def library_on(dataset: xr.Dataset, chunk_rows: int) -> Library:
     """A library on a caller's Dataset, which may be lazy, cut down, transposed or added to."""
+    dataset = _tidied(dataset)
+    return replace(_describe(dataset, "", chunk_rows, True), held=dataset)
+
+
+def _tidied(dataset: xr.Dataset) -> xr.Dataset:
     spectra = dataset[_quantity_of(dataset)]
     if set(spectra.dims) != {"sample", "wavelength"} or "wavelength" not in dataset.coords:
         raise InputError(
@@ -305,11 +338,10 @@ def library_on(dataset: xr.Dataset, chunk_rows: int) -> Library:
     sets = pd.factorize(_column(dataset["replicate_set"]) if "replicate_set" in dataset else names)[
         0
     ]
-    dataset = dataset.assign_coords(sample=labels).assign(
+    return dataset.assign_coords(sample=labels).assign(
         sample_name=("sample", names),
         replicate_set=("sample", replicate_sets.link(sets, pd.factorize(names)[0])),
     )
-    return replace(_describe(dataset, "", chunk_rows), held=dataset)
 
 
 def _quantity_of(dataset: xr.Dataset) -> str:
@@ -318,7 +350,7 @@ def _quantity_of(dataset: xr.Dataset) -> str:
     raise InputError("the Dataset: it needs a variable named reflectance or absorbance")
 
 
-def _describe(dataset: xr.Dataset, url: str, chunk_rows: int) -> Library:
+def _describe(dataset: xr.Dataset, url: str, chunk_rows: int, is_callers: bool = False) -> Library:
     listed = [name for name in np.atleast_1d(dataset.attrs.get("columns", [])) if name in dataset]
     notes = {name: dataset[name].attrs.get("ancillary_variables") for name in listed}
     known = {*OWN_VARIABLES, *listed, *notes.values()}
@@ -329,7 +361,7 @@ def _describe(dataset: xr.Dataset, url: str, chunk_rows: int) -> Library:
     }
     numeric, censoring = [], {}
     # Stores of the first release, and callers' Datasets, keep censored cells in a column of text.
-    may_be_text = not url or "seams" not in dataset.attrs
+    may_be_text = is_callers or "seams" not in dataset.attrs
     for column, name in variables.items():
         is_number = dataset[name].dtype.kind in "fiu"
         if is_number and notes.get(name) in dataset:

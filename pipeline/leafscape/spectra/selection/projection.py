@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leafscape.engine.context import Context
+from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
 from leafscape.spectra.library.store import Library
 from leafscape.spectra.pretreat.kernels import pretreatments, recipes
@@ -15,7 +15,6 @@ WIDEST_FILLED_GAP = 20.0  # nm
 MOST_MISSING = 0.1
 """A band that more than this share of spectra lack is not used, so that those spectra can be."""
 _PILOT_SPECTRA = 2000
-_SCATTER_BYTES = 256 * 2**20
 _MOST_SCATTER_TASKS = 64
 
 
@@ -63,13 +62,12 @@ def treat_library(library: Library, recipe: str) -> TreatedLibrary:
     return TreatedLibrary(library, recipe, bands, reference, origin)
 
 
-def fit_library(ctx: Context, treated: TreatedLibrary) -> Components:
+def fit_library(runner: Runner, treated: TreatedLibrary) -> Components:
     """Every principal component of the treated spectra."""
     chunks, bands = treated.library.chunks(), len(treated.origin)
-    count = max(1, min(len(chunks), _MOST_SCATTER_TASKS, _SCATTER_BYTES // (8 * bands**2)))
-    tasks = [chunks[start::count] for start in range(count)]
-    parts = ctx.map(sum_products, tasks, "finding components", "parts", {"treated": treated})
-    sums = sum(parts[1:], parts[0])
+    count = min(len(chunks), _MOST_SCATTER_TASKS)
+    tasks, shared = [chunks[start::count] for start in range(count)], {"treated": treated}
+    sums = runner.reduce(sum_products, tasks, add_products, "finding components", "parts", shared)
     rows = int(sums[-1, -1])
     if not rows:
         raise InputError(
@@ -88,6 +86,11 @@ def sum_products(chunks: list[slice], treated: TreatedLibrary) -> np.ndarray:
         columns = np.column_stack([spectra, np.ones(len(spectra))])
         products += columns.T @ columns
     return products
+
+
+def add_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The cross-products of two sets of rows."""
+    return first + second
 
 
 def project_chunk(
