@@ -24,7 +24,7 @@ FACTORS = 30
 GROUPS = 59
 CASES = [(987, 700, "leave one out"), (987, 700, "59 groups"), (3000, 2151, "59 groups")]
 SCIKIT_LEARN_FOLDS = 2
-LARGEST_DIFFERENCE = 1e-6  # in standard deviations of the trait
+LARGEST_DIFFERENCE = 1e-7  # in standard deviations of the trait
 REPEATS, ENOUGH_SECONDS = 9, 4
 
 

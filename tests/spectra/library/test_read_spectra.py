@@ -37,7 +37,8 @@ def test_a_frame_a_file_the_store_and_its_csv_give_one_dataset(run_job, tmp_path
     assert expected["N_censored"].values.tolist() == ["", "<0.1", "n.d.", ""]
     np.testing.assert_array_equal(expected["N"], [1.5, np.nan, np.nan, np.nan])
     output = run_job("spectral_library", source=saved(TABLE, tmp_path / "a.csv"))
-    assert (stored := read_spectra(output))["reflectance"].chunks
+    stored = read_spectra(output)
+    assert stored["reflectance"].chunks
     again = read_spectra(output / "library/spectra.csv").drop_vars("sample_id")
     for other in (read_spectra(tmp_path / "a.csv"), stored, again):
         assert set(other.variables) == set(expected.variables)

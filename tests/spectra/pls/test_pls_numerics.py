@@ -8,6 +8,7 @@ from sklearn.cross_decomposition import PLSRegression
 from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
 from leafscape.spectra.pls.kernels.moments import Moments, cross_products
 from leafscape.spectra.pls.kernels.pls import fit_pls
+from leafscape.spectra.pls.kernels.products import ScatterProduct
 from leafscape.spectra.pretreat.kernels.recipes import pretreat
 from leafscape.spectra.validation.kernels import folds as nesting
 
@@ -112,3 +113,20 @@ def test_constant_spectra_or_traits_give_the_training_mean():
     for spectra, trait in [(np.ones_like(x), y), (x, np.full_like(y, 3))]:
         (predicted,) = held_out_predictions(spectra, trait, [np.arange(3)], 4)
         np.testing.assert_allclose(predicted, trait[3:].mean())
+
+
+@given(st.integers(0, 99), st.integers(1, 40), st.integers(1, 14))
+def test_packed_products_equal_plain_ones(seed, bands, count):
+    x, vectors = np.split(np.random.default_rng(seed).standard_normal((9 + count, bands)), [9])
+    np.testing.assert_allclose(ScatterProduct(x)(vectors), vectors @ x.T @ x, atol=1e-11)
+
+
+@pytest.mark.parametrize("form", ["direct", "narrowed", "squared", "rotated"])
+def test_every_form_of_the_product_equals_refitting_even_with_copied_rows(form):
+    shapes = {"direct": (80, 2), "narrowed": (600, 25), "squared": (30, 8), "rotated": (600, 60)}
+    bands, count = shapes[form]
+    x, y = random_data(4, 60, bands)
+    x[1] = x[0]
+    folds = [np.arange(first, 60, count) for first in range(count)]
+    for rows, predicted in zip(folds, held_out_predictions(x, y, folds, 6), strict=True):
+        np.testing.assert_allclose(predicted, refitted(x, y, rows, 6), atol=1e-7)

@@ -8,9 +8,11 @@ first rotated to make X'X diagonal. PLS is blind to rotation, so this leaks noth
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
 from leafscape.spectra.pls.kernels import lanczos
 from leafscape.spectra.pls.kernels.pls import extract_factors
+from leafscape.spectra.pls.kernels.products import ScatterProduct
 
 _CACHED_BYTES = 8e6
 _BATCH_BYTES = 200e6
@@ -46,17 +48,28 @@ def _cheapest_form(x: np.ndarray, products: int) -> tuple[np.ndarray, Product, f
     rows, bands = x.shape
     size = min(rows, bands)
     direct = 4 * rows * bands * products
+    # With fewer rows than bands, a triangular matrix has the same inner products as the spectra.
+    narrowing = rows**2 * (bands + rows) if rows < bands else np.inf
+    narrowed = narrowing + rows**2 * (rows + 2 * products)
     squared = bands**2 * (rows + 2 * products)
     rotated = size**2 * (_EIGH_OPERATIONS * size + (bands if rows <= bands else 3 * rows))
-    if direct <= min(squared, rotated):
+    if (least := min(direct, narrowed, squared, rotated)) == direct:
         return x, lambda vectors: vectors @ x.T @ x, _BATCH_BYTES
-    if squared <= rotated:
-        scatter = x.T @ x
-        return x, lambda vectors: vectors @ scatter, _BATCH_BYTES
+    if least < rotated:
+        x = _narrowed(x) if least == narrowed else x
+        return x, ScatterProduct(x), _BATCH_BYTES
     variances, axes = np.linalg.eigh(x @ x.T if rows <= bands else x.T @ x)
     variances = np.maximum(variances, 0)
     scores = np.ascontiguousarray(axes * np.sqrt(variances) if rows <= bands else x @ axes)
     return scores, lambda vectors: vectors * variances, _CACHED_BYTES
+
+
+def _narrowed(x: np.ndarray) -> np.ndarray:
+    """The Cholesky factor of XX', whose rows are those of X in a basis of their own span."""
+    factor, order, rank, _ = dpstrf((x @ x.T).T, lower=True, overwrite_a=True)
+    narrow = np.zeros((len(x), max(rank, 1)))
+    narrow[order - 1, :rank] = np.tril(factor)[:, :rank]
+    return narrow - narrow.mean(axis=0)
 
 
 def _batches(sizes: list[int], budget: float) -> Iterator[list[int]]:

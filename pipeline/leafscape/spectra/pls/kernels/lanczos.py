@@ -8,7 +8,6 @@ of a fit's own work while its data is in the cache.
 from collections.abc import Callable
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from leafscape.spectra.pls.kernels.pls import ROUNDING
 from leafscape.stats.compiled import kernel
@@ -27,12 +26,9 @@ def predict_batch(
     sizes = np.array([len(rows) for rows in held_out])
     rows, starts = np.concatenate(held_out).astype(np.int64), np.append(0, np.cumsum(sizes))
     training = (len(x) - sizes).astype(float)
-
-    def held_out_sums(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return csr_array((weights, rows, starts), shape=(len(sizes), len(x))) @ values
-
-    x_mean, y_mean = (-held_out_sums(np.ones(len(rows)), v) / training[:, None] for v in (x, y))
-    weight = covariance - held_out_sums(y[rows, 0], x) - training[:, None] * y_mean * x_mean
+    x_mean, weight = np.zeros((2, len(sizes), x.shape[1]))
+    y_mean = np.zeros(len(sizes))
+    _start(x, y[:, 0].copy(), rows, starts, covariance[0], x_mean, y_mean, weight)
     residual = np.sqrt(np.vecdot(weight, weight))
     weight /= np.where(residual > 0, residual, 1.0)[:, None]
     basis = np.empty((len(sizes), factors, x.shape[1]))
@@ -40,7 +36,7 @@ def predict_batch(
 
     fit_of_row = np.repeat(np.arange(len(sizes)), sizes)
     predictions = np.empty((factors + 1, len(rows)))
-    predictions[0] = y_mean[fit_of_row, 0]
+    predictions[0] = y_mean[fit_of_row]
     scores, ratio = np.zeros(len(rows)), np.zeros(len(sizes))
     alive = np.ones(len(sizes), dtype=bool)
     for factor in range(factors):
@@ -58,6 +54,32 @@ def predict_batch(
         ratio = link * inverse
         residual = -ratio * residual
     return np.split(predictions[1:].T[:, :, None], starts[1:-1])
+
+
+@kernel(fastmath=True)
+def _start(
+    x: np.ndarray,
+    y: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    covariance: np.ndarray,
+    x_mean: np.ndarray,
+    y_mean: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    """Fill each fit's training means and its centred X'y, from the rows that it lacks."""
+    for fit in range(len(weights)):
+        mean, weight = x_mean[fit], weights[fit]
+        training = len(x) - (starts[fit + 1] - starts[fit])
+        for row in rows[starts[fit] : starts[fit + 1]]:
+            spectrum, value = x[row], y[row]
+            y_mean[fit] -= value / training
+            for band in range(len(weight)):
+                mean[band] -= spectrum[band]
+                weight[band] -= value * spectrum[band]
+        for band in range(len(weight)):
+            weight[band] += covariance[band] - y_mean[fit] * mean[band]
+            mean[band] /= training
 
 
 @kernel(fastmath=True)
@@ -97,12 +119,15 @@ def _step(
         for band in range(len(weight)):
             product[band] -= shift * mean[band] + square * weight[band] + old_link * previous[band]
             weight[band] = product[band]
+        diagonal[fit] = square
+        if factor + 1 == len(earlier):
+            continue
         # Rounding brings earlier directions back within a few factors, unless they are removed.
         _remove_rows(product, earlier, order, weight, overlaps)
         length = 0.0
         for band in range(len(weight)):
             length += product[band] * product[band]
-        diagonal[fit], link[fit] = square, np.sqrt(length)
+        link[fit] = np.sqrt(length)
         scale = 1 / link[fit] if length > 0 else 0.0
         for band in range(len(weight)):
             weight[band] = scale * product[band]
