@@ -9,8 +9,7 @@ import pandas as pd
 
 from leafscape.engine.tasks import save_checkpoint
 from leafscape.errors import InputError
-from leafscape.io import cells, files
-from leafscape.io.layout import listing_skipped_rows
+from leafscape.io import cells, files, omissions
 from leafscape.io.packing import digest, pack
 from leafscape.spectra.library.columns import SAMPLE_COLUMNS, header_of, is_numeric, stack
 from leafscape.spectra.library.kernels import quantity
@@ -137,7 +136,7 @@ def survey_files(
     survey = Survey()
     for entry in entries:
         # The engine hears only of rows skipped on the client, and this runs on a worker.
-        with listing_skipped_rows() as skipped:
+        with omissions.collecting() as skipped:
             survey.add(survey_table(entry.url, entry.name, settings, scratch, preview))
         survey.left_out += [(entry.name, line, why) for (_, line), why in skipped.items()]
     return survey

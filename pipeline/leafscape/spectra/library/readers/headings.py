@@ -64,11 +64,12 @@ def find_bands(columns: list[str], prefix: str | None = None, unit: str | None =
     stated = [name for name in named if name]
     if len(stated) > 1 and not unit:
         raise InputError(f"the wavelength headings mix the units {' and '.join(sorted(stated))}")
-    names = [
-        column_of[match[0]] for match, again in zip(matches, repeated, strict=True) if not again
-    ]
+    # A repeat may be the one to keep, if the first lies in the far half of a detector overlap.
+    is_renamed = repeated & np.array([not match[3] for match in matches])
+    numbers = np.where(is_renamed, np.floor(numbers), numbers)
+    names = [column_of[match[0]] for match in matches]
     span = f"the numbered columns, {names[0]!r} to {names[-1]!r},"
-    wavelengths = axis_in_nanometres(numbers[~repeated], unit or next(iter(stated), None), span)
+    wavelengths = axis_in_nanometres(numbers, unit or next(iter(stated), None), span)
     bands, seams = ascending_bands(wavelengths)
     kept = [names[band] for band in bands]
     skipped = sorted({column_of[match[0]] for match in matches} - set(kept))
