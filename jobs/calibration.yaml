@@ -23,6 +23,8 @@ parameters:
   values: null
   # The column that names each row's sample; rows with one name are replicates.
   sample_column: null
+  # true removes the steps between detectors, here and in every scan that the model is applied to.
+  correct_steps: false
 steps:
   library:
     kind: spectral_library
@@ -30,10 +32,13 @@ steps:
     metadata: ${metadata}
     values: ${values}
     sample_column: ${sample_column}
+    correct_steps: ${correct_steps}
+    csv: false
   validation_library:
     kind: spectral_library
     when: ${validation}
     source: ${validation}
+    csv: false
   calibration:
     kind: calibration
     table: ${steps.library}

@@ -14,6 +14,13 @@ from leafscape.spectra.models.kernels.cluster_models import (
     Networks,
 )
 from leafscape.spectra.models.kernels.clusters import Clusters, Encoding, Partition
+from leafscape.spectra.models.kernels.members import (
+    Branch,
+    KernelMember,
+    LinearMember,
+    Member,
+    NeighbourMember,
+)
 from leafscape.spectra.models.kernels.novelty import Screen
 from leafscape.spectra.models.model import Fingerprints, Predictor, TraitModel, model_dataset
 from leafscape.spectra.pretreat.kernels.recipes import pretreat
@@ -79,18 +86,18 @@ def _cluster_model(networks: Any = None, **fields: Any) -> ClusterModel:
 
 def _branch(
     entry: dict[str, Any], state: dict[str, Any], wavelengths: np.ndarray, quantity: str
-) -> predictors.Branch:
-    members: list[predictors.Member] = [
-        predictors.LinearMember(**own | {"intercepts": list(own["intercepts"])}, scale="linear")
+) -> Branch:
+    members: list[Member] = [
+        LinearMember(**own | {"intercepts": list(own["intercepts"])}, scale="linear")
         for own in entry["linear"]
     ]
     members += [
-        predictors.KernelMember(**own, scale="linear")
+        KernelMember(**own, scale="linear")
         if "dual" in own
-        else predictors.NeighbourMember(**own, observed=state["target"])
+        else NeighbourMember(**own, observed=state["target"])
         for own in entry["by_likeness"]
     ]
     spectra = state["spectra"] if entry["by_likeness"] else np.ones((1, len(wavelengths)))
     treated = pretreat(entry["recipe"], spectra, wavelengths, quantity, _reference(entry))
     kept = treated.spectra if entry["by_likeness"] else None
-    return predictors.Branch(entry["recipe"], treated.wavelengths, _reference(entry), kept, members)
+    return Branch(entry["recipe"], treated.wavelengths, _reference(entry), kept, members)

@@ -7,7 +7,11 @@ import xarray as xr
 
 from leafscape.errors import InputError
 from leafscape.simulate.kernels.spectra import simulate_library
+from leafscape.spectra.calibration.calibrating import calibrate
 from leafscape.spectra.library import layout as library_writer
+from leafscape.spectra.library.reading import read_spectra
+from leafscape.spectra.models import published
+from leafscape.spectra.models.model import read_models
 from leafscape.spectra.pls.kernels.pls import fit_pls
 from leafscape.spectra.pretreat.kernels.recipes import pretreat
 
@@ -97,6 +101,11 @@ def test_the_model_opens_with_plain_xarray_and_keeps_its_evidence(calibrated):
     assert model["sample"].values.tolist() == known["sample"].tolist()
     np.testing.assert_allclose(model["predicted"], known["predicted"])
     assert len(np.unique(model["group"])) == 30
+    coefficients = model["models_leaf_n_predictor_coefficients"]
+    written = read(calibrated, "coefficients.csv")
+    np.testing.assert_allclose(coefficients, written["coefficient"])
+    np.testing.assert_allclose(coefficients[coefficients.dims[0]], written["wavelength"])
+    assert all("units" in variable.attrs for variable in model.data_vars.values())
 
 
 def test_schemes_and_learning_curves_stand_side_by_side(calibrated):
@@ -151,7 +160,7 @@ def test_prediction_flags_odd_spectra_and_never_scores_its_own_samples(
     assert read(job, "left_out.csv", "prediction")["item"].tolist() == [table["sample_id"][1]]
     assert result["in_calibration"].tolist() == [False] * 20 + [True] * 4
     assert result["observed"][20:].isna().all()
-    assert "does not carry over to new_samples" in page(job)
+    assert "does not carry over to the new samples" in page(job)
 
 
 @pytest.mark.parametrize(
@@ -249,6 +258,7 @@ def test_awkward_tables_are_calibrated_and_every_omission_is_listed(run_job, sav
         ({"trait": "lma", "pretreatment": "crop 3000 4000"}, "too few bands"),
         ({"trait": "lma", "pretreatment": "msc", "streaming": True}, "use snv"),
         ({"trait": "lma", "wavelengths": "1,2"}, "fewer than two bands"),
+        ({"trait": "lma", "tolerant": True}, "only `method=auto`"),
         ({"trait": "lma"}, "at least 6 are needed"),
     ],
 )
@@ -297,3 +307,71 @@ def test_coarser_spectra_are_predicted_without_bias(run_job, save, predict):
         for new in (table[40:], table[40:].drop(columns=dropped))
     )
     assert abs((coarse - fine).mean()) < 0.2 * score(model, "rmse")
+
+
+def test_the_function_gives_what_the_job_stores(calibrated, training, new_sites):
+    settings = {"group": ["plot", "site"], "method": "pls", "factors": 15}
+    found = calibrate(training, "leaf_n", validation=new_sites[:200], **settings)
+    stored = xr.open_zarr(calibrated / "calibration/model.zarr")
+    np.testing.assert_allclose(found["predicted"], stored["predicted"])
+    errors = found["score"].sel(model="pls", metric="rmse").squeeze()
+    assert errors[0] == pytest.approx(score(calibrated, "rmse", "external_next_year"))
+    with pytest.raises(InputError, match="nitrogen"):
+        calibrate(training, "nitrogen")
+
+
+def test_censored_values_are_listed_and_the_others_scored(run_job, save):
+    table = leaves(samples=40).astype({"leaf_n": object})
+    table.loc[:2, "leaf_n"] = ["<0.1", "n.d.", ">60"]
+    job = run_job("calibration", table=save(table), trait="leaf_n", **QUICK)
+    listed = read(job, "left_out.csv").set_index("item")["reason"]
+    assert sorted(listed.index) == sorted(table["sample_id"][:3])
+    assert "censored (<0.1)" in listed[table["sample_id"][0]]
+    predictions = read(job, "predictions.csv")
+    assert predictions["predicted"].notna().all() and predictions["fold"].count() == 37
+    assert "low end of leaf_n is censored: 2 " in page(job) and "high end" in page(job)
+
+
+def test_a_slipped_decimal_point_is_named(run_job, data):
+    job = run_job(
+        "calibration",
+        table=data / "cases/spectra/slip.csv",
+        trait="N,LMA",
+        group="site_code",
+        **QUICK,
+    )
+    assert read(job, "predictions.csv").query("suspect")["sample"].tolist() == ["PB13_PIBA_MN_2008"]
+    assert "disagree grossly with their spectra: PB13_PIBA_MN_2008" in page(job)
+
+
+def test_a_model_corrects_the_steps_of_new_scans_as_it_did_its_own(run_job, data):
+    known, new = (data / f"cases/spectra/steps_{name}.csv.gz" for name in ("cal", "new"))
+    job = run_job(
+        "calibration", table=known, trait="LMA", correct_steps=True, validation=new, **QUICK
+    )
+    [model], corrected = read_models(str(job)), read_spectra(new, correct_steps=True)
+    raw, grid = read_spectra(new)["reflectance"].values, corrected["wavelength"].values
+    expected = model.predict(corrected["reflectance"].sel(wavelength=model.wavelengths).values)
+    assert model.seams and np.abs(raw - corrected["reflectance"]).max() > 0.01
+    np.testing.assert_allclose(read(job, "validation.csv")["predicted"], expected, rtol=1e-6)
+    np.testing.assert_allclose(model.predict(model.prepare(raw, grid, "reflectance")), expected)
+
+
+@pytest.mark.parametrize(
+    "recipe", ["none", "absorbance + crop 900 2000 + savgol 60 2 1 + resample 20", "au", "msc"]
+)
+def test_the_published_form_gives_the_models_predictions(recipe):
+    table = leaves(samples=30)
+    spectra = table[bands_of(table)].to_numpy()
+    [model] = read_models(calibrate(table, "lma", method="pls", pretreatment=recipe, factors=5))
+    prepared = model.prepare(spectra, GRID, "reflectance")
+    equation = published.equation_table("lma", model.predictor, GRID, "reflectance")
+    labels, heading, values = equation[""], equation.columns[1], equation.iloc[:, 1].to_numpy()
+    inputs = -np.log10(prepared) if labels[1].startswith("Absorbance_") else prepared
+    if recipe in ("au", "msc"):
+        trait, bands, quantity, predictor = published.read_equation(labels, heading, values)
+        found = predictor.predict(inputs, bands, quantity, {})
+    else:
+        trait, found = heading, values[0] + inputs @ values[1:]
+    assert (trait, labels[0]) == ("lma", "(Intercept)")
+    np.testing.assert_allclose(found, model.predict(prepared))

@@ -2,14 +2,17 @@ import numpy as np
 import pytest
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics.pairwise import rbf_kernel
 
-from leafscape.spectra.calibration.kernels.loops import nested_loops, predict_loops
 from leafscape.spectra.models.kernels.local_pls import local_pls
+from leafscape.spectra.models.kernels.members import Branch, squared_distances
 from leafscape.spectra.pretreat.kernels.recipes import pretreat
 from leafscape.spectra.search.kernels import candidates
 from leafscape.spectra.search.kernels.averaging import average_weights, search_recipes
-from leafscape.spectra.search.kernels.kernel_ridge import held_out_ridge
-from leafscape.spectra.validation.kernels.folds import nested_folds
+from leafscape.spectra.search.kernels.ridge import ExactKernel, FourierKernel
+from leafscape.spectra.validation.kernels.folds import held_out_rows, nested_folds
+
+ROWS, SPLITS = np.arange(80), [(0,), (1, 3)]
 
 
 @pytest.fixture
@@ -23,28 +26,32 @@ def problem(rng):
     return x, 20 + x[:, 0] + np.sin(x[:, 1]) + 0.1 * rng.normal(size=80)
 
 
-def loops_of(groups, rng, rows=80):
-    samples = np.arange(rows) // 2
-    return nested_loops(nested_folds(samples % groups, samples, 10, rng), [samples], rng)
-
-
-def test_held_out_ridge_equals_refitting(problem):
+def test_the_exact_kernel_equals_refitting(problem):
     x, y = problem
-    kernel = np.exp(-candidates.Geometry(x).distances / 2000)
-    sets, ridges = [np.arange(10), np.arange(5, 80, 3)], np.array([0.01, 1.0])
-    for rows, found in zip(sets, held_out_ridge(kernel, y, sets, ridges), strict=True):
-        rest = np.setdiff1d(np.arange(80), rows)
-        for ridge, values in zip(ridges, found.T, strict=True):
-            # A huge constant in the kernel is an intercept without a penalty.
-            fit = KernelRidge(ridge, kernel="precomputed").fit(kernel[rest][:, rest] + 1e7, y[rest])
-            np.testing.assert_allclose(values, fit.predict(kernel[rows][:, rest] + 1e7), atol=1e-4)
+    kernel = rbf_kernel(x, gamma=1 / 2000) + 1e7  # the constant is an intercept without a penalty
+    found = ExactKernel(x, y[:, None], ROWS % 4, ROWS, 2000).held_out(SPLITS, 0.01)
+    for rows, values in zip(held_out_rows(ROWS % 4, SPLITS), found, strict=True):
+        rest = np.setdiff1d(ROWS, rows)
+        fit = KernelRidge(0.01, kernel="precomputed").fit(kernel[rest][:, rest], y[rest])
+        np.testing.assert_allclose(values[:, 0], fit.predict(kernel[rows][:, rest]), atol=1e-4)
 
 
-def test_local_pls_equals_weighted_pls_of_the_neighbours(problem):
+def test_random_cosines_follow_a_curve_about_as_well_as_the_exact_kernel(rng):
+    x = rng.normal(size=(600, 4)) @ rng.normal(size=(4, 30)) / 5
+    y, rows = x[:, :1] * x[:, 1:2] + rng.normal(0, 0.02, (600, 1)), np.arange(600)
+    given = (x, y, rows % 4, rows, 8 * x.var(axis=0).sum())
+    exact, fourier = (
+        np.std(kernel.held_out([(0,)], 1e-3)[0] - y[::4])
+        for kernel in (ExactKernel(*given), FourierKernel(*given, rng))
+    )
+    assert fourier < 1.1 * exact < 0.3 * y.std()
+
+
+def test_local_pls_of_released_models_equals_weighted_pls_of_the_neighbours(problem):
     x, y = problem
-    space = candidates.Geometry(x[3:])
-    cross, distances = space.against(x[:3])
-    found = local_pls(space.gram, cross, distances, y[3:], 30, 8)
+    products, squares = x @ x[3:].T, np.vecdot(x, x)
+    distances = squared_distances(products[:3], squares[:3], squares[3:])
+    found = local_pls(products[3:], products[:3], distances, y[3:], 30, 8)
     for query, away, values in zip(x, np.sqrt(distances), found, strict=False):
         near = np.argsort(away)[:30]
         weights = np.exp(-2 * (away[near] - away.min()) / np.ptp(away[near]))
@@ -59,68 +66,35 @@ def test_local_pls_equals_weighted_pls_of_the_neighbours(problem):
             assert values[factors - 1] == pytest.approx(y_mean + fit.predict([query - x_mean])[0])
 
 
-def test_local_pls_stops_at_the_rank(problem):
-    x, y = problem[0][:, :2], problem[1]
-    space = candidates.Geometry(x)
-    found = local_pls(space.gram, *space.against(x), y, 200, 10)
-    np.testing.assert_allclose(found[:, 9], found[:, 1])
-
-
-@pytest.mark.parametrize(("groups", "fits"), [(5, 5 + 10), (3, 3 + 15), (2, 2 + 15)])
-def test_loops_share_fits_and_keep_samples_whole(rng, groups, fits):
-    loops, asked = loops_of(groups, rng), []
-
-    def held_out_sizes(sets):
-        asked.extend(sets)
-        return [np.full((len(rows), 1), len(rows)) for rows in sets]
-
-    sizes = predict_loops(loops, held_out_sizes)[:, :, 0]
-    assert len(asked) == fits
-    for loop, size in zip(loops, sizes, strict=True):
-        assert np.array_equal(loop.inner[::2], loop.inner[1::2])
-        expected = [np.sum((loop.inner == fold) | ~loop.training) for fold in loop.inner]
-        assert size.tolist() == expected
-
-
-@pytest.mark.parametrize("groups", [3, 5])
-def test_no_choice_or_prediction_owes_anything_to_the_rest_of_its_fold(problem, rng, groups):
-    x, y = problem
-    loops = loops_of(groups, rng)
-    clusters = [(np.arange(80) > 39).astype(int)] * len(loops)
-    kept, *others = tested = np.flatnonzero(~loops[0].training)
-    other_x, other_y = x.copy(), y.copy()
-    other_x[others] *= 5
-    other_y[tested] += 30 * rng.normal(size=len(tested))
-    before = candidates.tune_models(x, y, loops, clusters)[0]
-    after = candidates.tune_models(other_x, other_y, loops, clusters)[0]
-    assert len(before) == 5
-    rows = [kept, *np.flatnonzero(loops[0].training)]
-    for one, other in zip(before, after, strict=True):
-        assert (one.model, one.setting) == (other.model, other.setting)
-        np.testing.assert_allclose(one.predictions[rows], other.predictions[rows], atol=1e-5)
-
-
-def test_fitted_models_predict_as_they_did_in_validation(problem, rng):
-    x, y = problem
-    loop, labels = loops_of(5, rng)[0], np.repeat([0, 1, 2, -1], [40, 30, 6, 4])
-    training, tested = loop.training, ~loop.training
-    space = candidates.Geometry(x[training])
-    for tuned in candidates.tune_models(x, y, [loop], [labels], factors=6)[0]:
-        fit = candidates.fit_model(tuned.model, tuned.setting, space, y[training], labels[training])
-        if "coefficients" in fit:
-            found = candidates.predict_linear(fit, x[tested], labels[tested])
-        else:
-            (found,) = candidates.predict_by_likeness([fit], space, y[training], x[tested])
-        assert tuned.setting <= 6
-        np.testing.assert_allclose(found, tuned.predictions[tested], atol=1e-6)
+@pytest.mark.parametrize("copies", [0, 30])
+@pytest.mark.parametrize("exact_rows", [1000, 10])
+def test_fitted_models_predict_as_they_did_in_validation(
+    problem, rng, monkeypatch, exact_rows, copies
+):
+    monkeypatch.setattr(candidates, "MOST_EXACT_ROWS", exact_rows)
+    (x, y), copied = problem, rng.integers(80, size=copies)
+    folds, labels = nested_folds(ROWS % 5, ROWS, 10, rng), np.repeat([0, 1, 2, -1], [40, 30, 6, 4])
+    rows = np.r_[x, x[copied] + rng.normal(0, 0.1, (copies, 40))]
+    data, tested = (
+        candidates.Training(rows, np.exp(x[:, 0] / 2 + 0.1 * np.sin(y)), folds, copied, 0),
+        folds.outer == 0,
+    )
+    tuned = candidates.tune_models(data, [0], 6, [labels])[0]
+    wanted = [(0, own.model, own.scale, own.setting, 1.0) for own in tuned]
+    branch = Branch("", np.arange(40), None, rows, candidates.fit_members(data, wanted, [labels]))
+    found = branch.predict(x[tested], labels[tested]).clip(
+        *candidates.limits(data.observed[~tested])
+    )
+    assert len(tuned) == 3 and tuned[0].scale == "log"
+    np.testing.assert_allclose(found, [own.predictions[tested] for own in tuned], rtol=1e-5)
 
 
 def test_the_best_are_averaged_unless_one_is_far_ahead(rng):
     errors = rng.normal(size=(40, 300))
-    assert np.count_nonzero(average_weights(errors, np.zeros(300))) == 25
+    assert np.count_nonzero(average_weights(errors, np.zeros(300), np.ones(40))) == 25
     errors += rng.normal(size=300)
     errors[7] = 0.8 * rng.normal(size=300)
-    assert average_weights(errors, np.zeros(300))[7] > 0.5
+    assert average_weights(errors, np.zeros(300), np.ones(40))[7] > 0.5
 
 
 @pytest.mark.parametrize(

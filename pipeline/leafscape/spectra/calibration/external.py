@@ -7,12 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leafscape.engine.context import Context
+from leafscape.engine.runner import Runner
 from leafscape.io import files
-from leafscape.spectra.library.store import Library, open_library
+from leafscape.spectra.calibration.plain_pls import PlsFit
+from leafscape.spectra.calibration.schemes import curve_rows
+from leafscape.spectra.library.store import Library
 from leafscape.spectra.models import applying
-from leafscape.spectra.models.applying import leave_out
+from leafscape.spectra.models.applying import batches, leave_out, positions_in, read_on_grid
 from leafscape.spectra.models.model import TraitModel
+from leafscape.spectra.models.predictors import PlsPredictor
+from leafscape.spectra.pls.kernels.pls import PLS
+from leafscape.spectra.pretreat.kernels.pretreatments import crop
+from leafscape.spectra.pretreat.kernels.recipes import pretreat
+from leafscape.spectra.validation.problems import Problem
 
 VALIDATION = "validation.csv"
 SPLIT_PREFIX = "external_"
@@ -26,9 +33,8 @@ class ValidationLibrary:
     sets: np.ndarray
 
 
-def open_validation(urls: Sequence[str], column: str | None) -> list[ValidationLibrary]:
-    """Open libraries. Each is one set, named after its source, unless ``column`` splits it."""
-    libraries = [open_library(url) for url in urls]
+def name_sets(libraries: Sequence[Library], column: str | None) -> list[ValidationLibrary]:
+    """Each library is one set, named after its source, unless ``column`` splits it."""
     names = [files.name_of(library.source).split(".")[0] for library in libraries]
     if len(set(names)) < len(names):
         names = [f"{name}_{number}" for number, name in enumerate(names, 1)]
@@ -40,7 +46,7 @@ def open_validation(urls: Sequence[str], column: str | None) -> list[ValidationL
 
 
 def validate(
-    ctx: Context,
+    runner: Runner,
     validation: Sequence[ValidationLibrary],
     models: list[TraitModel],
 ) -> pd.DataFrame:
@@ -53,7 +59,7 @@ def validate(
         library = external.library
         for model in models:
             applying.check_applicable(library, model)
-        predictions = applying.apply_models(ctx, library, models)
+        predictions = applying.apply_models(runner, library, models)
         for frame, model in zip(predictions, models, strict=True):
             applying.set_aside_calibration_samples(frame, model)
             for unfit, reason in [
@@ -61,7 +67,7 @@ def validate(
                 (frame["predicted"].isna(), applying.NO_PREDICTION),
             ]:
                 reason = f"not used to validate {model.trait}: {reason}"
-                leave_out(ctx, library, np.flatnonzero(unfit), reason)
+                leave_out(runner, library, np.flatnonzero(unfit), reason)
             frame.insert(0, "set", external.sets)
             frame.index = pd.MultiIndex.from_product([[number], frame.index])
             frames.append(frame.dropna(subset=["observed", "predicted"]))
@@ -76,3 +82,50 @@ def validation_scores(validated: pd.DataFrame, models: list[TraitModel]) -> list
         for name, frame in validated[validated["trait"] == model.trait].groupby("set")
         for row in applying.score_new_samples(frame, model, f"{SPLIT_PREFIX}{name}")
     ]
+
+
+def external_curves(
+    runner: Runner,
+    problems: list[Problem],
+    fits: list[PlsFit],
+    validation: list[ValidationLibrary],
+    validated: pd.DataFrame,
+) -> list[dict[str, Any]]:
+    """The rows of curves.csv for each validation set: the RMSEP of the final PLS."""
+    rows = []
+    for problem, fit in zip(problems, fits, strict=True):
+        [typical], grid = crop(problem.typical()[None], problem.wavelengths, *fit.calibrated.span)
+        model = {"grid": grid, "predictor": fit.predictor, "model": fit.model, "column": fit.column}
+        model["typical"] = typical
+        for number, frame in validated[validated["trait"] == problem.trait].groupby(level=0):
+            library, at = validation[number].library, frame.index.get_level_values(1).to_numpy()
+            library = library.with_steps_removed(problem.library.corrected_seams)
+            shared = {"library": library, "rows": at, "quantity": problem.library.quantity, **model}
+            parts = runner.map(_predict_all, batches(library, at), "validating", "batches", shared)
+            errors = np.concatenate(parts) - frame[["observed"]].to_numpy()
+            squares = pd.DataFrame(errors**2).groupby(frame["set"].to_numpy()).mean()
+            for name, rmse in np.sqrt(squares.dropna()).iterrows():
+                scheme = f"external: {name}"
+                rows += curve_rows(
+                    problem.trait, scheme, "external", 1, fit.predictor.recipe, rmse.to_numpy()
+                )
+    return rows
+
+
+def _predict_all(
+    chunks: list[slice],
+    library: Library,
+    rows: np.ndarray,
+    quantity: str,
+    grid: np.ndarray,
+    typical: np.ndarray,
+    predictor: PlsPredictor,
+    model: PLS,
+    column: int,
+) -> np.ndarray:
+    parts = []
+    for chunk in chunks:
+        spectra = read_on_grid(library, rows[positions_in(rows, chunk)], grid, quantity, typical)
+        treated = pretreat(predictor.recipe, spectra, grid, quantity, predictor.reference)
+        parts.append(model.predict(treated.spectra)[:, :, column])
+    return np.concatenate(parts)

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leafscape.engine.context import Context
-from leafscape.spectra.calibration.choices import PlsFit
-from leafscape.spectra.calibration.kernels import learning
-from leafscape.spectra.calibration.linear import treat
-from leafscape.spectra.calibration.splits import Target, predict_held_out
+from leafscape.engine.runner import Runner
+from leafscape.spectra.calibration import kernels
+from leafscape.spectra.calibration.cross_validation import Target, predict_held_out, treat
+from leafscape.spectra.calibration.plain_pls import PlsFit
 from leafscape.spectra.models.applying import compounds_of
 from leafscape.spectra.pls.kernels.pls import fit_pls
 from leafscape.spectra.pretreat.kernels.recipes import learns
@@ -24,7 +23,7 @@ _FEWEST_COMPOUNDS = 3
 
 
 def learning_curves(
-    ctx: Context, problems: list[Problem], fits: list[PlsFit], factors: int, step: int | None
+    runner: Runner, problems: list[Problem], fits: list[PlsFit], factors: int, step: int | None
 ) -> pd.DataFrame:
     """RMSEP by size of calibration set and factors, pooled over a few set-aside folds."""
     tasks = []
@@ -35,12 +34,14 @@ def learning_curves(
         usable = np.flatnonzero(2 * per_fold <= per_fold.sum())
         folds = usable[np.argsort(-per_fold[usable], kind="stable")][:SET_ASIDE_FOLDS]
         fewest = min(per_fold.sum() - per_fold[folds].max(initial=0), MOST_DEVELOPMENT_SAMPLES)
-        if len(sizes := learning.learning_sizes(int(fewest), step)) > 1:
-            tasks += [(number, fits[number].recipe, fold, sizes) for fold in folds.tolist()]
+        if len(sizes := kernels.learning_sizes(int(fewest), step)) > 1:
+            tasks += [
+                (number, fits[number].predictor.recipe, fold, sizes) for fold in folds.tolist()
+            ]
     if not tasks:
         return pd.DataFrame()
-    shared = {"problems": problems, "factors": factors, "seed": ctx.seed}
-    parts = ctx.map(_learn, tasks, "learning curves", "set-aside folds", shared)
+    shared = {"problems": problems, "factors": factors, "seed": runner.seed}
+    parts = runner.map(_learn, tasks, "learning curves", "set-aside folds", shared)
     keys = ["trait", "selection", "test", "samples", "factors"]
     sums = pd.concat(parts).groupby(keys, sort=False).sum()
     return np.sqrt(sums["squares"] / sums["count"]).rename("rmse").reset_index()
@@ -58,8 +59,8 @@ def _learn(
     spectra = treat(problem, recipe, training=development, spectra=raw).spectra
     means = pd.DataFrame(spectra[development]).groupby(problem.samples[development]).mean()
     picks = {
-        "select": learning.selected_sets(means.to_numpy(), sizes),
-        "random": learning.random_sets(len(pool), sizes, rng),
+        "select": kernels.selected_sets(means.to_numpy(), sizes),
+        "random": kernels.random_sets(len(pool), sizes, rng),
     }
     frames = []
     for selection, sets in picks.items():
@@ -78,7 +79,7 @@ def _learn(
 
 
 def reduce_indices(
-    ctx: Context, problems: list[Problem], fits: list[PlsFit], factors: int, count: int | None
+    runner: Runner, problems: list[Problem], fits: list[PlsFit], factors: int, count: int | None
 ) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
     """For each trait that sums several compounds: their loadings, and both indices' errors."""
     tasks = []
@@ -87,9 +88,9 @@ def reduce_indices(
         cells = np.unique(problem.folds.cell[~_set_aside(problem)])
         if len(names) >= _FEWEST_COMPOUNDS and len(cells) > 1:
             values = np.column_stack([problem.library.numbers(name) for name in names])
-            tasks.append((Target(problem, values[problem.rows]), names, fit.recipe))
+            tasks.append((Target(problem, values[problem.rows]), names, fit.predictor.recipe))
     shared = {"factors": factors, "count": count}
-    return ctx.map(_reduce, tasks, "reducing indices", "indices", shared) if tasks else []
+    return runner.map(_reduce, tasks, "reducing indices", "indices", shared) if tasks else []
 
 
 def _set_aside(problem: Problem) -> np.ndarray:
@@ -105,8 +106,8 @@ def _reduce(
     aside = _set_aside(problem)
     training = np.flatnonzero(~aside)
     spectra = treat(problem, recipe, training=training, spectra=raw).spectra
-    joint = fit_pls(spectra[training], target.traits[training], learning.LOADING_FACTORS)
-    shares, kept = learning.leading_compounds(joint, count)
+    joint = fit_pls(spectra[training], target.traits[training], kernels.LOADING_FACTORS)
+    shares, kept = kernels.leading_compounds(joint, count)
     loadings = joint.y_loadings * np.sqrt(joint.score_squares / (len(training) - 1))[:, None]
     compounds = {"trait": problem.trait, "compound": names, "share": shares, "kept": kept}
     by_factor = {f"loading_{number}": row for number, row in enumerate(loadings, 1)}

@@ -125,12 +125,13 @@ def _apply(
     parts = []
     for chunk in chunks:
         values = np.full((len(models), chunk.stop - chunk.start, 4), np.nan)
-        grid = None
+        read_for = None
         for model, rows, result in zip(models, known, values, strict=True):
             is_interpolated = not np.isin(model.wavelengths, library.wavelengths).all()
-            if grid is None or is_interpolated or not np.array_equal(grid, model.wavelengths):
-                grid = model.wavelengths
-                spectra = read_on_grid(library, chunk, grid, model.quantity, model.typical)
+            recipe = (model.wavelengths.tobytes(), model.quantity, model.seams)
+            if is_interpolated or recipe != read_for:
+                read_for, grid = recipe, (model.wavelengths, model.quantity, model.typical)
+                spectra = read_on_grid(library.with_steps_removed(model.seams), chunk, *grid)
             whole = np.isfinite(spectra.sum(axis=1))
             result[:, 1:3], result[:, 3] = model.screen.distances(spectra), 0
             wanted = whole.copy()

@@ -1,5 +1,6 @@
 """From a library and its settings to the problems that a calibration method solves."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,6 +51,7 @@ class Problem:
     group_names: np.ndarray
     levels: dict[str, np.ndarray]  # group codes of each grouping column
     notes: list[str]
+    warnings: list[str]
     streamed: bool  # too large for memory
     held: np.ndarray  # the positions whose spectra are at hand: all, some (if streamed) or none
     held_spectra: np.ndarray
@@ -65,6 +67,30 @@ class Problem:
         if len(self.held) == len(self.rows):
             return self.held_spectra[positions]
         return read_on_grid(self.library, self.rows[positions], self.wavelengths)
+
+    def read_chunks(self, chunks: list[slice]) -> Iterator[tuple[slice, np.ndarray]]:
+        """The positions and spectra of the samples in each of these chunks of the library."""
+        for chunk in chunks:
+            rows = self.rows[positions := positions_in(self.rows, chunk)]
+            wanted = chunk if len(rows) == chunk.stop - chunk.start else rows
+            yield positions, read_on_grid(self.library, wanted, self.wavelengths)
+
+    def gather(self, runner: Runner, positions: np.ndarray) -> np.ndarray:
+        """As :meth:`read`, with the workers reading a large library in single precision."""
+        if not self.streamed:
+            return self.read(positions)
+        some = replace(self.without_spectra(), rows=self.rows[positions])
+        tasks = batches(self.library, some.rows)
+        return np.concatenate(runner.map(_gather, tasks, "reading", "batches", {"problem": some}))
+
+    def without_spectra(self) -> "Problem":
+        """Only what a pass over the library needs, as every worker has to load it."""
+        nothing = np.empty(0, dtype=np.int64)
+        unread = dict.fromkeys(
+            ("observed", "samples", "group_names", "held", "held_spectra"), nothing
+        )
+        folds = Folds(nothing, self.folds.outer.astype("i2"), self.folds.cell.astype("i2"))
+        return replace(self, levels={}, folds=folds, **unread)  # type: ignore[arg-type]
 
     def typical(self) -> np.ndarray:
         """The mean spectrum; if streamed, that of the samples at hand."""
@@ -83,13 +109,12 @@ class Problem:
 
     def take(self, positions: np.ndarray, spectra: np.ndarray) -> "Problem":
         """The same problem on some of its samples, which have these spectra."""
-        parts = (self.folds.group, self.folds.outer, self.folds.cell)
         return replace(
             self,
             rows=self.rows[positions],
             observed=self.observed[positions],
             samples=codes(self.samples[positions]),
-            folds=Folds(*(codes(part[positions]) for part in parts)),
+            folds=self.folds.take(positions),
             group_names=self.group_names[positions],
             levels={name: codes(level[positions]) for name, level in self.levels.items()},
             streamed=False,
@@ -147,17 +172,20 @@ class ProblemSettings(Settings):
         10, ge=3, le=100, description="Most outer folds. Up to this many groups get one each."
     )
 
+    def check_columns(self, library: LibraryFacts) -> None:
+        """Check that the library has the traits and the groups."""
+        for column in self.group:
+            library.require(column)
+        for trait in self.trait:
+            for column in compounds_of(library, trait):
+                library.check_numeric(column)
+        if len(library.wavelengths) < 2:
+            raise InputError(f"{library.source}: a calibration needs at least two wavelengths")
+
 
 def check_problem(settings: ProblemSettings, planned: Planned) -> LibraryFacts:
     """Check that the library has the columns, and describe it."""
-    library = describe_library(settings.table, planned)
-    for column in settings.group:
-        library.require(column)
-    for trait in settings.trait:
-        for column in compounds_of(library, trait):
-            library.check_numeric(column)
-    if len(library.wavelengths) < 2:
-        raise InputError(f"{library.source}: a calibration needs at least two wavelengths")
+    settings.check_columns(library := describe_library(settings.table, planned))
     return library
 
 
@@ -228,6 +256,7 @@ def load_problems(
                 group_names=grouping.names,
                 levels=_headline_first(grouping.levels, grouping.level),
                 notes=notes + _band_notes(survey, bands),
+                warnings=_censoring(runner, library, trait),
                 streamed=streamed[trait],
                 held=positions,
                 held_spectra=spectra,
@@ -244,7 +273,7 @@ def _known_rows(
 ) -> dict[str, np.ndarray]:
     present = {trait: np.isfinite(column) for trait, column in values.items()}
     if not (labelled := np.any(list(present.values()), axis=0)).any():
-        raise InputError(f"{library.source}: no sample has a value of {', '.join(values)}")
+        raise InputError(f"{library.source}: no sample has a number for {', '.join(values)}")
     complete = np.ones(library.rows, dtype=bool)
     for column, has_it in (present if together else {}).items():
         lacking = np.flatnonzero(labelled & complete & ~has_it)
@@ -339,3 +368,26 @@ def _survey(
         wanted = held[positions_in(held, chunk)] - chunk.start
         found.append((gapped + chunk.start, missing, spectra[wanted]))
     return found
+
+
+def _gather(chunks: list[slice], problem: Problem) -> np.ndarray:
+    return np.concatenate([spectra for _, spectra in problem.read_chunks(chunks)], dtype="f4")
+
+
+def _censoring(runner: Runner, library: Library, trait: str) -> list[str]:
+    """List the samples for which the laboratory gave a limit, and say what that does."""
+    ends = {"low": 0, "high": 0}
+    for column in sorted({*compounds_of(library, trait)} & {*library.censored_columns}):
+        texts = library.censored(column)
+        for text in sorted(set(texts) - {""}):
+            rows = np.flatnonzero(texts == text)
+            ends["high" if text.startswith((">", "\u2265")) else "low"] += len(rows)
+            reason = f"not used for {trait}: {column} is censored ({text})"
+            leave_out(runner, library, rows, reason)
+    return [
+        f"The {end} end of {trait} is censored: {count:,} laboratory values are only limits, and "
+        f"were neither fitted nor scored. Predictions near or past the limit are likely too "
+        f"{'high' if end == 'low' else 'low'}, and the scores do not cover them."
+        for end, count in ends.items()
+        if count
+    ]

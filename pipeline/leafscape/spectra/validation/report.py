@@ -18,6 +18,7 @@ _NAME_COLUMNS = ("sample", "trait", "target", "group", "set", "compound", "compo
 METRICS = ["rmse", "r2", "bias", "rpd", "coverage"]
 LEAST_SKILL = 0.05  # R2 below which a model does no better than the mean
 _FAR_WORSE = 1.5
+_SUSPECTS_NAMED = 10
 _SCREENING_RPD, _GOOD_RPD = 1.4, 2.0
 
 
@@ -68,6 +69,8 @@ def _trait_blocks(
     blocks: list[Block] = [
         Facts(facts),
         _verdict(headline, mean, held_out),
+        *(Note(text, "warning") for text in summary["warnings"]),
+        *_suspect_blocks(predictions),
         *transfer_warnings(wide, headline["rmse"]),
         Text(
             f"{summary['spectra']:,} spectra of {summary['samples']:,} samples, "
@@ -97,6 +100,24 @@ def _trait_blocks(
         Table(wide.reset_index(), "Scores. The model named mean predicts the training mean."),
         *outlier_blocks(predictions),
     ]
+
+
+def _suspect_blocks(predictions: pd.DataFrame) -> list[Block]:
+    suspects = predictions[predictions["suspect"]]
+    if suspects.empty:
+        return []
+    errors = (suspects["observed"] - suspects["predicted"]).abs().nlargest(_SUSPECTS_NAMED)
+    named = "; ".join(
+        f"{row.sample} ({row.observed:.4g}, against {row.predicted:.3g} from its spectrum)"
+        for row in suspects.loc[errors.index].itertuples()
+    )
+    more = len(suspects) - len(errors)
+    rest = f"; and {more:,} more, marked `suspect` in predictions.csv" if more else ""
+    text = (
+        f"Check these laboratory values, which disagree grossly with their spectra: {named}{rest}. "
+        "They were fitted and scored like the others, so correct any slip and calibrate again."
+    )
+    return [Note(text, "warning")]
 
 
 def _verdict(headline: pd.Series, mean: pd.Series, held_out: str) -> Note:

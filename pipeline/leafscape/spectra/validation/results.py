@@ -36,6 +36,7 @@ RESULT_OUTPUTS = {
     SUMMARY: "For each trait: its samples, groups, folds and wavelengths, and notes on them.",
 }
 MOST_SAMPLES_KEPT = 1000
+_SCORE_DIMS = ["model", "split", "metric"]
 _EVIDENCE = {
     "observed": ("laboratory value", TRAIT_UNITS, np.nan),
     "predicted": ("out-of-fold prediction", TRAIT_UNITS, np.nan),
@@ -71,6 +72,17 @@ class Results:
     dataset: xr.Dataset
     tables: dict[str, pd.DataFrame]
     documents: dict[str, Any]
+
+    def with_scores(self, rows: Sequence[dict[str, Any]]) -> "Results":
+        """These results with more rows of scores.csv, which model.zarr has too."""
+        table = pd.DataFrame([*self.tables["scores.csv"].to_dict("records"), *rows])
+        values = table.rename(columns={"target": "trait"}).set_index(["trait", *_SCORE_DIMS])[
+            "value"
+        ]
+        attrs = {"units": "as the metric implies", "long_name": "score, as in scores.csv"}
+        dataset = self.dataset.drop_dims(_SCORE_DIMS, errors="ignore")
+        dataset = dataset.assign(score=xr.DataArray.from_series(values).assign_attrs(attrs))
+        return replace(self, dataset=dataset, tables=self.tables | {"scores.csv": table})
 
     def write(self, ctx: "Context") -> None:
         """Write them all as a step's outputs."""
@@ -113,12 +125,13 @@ def assemble(
         leave_out(runner, library, blank, f"no prediction of {problem.trait}: {NO_PREDICTION}")
     rows = [row for own in finished for row in own.scores]
     tables = {
-        "scores.csv": pd.DataFrame([*rows, *extra_scores]),
+        "scores.csv": pd.DataFrame(rows),
         "predictions.csv": pd.concat(frames, ignore_index=True),
     }
     labels = frames[0]["sample"].to_numpy(dtype=object)
     dataset = stored.model_dataset(models, _evidence(problems, models, labels, evidence))
-    return Results(models, dataset, tables, {SUMMARY: list(map(_summary, problems, models))})
+    summaries = {SUMMARY: list(map(_summary, problems, models))}
+    return Results(models, dataset, tables, summaries).with_scores(extra_scores)
 
 
 def _finish(task: tuple[int, Calibrated], problems: list[Problem], seed: int) -> _Finished:
@@ -139,7 +152,7 @@ def _finish(task: tuple[int, Calibrated], problems: list[Problem], seed: int) ->
         model=result.model,
         quantity=problem.library.quantity,
         wavelengths=problem.wavelengths[bands],
-        seams=[],
+        seams=problem.library.corrected_seams,
         typical=spectra.mean(axis=0),
         predictor=result.predictor,
         floor=floor_of(observed),
@@ -223,4 +236,5 @@ def _summary(problem: Problem, model: TraitModel) -> dict[str, Any]:
         "half_width": model.half_width,
         "streamed": problem.streamed,
         "notes": problem.notes,
+        "warnings": problem.warnings,
     }

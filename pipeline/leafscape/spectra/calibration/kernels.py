@@ -1,4 +1,4 @@
-"""Au et al.'s two studies of effort: how many samples, and how many compounds, are needed."""
+"""Plain PLS's choices, and Au et al.'s studies of how many samples and compounds are needed."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,32 @@ import numpy as np
 
 from leafscape.spectra.pls.kernels.pls import PLS
 from leafscape.spectra.selection.kernels import select_count
+from leafscape.spectra.validation.kernels.folds import parsimonious
 from leafscape.stats.pca import fit_components
 
 LOADING_FACTORS = 4
+WIDE_RANGE_MARGIN = 0.1
+_MUCH_WIDER = 1.25
 _MOST_SIZES = 10
 _EXPLAINED_SHARE = 0.95
+
+
+def errors_by_cell(cells: np.ndarray, traits: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Sums of squared errors (cell, factors, traits) of rows that come cell after cell."""
+    squares = (predicted - traits.reshape(len(traits), 1, -1)) ** 2
+    return np.add.reduceat(squares, np.flatnonzero(np.diff(cells, prepend=-1)))
+
+
+def choose(errors: np.ndarray, widths: np.ndarray) -> tuple[int, int]:
+    """The best recipe's position and its factors, from squared errors by (recipe, factors).
+
+    ``widths`` are the ranges that the recipes read. A model on a much wider range has more ways
+    to fail at a new site and suits fewer instruments, so it has to win by a clear margin.
+    """
+    counts = np.array([parsimonious(curve) for curve in errors])
+    margins = np.where(widths > _MUCH_WIDER * widths.min(), (1 + WIDE_RANGE_MARGIN) ** 2, 1.0)
+    best = int(np.argmin(errors[np.arange(len(errors)), counts - 1] * margins))
+    return best, int(counts[best])
 
 
 def learning_sizes(samples: int, step: int | None = None) -> list[int]:

@@ -1,0 +1,168 @@
+"""Ridge regression with a Gaussian kernel and an unpenalised intercept, without any set of cells.
+
+The exact form costs the cube of the number of rows. The other costs in proportion to it.
+
+``source`` is the row that each row is a perturbed copy of, or else itself. A copy is no further
+evidence of its sample's value: it says only that the two have the same.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import blas, lapack
+from scipy.sparse import csr_array
+
+from leafscape.spectra.models.kernels.members import FourierMember, KernelMember, squared_distances
+from leafscape.spectra.models.kernels.scales import Scale
+from leafscape.spectra.validation.kernels.folds import Split, rows_by_fold
+
+COSINES = 400
+COPY_NOISE = 1.0  # variance allowed between a copy and its sample, over that of a laboratory value
+_MOST_LINEAR_BANDS = 300
+
+
+class ExactKernel:
+    """One inverse serves every split.
+
+    With P the inverse of the penalised kernel, less its part along the constant, the errors of
+    rows H under a fit to all other rows are solve(P[H, H], (P y)[H]).
+    """
+
+    def __init__(
+        self,
+        spectra: np.ndarray,
+        targets: np.ndarray,
+        cell: np.ndarray,
+        source: np.ndarray,
+        width: float,
+    ):
+        self._order, self._width = np.argsort(cell, kind="stable"), width
+        same_sample = csr_array((np.ones(len(cell)), (np.arange(len(cell)), source[self._order])))
+        self._shared_noise = (same_sample @ same_sample.T).nonzero()
+        self._own_noise = COPY_NOISE * (source != np.arange(len(cell)))[self._order]
+        self._cells = [slice(*ends) for ends in pairwise([0, *np.cumsum(np.bincount(cell))])]
+        centred = spectra[self._order] - spectra.mean(axis=0)  # for precision only
+        squares = np.vecdot(centred, centred)
+        distances = squared_distances(centred @ centred.T, squares, squares)
+        distances /= -width
+        self._kernel, self._targets = np.exp(distances, out=distances), targets[self._order]
+
+    def held_out(self, splits: Sequence[Split], ridge: float) -> list[np.ndarray]:
+        """Predict each split's rows, cell after cell, from all others: (rows, targets) each."""
+        # LAPACK fills only the lower triangles, and only those are read.
+        factor = linalg.cho_factor(
+            self._penalised(ridge).T, lower=True, overwrite_a=True, check_finite=False
+        )
+        inverse = lapack.dpotri(factor[0], lower=1, overwrite_c=1)[0]
+        along = blas.dsymv(1.0, inverse, np.ones(len(inverse)), lower=1)
+        inverse = blas.dsyr(-1 / along.sum(), along, a=inverse, lower=1, overwrite_a=1)
+        dual = blas.dsymm(1.0, inverse, self._targets - self._targets.mean(axis=0), lower=1)
+        predictions = []
+        for split in splits:
+            cells = [self._cells[cell] for cell in split]
+            rows = np.r_[tuple(cells)]
+            ends = [0, *np.cumsum([cell.stop - cell.start for cell in cells])]
+            places = list(zip(cells, (slice(*own) for own in pairwise(ends)), strict=True))
+            block = np.empty((len(rows), len(rows)), order="F")
+            for position, (first, first_place) in enumerate(places):
+                for second, second_place in places[position:]:
+                    block[second_place, first_place] = inverse[second, first]
+            predictions.append(self._targets[rows] - _solve(block, dual[rows]))
+        return predictions
+
+    def fit(
+        self, split: Split, ridge: float, target: int, scale: Scale, weight: float
+    ) -> KernelMember:
+        """Fit one target to all rows but the split's, whose kernels get no weight."""
+        used = np.ones(len(self._kernel), dtype=bool)
+        for cell in split:
+            used[self._cells[cell]] = False
+        penalised = self._penalised(ridge)[np.ix_(used, used)]
+        sides = np.column_stack([self._targets[used, target], np.ones(used.sum())])
+        solved, along = _solve(penalised.T, sides).T
+        intercept, dual = solved.sum() / along.sum(), np.zeros(len(used))
+        dual[self._order[used]] = solved - intercept * along
+        return KernelMember(weight, scale, self._width, float(intercept), dual)
+
+    def _penalised(self, ridge: float) -> np.ndarray:
+        penalised = self._kernel.copy()
+        penalised[self._shared_noise] += ridge
+        penalised.flat[:: len(penalised) + 1] += ridge * self._own_noise
+        return penalised
+
+
+class FourierKernel:
+    """The kernel's linear part as it is, and random cosines for the rest (Rahimi and Recht 2007).
+
+    The cosines owe nothing to the data. Every fit follows from sums of products by cell.
+    """
+
+    def __init__(
+        self,
+        spectra: np.ndarray,
+        targets: np.ndarray,
+        cell: np.ndarray,
+        source: np.ndarray,
+        width: float,
+        rng: np.random.Generator,
+    ):
+        bands = spectra.shape[1]
+        self._linear = bands if bands <= _MOST_LINEAR_BANDS else 0
+        count = features_of(bands) - self._linear
+        # Cosines of half the width and height add to the linear part mostly curvature.
+        self._frequencies = rng.normal(0, np.sqrt(4 / width), (bands, count)).astype("f4")
+        self._phases = rng.uniform(0, 2 * np.pi, count)
+        self._heights = np.repeat([np.sqrt(2 / width), np.sqrt(1 / count)], [self._linear, count])
+        waves = spectra @ self._frequencies + self._phases
+        features = np.hstack([spectra[:, : self._linear], np.cos(waves, out=waves)]) * self._heights
+        self._origin, self._level = features.mean(axis=0), targets.mean(axis=0)  # for precision
+        design = np.c_[features - self._origin, np.ones(len(features))]
+        centred, copies = targets - self._level, source != np.arange(len(source))
+        design[copies] = (design[copies] - design[source[copies]]) / np.sqrt(COPY_NOISE)
+        centred[copies] = 0
+        rows = rows_by_fold(cell)
+        self._designs = [design[own] for own in rows]
+        self._products = [own.T @ own for own in self._designs]
+        self._sides = [own.T @ centred[at] for own, at in zip(self._designs, rows, strict=True)]
+        self._total, self._total_sides = sum(self._products), sum(self._sides)
+
+    def held_out(self, splits: Sequence[Split], ridge: float) -> list[np.ndarray]:
+        """Predict each split's rows, cell after cell, from all others: (rows, targets) each."""
+        return [
+            self._level + np.concatenate([self._designs[cell] @ solved for cell in split])
+            for split in splits
+            for solved in [self._solved(split, ridge)]
+        ]
+
+    def fit(
+        self, split: Split, ridge: float, target: int, scale: Scale, weight: float
+    ) -> FourierMember:
+        """Fit one target to all rows but the split's."""
+        solved = self._solved(split, ridge)[:, target]
+        intercept = float(self._level[target] + solved[-1] - self._origin @ solved[:-1])
+        slopes, coefficients = solved[:-1] * self._heights, np.zeros(len(self._frequencies))
+        coefficients[: self._linear] = slopes[: self._linear]
+        waves = self._frequencies, self._phases, slopes[self._linear :]
+        return FourierMember(weight, scale, intercept, coefficients, *waves)
+
+    def _solved(self, split: Split, ridge: float) -> np.ndarray:
+        products = np.array(self._total)
+        for cell in split:
+            products -= self._products[cell]
+        products.flat[: -1 : len(products) + 1] += ridge
+        return _solve(products.T, self._total_sides - sum(self._sides[cell] for cell in split))
+
+
+def features_of(bands: int) -> int:
+    """How many bands and cosines `FourierKernel` regresses on."""
+    return COSINES + min(bands, _MOST_LINEAR_BANDS)
+
+
+def _solve(lower: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Solve a positive definite system from its lower triangle, which is used up."""
+    _, solved, failed = lapack.dposv(lower, sides, lower=1, overwrite_a=1)
+    if failed:
+        raise np.linalg.LinAlgError("a ridge system is not positive definite")
+    return solved
