@@ -12,6 +12,10 @@ parameters:
   # The scale, which sizes need: pixels in a cm, or the area in cm2 of a square or disc in each image.
   pixels_per_cm: null
   reference_area: null
+  # Or the cm between four dots on a square, which also correct perspective.
+  marker_spacing: null
+  # A table that drops, adds, merges or splits objects, or crops images, as for leaf_shapes.
+  corrections: null
   # Tables of species, growth_form, leaf_type, phenology and pathway, for leaves with no pft.
   # Species of the public table need no entry.
   species: null
@@ -19,6 +23,10 @@ parameters:
   model: pooled
   # Width of a cell in degrees.
   resolution: 0.5
+  # The box to map, as south,north,west,east. Default: the globe.
+  region: null
+  # Comparisons with the public records that yours need not pass: sites.
+  skip_checks: null
   # How the map is scored: blocks, random, or null for not at all.
   split: blocks
   # The columns of leaves.csv that can be mapped.
@@ -45,11 +53,14 @@ steps:
   covariates:
     kind: covariates
     resolution: ${resolution}
+    region: ${region}
   outlines:
     kind: leaf_outlines
     leaves: ${leaves}
     pixels_per_cm: ${pixels_per_cm}
     reference_area: ${reference_area}
+    marker_spacing: ${marker_spacing}
+    corrections: ${corrections}
   descriptors:
     kind: leaf_descriptors
     outlines: ${steps.outlines}
@@ -73,11 +84,13 @@ steps:
   records:
     kind: trait_records
     table: ${steps.shape_records}
+    skip_checks: ${skip_checks}
     traits: ${traits}
     declared_traits: ${declared_traits}
     species: ${species}
   sites:
     kind: sites
+    skip_checks: ${skip_checks}
     records: ${steps.records}
     traits: ${traits}
     declared_traits: ${declared_traits}

@@ -30,7 +30,9 @@ parameters:
   # Species of the public table need no entry.
   species: null
   # Laboratory records to map with them, as for global_maps. [] gives none.
-  records: public:traits/agg_try30_pred6.csv
+  records: public
+  # Comparisons with the public records that yours need not pass: values, sites.
+  skip_checks: null
   # Traits other than sla, leaf_n and leaf_p, such as {lignin: {units: percent}}.
   declared_traits: null
   # The traits to map. Default: each that the spectra or the records have.
@@ -39,6 +41,8 @@ parameters:
   model: pooled
   # Width of a cell in degrees.
   resolution: 0.5
+  # The box to map, as south,north,west,east. Default: the globe.
+  region: null
   # How the map is scored against laboratory records: blocks, random, or null for not at all.
   split: blocks
 
@@ -56,6 +60,7 @@ steps:
   covariates:
     kind: covariates
     resolution: ${resolution}
+    region: ${region}
   calibration:
     kind: calibration
     when: ${table}
@@ -88,10 +93,12 @@ steps:
   records:
     kind: trait_records
     table: ${steps.spectral_records}
+    skip_checks: ${skip_checks}
     species: ${species}
     declared_traits: ${declared_traits}
   sites:
     kind: sites
+    skip_checks: ${skip_checks}
     records: ["${records}", "${steps.records}"]
     traits: ${traits}
     declared_traits: ${declared_traits}

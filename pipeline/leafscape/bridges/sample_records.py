@@ -19,8 +19,7 @@ from leafscape.maps.records import species_tables
 from leafscape.maps.records.ledger import Ledger
 from leafscape.maps.records.pft_assignment import candidates_of
 from leafscape.maps.records.record_tables import HEADINGS, on_globe, species_names
-from leafscape.maps.records.settings import RecordSettings
-from leafscape.maps.records.trait_columns import for_file
+from leafscape.maps.records.settings import RecordSettings, for_file
 
 PLACE = ["species", "lat", "lon", "pft"]
 FATES = "fates.csv"
@@ -101,16 +100,23 @@ def read_places(table: Table, settings: SampleSettings) -> pd.DataFrame:
     return places.drop(columns="line")
 
 
-def require_some_pft(records: pd.DataFrame, source: str, settings: SampleSettings) -> None:
-    """Refuse records of which the model could use none, and labels that name no PFT."""
+def life_form_files(settings: SampleSettings) -> list[str]:
+    """The public files that :func:`require_some_pft` reads, for plants with no PFT beside them."""
+    return species_tables.public_files() if get_model(settings.model).needs_pft else []
+
+
+def require_some_pft(
+    records: pd.DataFrame, source: str, settings: SampleSettings, look_up: bool = True
+) -> None:
+    """Refuse labels that name no PFT and, with ``look_up``, species of which none has one."""
     kinds = records.drop_duplicates(["species", "pft"]).rename(columns={"pft": "label"})
     kinds = kinds.assign(source=source, line=kinds.index + 1)
     scheme = PftScheme.declared(settings.pfts)
 
-    def any_known(sources: Sequence[Mapping[str, species_tables.Species]]) -> bool:
+    def any_known(sources: Sequence[species_tables.SpeciesSource]) -> bool:
         return bool((candidates_of(kinds, scheme, [], sources).by_zone != UNKNOWN).any())
 
-    if any_known([]) or not get_model(settings.model).needs_pft:
+    if any_known([]) or not (look_up and life_form_files(settings)):
         return
     own = Table(source, {name: kinds[name].to_numpy() for name in kinds}, kinds["line"].to_numpy())
     given = [species_tables.read_species_table(url) for url in settings.species]

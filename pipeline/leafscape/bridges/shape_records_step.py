@@ -120,6 +120,7 @@ STEP = StepKind(
     check=check,
     run=run,
     report=report,
+    public=sample_records.life_form_files,
     outputs={
         "records.csv": "`species, lat, lon, pft` and each trait, a row a leaf",
         FATES: "the leaves, by what became of them",

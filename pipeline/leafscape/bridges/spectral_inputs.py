@@ -13,8 +13,8 @@ from leafscape.io.cells import as_text, key
 from leafscape.io.documents import read_json
 from leafscape.io.tables import Table, read_result
 from leafscape.maps import units
-from leafscape.maps.records.settings import RecordSettings
-from leafscape.maps.records.trait_columns import for_file, read_trait
+from leafscape.maps.records.settings import RecordSettings, for_file
+from leafscape.maps.records.trait_columns import read_trait
 from leafscape.maps.traits import Trait
 from leafscape.spectra.general.kernels import Agreement
 from leafscape.spectra.library.store import Library

@@ -17,7 +17,7 @@ from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Input, Planned, StepKind
 from leafscape.errors import InputError
 from leafscape.geo.grid import Grid
-from leafscape.io import files
+from leafscape.io import files, public
 from leafscape.io.tables import Table
 from leafscape.report.blocks import Section
 from leafscape.spectra.library.store import Library, LibraryFacts, describe_library, open_library
@@ -66,6 +66,14 @@ class SpectralRecordsSettings(SampleSettings):
         return self
 
 
+def _header(library: LibraryFacts) -> Table:
+    return sample_records.header(library.source, library.columns)
+
+
+def _lacks_pfts(library: LibraryFacts, settings: SpectralRecordsSettings) -> bool:
+    return not sample_records.place_columns(_header(library), settings)["pft"]
+
+
 def _columns(
     units: Mapping[str, str], libraries: list[LibraryFacts], settings: SpectralRecordsSettings
 ) -> list[Column]:
@@ -91,8 +99,10 @@ def check(settings: SpectralRecordsSettings, planned: Planned) -> Estimate:
     given = filter(None, (settings.library, settings.survey))
     libraries = [describe_library(url, planned) for url in given]
     # With a survey, the calibration's own samples need no place.
-    last = sample_records.header(libraries[-1].source, libraries[-1].columns)
-    sample_records.require_places(last, settings)
+    sample_records.require_places(_header(libraries[-1]), settings)
+    if _lacks_pfts(libraries[-1], settings):
+        for name in sample_records.life_form_files(settings):
+            planned.will_read(str(public.fetch(name)))
     if (facts := planned.facts(settings.calibration)) is None:
         models = load_models(settings.calibration, settings.trait)
         units = {model.trait: model.units for model in models}
@@ -268,7 +278,9 @@ def run(settings: SpectralRecordsSettings, ctx: Context) -> None:
             f"{last}: no spectrum gives a record ({sample_records.commonest_reasons(rows)}). "
             f"To map laboratory records alone, run global_maps."
         )
-    sample_records.require_some_pft(table, last, settings)
+    sample_records.require_some_pft(
+        table, last, settings, _lacks_pfts(sources[-1].library, settings)
+    )
     ctx.write_table("records.csv", table[list(dict.fromkeys([*PLACE, *table]))])
     ctx.write_json("measurement.json", described)
     sample_records.write_account(ctx, rows)
