@@ -71,7 +71,7 @@ def _values(table: Table, trait: Trait) -> tuple[np.ndarray, dict[str, np.ndarra
     size = _SIZES.get(trait.name.lower())
     values = units.convert(table.numbers(table.require(trait.name)), size or trait.units, trait)
     return values, {
-        "its scale is unknown; set pixels_per_cm or reference_area": (
+        "its scale is unknown; set pixels_per_cm, reference_area or marker_spacing": (
             bool(size) & (table.text(table.require("unit")) != "cm")
         ),
         "it has no value": np.isnan(values),

@@ -19,9 +19,9 @@ from leafscape.spectra.transfer.transferring import (
     MOST_SPECTRA,
     ORIGINAL,
     Transfer,
+    adapt,
     adaptable,
     model_dataset,
-    transfer_model,
 )
 
 SUMMARY, LEAVES = "summary.json", "predictions.csv"
@@ -59,7 +59,7 @@ def run(settings: TransferSettings, ctx: Context) -> None:
     """Adapt each trait's model, and write it with the evidence for its new intervals."""
     library = open_library(settings.table)
     models = adaptable(settings.models(), library, settings.trait, settings.column)
-    results = [transfer_model(ctx, library, model, settings.column) for model in models]
+    results = [adapt(ctx, library, model, settings.column) for model in models]
     ctx.write_store(STORE, KIND, model_dataset(results))
     ctx.write_table("scores.csv", pd.DataFrame([row for each in results for row in each.scores]))
     shown = ["observed", ORIGINAL, "predicted", "lower", "upper"]

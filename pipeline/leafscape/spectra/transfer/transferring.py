@@ -1,4 +1,4 @@
-"""`transfer`: a model adapted to another campaign with a few new laboratory values."""
+"""`transfer_model`: a model adapted to another campaign with a few new laboratory values."""
 
 import json
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ _REFIT_RIDGE, _UPDATE_RIDGE = 1e-3, 3e-3
 _FARTHEST_RATIO = 3.0
 
 
-def transfer(
+def transfer_model(
     model: Any,
     spectra: Any,
     *,
@@ -87,7 +87,7 @@ def transfer(
     traits = [trait] if isinstance(trait, str) else list(trait or ())
     runner, library = current_runner(), as_library(spectra)
     models = adaptable(load_models(model, traits, transform), library, traits, column)
-    results = [transfer_model(runner, library, each, column) for each in models]
+    results = [adapt(runner, library, each, column) for each in models]
     rows = [row for each in results for row in each.scores]
     return runner.annotated(model_dataset(results).assign_attrs(scores=json.dumps(rows)))
 
@@ -124,7 +124,7 @@ class Transfer:
     censored: int
 
 
-def transfer_model(
+def adapt(
     runner: Runner,
     library: Library,
     base: Base,
