@@ -17,6 +17,7 @@ from leafscape.io.tables import Table, read_table
 from leafscape.spectra.general import shipped
 from leafscape.spectra.models.model import KIND, TraitModel, read_models
 from leafscape.spectra.models.predictors import PlsPredictor
+from leafscape.spectra.models.published import read_equation
 from leafscape.spectra.prediction.models import (
     Calibrated,
     General,
@@ -42,7 +43,8 @@ TRANSFERRED = "transferred"
 """The attribute that marks the model.zarr of a transfer."""
 _BAND = re.compile(r"([^\W\d_]*)[_ .]?(\d+(?:\.\d+)?) ?(?:nm)?", re.IGNORECASE)
 _BAND_PREFIXES = ("", "wave", "wavelength", "x", "r", "wl", "nm", "reflectance", "absorbance")
-_HEADING = re.compile(r"(?:(sqrt|log10|log|ln)[_ .(]+)?(.+?)\)?(?:[_ .]\d+[_ .]comps)?", re.I)
+_COMPONENTS = re.compile(r"[_ .]\d+[_ .]comps$")
+_SCALED = re.compile(r"(sqrt|log10|log|ln)(?:\((.+)\)|[_ .]+(.+))", re.IGNORECASE)
 _NAMED_ONLY_BY_POSITION = ("coefs", "coef", "coefficient", "coefficients", "x", "v1", "value")
 
 
@@ -120,16 +122,15 @@ def _equation(
     name: str | None,
     transform: str | None,
 ) -> Published:
-    stated, trait = _HEADING.fullmatch(heading.partition("~")[0].strip()).groups()  # type: ignore[union-attr]
-    stated = {"ln": "log"}.get(stated := (stated or "").lower(), stated)
+    stated, trait = "", _COMPONENTS.sub("", heading.rpartition("~")[0].strip() or heading)
+    if scaled := _SCALED.fullmatch(trait):
+        stated, trait = scaled[1].lower().replace("ln", "log"), scaled[2] or scaled[3]
     if stated and transform and stated != transform:
         raise InputError(f"{source}: transform is {transform}, but the heading is {heading!r}")
     if cells.key(trait) in _NAMED_ONLY_BY_POSITION:
         trait = files.name_of(source).split(".")[0]
     described = name or trait, transform or stated or "none"
     if "~" in heading:
-        from leafscape.spectra.models.published import read_equation
-
         _, wavelengths, quantity, predictor = read_equation(labels, heading, values)
         return Published(*described, quantity, wavelengths, predictor)
     intercepts, bands, quantities = [], {}, set()

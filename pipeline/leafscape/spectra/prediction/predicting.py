@@ -54,8 +54,8 @@ def predict(
     Parameters
     ----------
     model : "general", path, xarray.Dataset or pandas.DataFrame
-        The general model of fresh leaves; a model from `calibrate` or `transfer_model`, or its store or
-        folder; or a table of published PLSR coefficients.
+        The general model of fresh leaves; a model from `calibrate` or `transfer_model`, or its
+        store or folder; or a table of published PLSR coefficients.
     spectra : xarray.Dataset, pandas.DataFrame or path
         What `read_spectra` returns, or anything that it reads.
     trait : str or list of str, optional
