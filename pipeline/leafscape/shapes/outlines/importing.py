@@ -1,6 +1,7 @@
 """Reading files into the outline library on the workers, keeping what an earlier run read."""
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,7 +25,7 @@ from leafscape.shapes.outlines.readers.sources import Source, read_source
 if TYPE_CHECKING:
     from leafscape.engine.context import Context
 
-_BATCH_BYTES = 3_000_000
+_BATCH_BYTES = 5_000_000
 _POINT_BYTES = 8
 # Stands for the earlier library in the column that says which batch holds a leaf's points.
 _EARLIER = -1
@@ -171,9 +172,13 @@ def list_omissions(runner: Runner, omissions: pd.DataFrame, other_files: list[st
 
 
 def _import_batch(
-    task: tuple[list[Task], str], reading: Reading, folder: str, earlier: str
+    task: tuple[str, str, dict[str, list[Correction]]], reading: Reading, folder: str, earlier: str
 ) -> Contents:
-    batch = read_batch(task[0], reading, folder, earlier)
+    tasks = [
+        Task(Source(*source), task[2].get(source[0], ()), checksum, drawn)
+        for source, checksum, drawn in json.loads(task[0])
+    ]
+    batch = read_batch(tasks, reading, folder, earlier)
     files.write_bytes(task[1], b"".join(points.tobytes() for points in batch.points))
     return batch.contents()
 
@@ -200,11 +205,12 @@ def read_files(
     for source in sources:
         if source.kind == "image" and source.name not in drawn:
             known.pop(source.name, None)
-    each = [
-        Task(s, corrections.get(s.name, ()), known.get(s.name, ""), drawn.get(s.name, ()))
-        for s in sources
-    ]
-    tasks = [(each[batch], _scratch(ctx, n)) for n, batch in enumerate(batches_of(sources))]
+    tasks = []
+    for number, batch in enumerate(batches_of(sources)):
+        # As one text, a batch is fingerprinted at once, and not value by value.
+        rows = [(s, known.get(s.name, ""), drawn.get(s.name, ())) for s in sources[batch]]
+        own = {s.name: corrections[s.name] for s in sources[batch] if s.name in corrections}
+        tasks.append((json.dumps(rows), _scratch(ctx, number), own))
     shared = {"reading": reading, "folder": ctx.path(""), "earlier": earlier or ""}
     parts = ctx.map(_import_batch, tasks, "reading leaves", "batches", shared)
     read = pd.concat([part.sources for part in parts], ignore_index=True)

@@ -9,7 +9,7 @@ from leafscape.shapes.outlines.readers.leaves import Finding
 
 FOLDER = "overlays"
 # A lone silhouette leaves little to check, and there are often thousands.
-_SIDE, _SILHOUETTE_SIDE = 1600, 512
+_SIDE, _SILHOUETTE_SIDE = 1600, 400
 # As blue, green and red.
 _TRUSTED, _DOUBTED, _SET_ASIDE = (255, 114, 0), (160, 0, 255), (0, 159, 230)
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
@@ -62,7 +62,7 @@ def draw(finding: Finding, first: int) -> bytes:
         low, high = (box * scale + [[-2], [2]]).astype(int).tolist()
         cv2.rectangle(picture, low, high, _SET_ASIDE, weight)
     for number, (outline, is_doubted) in enumerate(finding.leaves, start=first):
-        placed = (outline[:: max(1, int(1.5 / scale))] + 0.5) * scale - 0.5
+        placed = (outline[:: max(1, int((1.5 + 2 * is_plain) / scale))] + 0.5) * scale - 0.5
         colour = _DOUBTED if is_doubted else _TRUSTED
         cv2.polylines(picture, [placed.round().astype(np.int32)], True, colour, weight + is_plain)
         x, y = placed[:, 0].mean(), placed[:, 1].mean()

@@ -143,10 +143,11 @@ class _Labelled:
         classes, columns = means.shape
         if columns <= classes:
             self.pulls = means @ _inverse(np.eye(columns) - (means.T * self.counts) @ means)
+            self.products = self.pulls @ means.T
         else:  # the same, by Woodbury's identity
-            inverse = _inverse(np.diag(1 / self.counts) - means @ means.T)
-            self.pulls = inverse / self.counts[:, None] @ means
-        self.products = self.pulls @ means.T
+            inverse = _inverse(np.diag(1 / self.counts) - means @ means.T) / self.counts[:, None]
+            self.pulls = inverse @ means
+            self.products = (inverse - np.eye(classes)) / self.counts
         own = np.diag(self.products)
         self.gaps = own[:, None] + own - 2 * self.products
         self.inflation = self.counts / np.maximum(self.counts - 1, 1)

@@ -6,6 +6,8 @@ None depends on position, size, rotation, mirroring or the starting point.
 import numpy as np
 import scipy.fft
 
+from leafscape.stats.compiled import kernel
+
 SAMPLES = 1024
 SCALES = (1, 2, 4, 8, 16, 32, 64)
 """Standard deviations of the smoothing, in samples."""
@@ -32,8 +34,30 @@ _LEAST_TURN = 0.01
 _LEAST_RELIEF = 0.002
 
 
+@kernel(fastmath=True, error_model="numpy")
+def _angles(pairs: np.ndarray, angles: np.ndarray) -> None:
+    """As ``np.angle``, to 1e-7, but vectorised."""
+    single = np.float32
+    for place in range(len(angles)):
+        x, y = pairs[2 * place], pairs[2 * place + 1]
+        small, large = min(abs(x), abs(y)), max(abs(x), abs(y), single(1e-30))
+        # Folded to within an eighth of a half turn of zero, a short series is enough.
+        is_wide = small > single(0.41421356) * large
+        t = (small - large if is_wide else small) / (small + large if is_wide else large)
+        series = single(0)
+        for power in range(15, 0, -2):
+            series = single(1 / power) - t * t * series
+        angle = t * series + (single(np.pi / 4) if is_wide else single(0))
+        angle = single(np.pi / 2) - angle if abs(y) > abs(x) else angle
+        angle = single(np.pi) - angle if x < 0 else angle
+        angles[place] = -angle if y < 0 else angle
+
+
 def _turn(tangent: np.ndarray, reach: int) -> np.ndarray:
-    return np.angle(np.roll(tangent, -reach, axis=1) * np.roll(tangent, reach, axis=1).conj())
+    change = np.roll(tangent, -reach, axis=1) * np.roll(tangent, reach, axis=1).conj()
+    angles = np.empty(change.shape, np.float32)
+    _angles(change.ravel().view(np.float32), angles.ravel())
+    return angles
 
 
 def _rhythm(values: np.ndarray) -> np.ndarray:
@@ -55,13 +79,14 @@ def margin_descriptors(outlines: np.ndarray) -> np.ndarray:
     def smoothed(scale: int) -> tuple[np.ndarray, np.ndarray]:
         kept = spectrum * np.exp(-np.minimum(0.5 * (scale * frequency) ** 2, 30))
         velocity = scipy.fft.ifft(kept * (1j * frequency))
-        return scipy.fft.ifft(kept), velocity / np.maximum(np.abs(velocity), 1e-6)
+        return scipy.fft.ifft(kept), velocity * (1 / np.maximum(np.abs(velocity), 1e-6))
 
     curves = {scale: smoothed(scale) for scale in (*SCALES, 2 * SCALES[-1])}
     radius = np.abs(outlines).astype(np.float32)
     radius /= np.sqrt(np.mean(radius**2, axis=1, keepdims=True))
     # Soft thirds by distance from the centre: flanks and sinuses, shoulders, and tips.
-    rank = radius.argsort(axis=1).argsort(axis=1).astype(np.float32) / (SAMPLES - 1)
+    rank = np.empty_like(radius)
+    np.put_along_axis(rank, radius.argsort(axis=1), np.linspace(0, 1, SAMPLES), axis=1)
     zones = np.stack([np.maximum(0, 1 - 2 * np.abs(rank - peak)) for peak in (0, 0.5, 1)], axis=1)
     zones /= zones.sum(axis=2, keepdims=True)
 

@@ -6,6 +6,7 @@ it. Images are (row, column, channel) bytes with one or three channels.
 """
 
 import colorsys
+import functools
 from dataclasses import dataclass
 
 import cv2
@@ -78,7 +79,9 @@ def grown(mask: np.ndarray, by: int) -> np.ndarray:
 def _differences(colours: np.ndarray, colour: np.ndarray) -> np.ndarray:
     # Channel by channel, since NumPy reduces a short last axis slowly.
     channels = range(colours.shape[-1])
-    return np.maximum.reduce([np.abs(colours[..., c] - colour[..., c]) for c in channels])
+    return functools.reduce(
+        np.maximum, (np.abs(colours[..., c] - colour[..., c]) for c in channels)
+    )
 
 
 def _commonest(colours: np.ndarray) -> np.ndarray:
@@ -131,8 +134,8 @@ class _Overview:
 
     def is_on_edge(self, start: np.ndarray, end: np.ndarray) -> bool:
         """Whether a line runs along the edge of the image."""
-        last = np.array(self.regions.shape[::-1]) - 1
-        return bool(((np.maximum(start, end) == 0) | (np.minimum(start, end) == last)).any())
+        (height, width), (x, y), (x2, y2) = self.regions.shape, start.tolist(), end.tolist()
+        return (x == x2 and x in (0, width - 1)) or (y == y2 and y in (0, height - 1))
 
 
 def _hull(mask: np.ndarray) -> np.ndarray:
@@ -280,15 +283,17 @@ def _against(pixels: np.ndarray, surface: np.ndarray, colour: np.ndarray) -> Con
     return Contrast(pixels, distance, colour, across=across, light=light)
 
 
-def _border_depth(coverage: np.ndarray) -> int:
-    """How many lines from an edge belong to a strip that runs the whole way along it."""
-    band = int(BORDER_BAND * len(coverage))
-    full = np.flatnonzero(coverage[: band + 1] > 0.85)
+def _border_depth(lines: np.ndarray, detection: float) -> int:
+    """How many lines from the first belong to a strip that runs the whole way along the edge."""
+    band = int(BORDER_BAND * len(lines))
+    sample = lines[: band + 1, :: max(1, lines.shape[1] // 100)] > int(detection)
+    coverage = np.count_nonzero(sample, axis=1) / sample.shape[1]
+    full = np.flatnonzero(coverage > 0.85)
     # A strip that neither touches the edge nor reaches both ends may be a long leaf.
     if not len(full) or full[-1] == band or (full[0] > 1 and coverage[full].max() < 0.98):
         return 0
     # A strip that is askew or blurred fades over a few more lines.
-    tail = coverage[full[-1] : band + 1][: 3 + len(coverage) // 100]
+    tail = coverage[full[-1] :][: 3 + len(lines) // 100]
     return int(full[-1] + np.argmax(tail <= tail.min() + 0.05))
 
 
@@ -296,14 +301,13 @@ def _add_borders(contrast: Contrast) -> None:
     """Add the strips along the edges that are too thin to show in the overview."""
     for turned in (False, True):
         distance = contrast.distance.T if turned else contrast.distance
-        coverage = (distance[:, :: max(1, distance.shape[1] // 100)] > contrast.detection).mean(1)
-        first, last = _border_depth(coverage), _border_depth(coverage[::-1])
+        first, last = (_border_depth(x, contrast.detection) for x in (distance, distance[::-1]))
         if first or last:
             if contrast.outside is None:
                 contrast.outside = np.zeros(contrast.distance.shape, bool)
             target = contrast.outside.T if turned else contrast.outside
-            target[:first] = target[len(coverage) - last :] = True
-            distance[:first] = distance[len(coverage) - last :] = 0
+            target[:first] = target[len(distance) - last :] = True
+            distance[:first] = distance[len(distance) - last :] = 0
 
 
 def _ruled_lines(lines: np.ndarray, is_ink: np.ndarray, shape: tuple) -> tuple[np.ndarray, bool]:
@@ -396,10 +400,30 @@ def _without_transparency(pixels: np.ndarray, opacity: np.ndarray) -> np.ndarray
     return np.where(opacity[..., None] < 128, filler.astype(np.uint8), pixels)
 
 
+def _as_silhouettes(pixels: np.ndarray) -> Contrast | None:
+    """Black and white, with nothing on the edge and no sheet, has no background to look for."""
+    rim = _rim(pixels)
+    level = 255 * int(rim[0, 0] > 127)
+    if pixels.shape[2] > 1 or np.abs(rim.astype(int) - level).max() > SAME_COLOUR:
+        return None
+    distance = cv2.bitwise_not(pixels[..., 0]) if level else pixels[..., 0].copy()
+    stride = -(-max(distance.shape) // _OVERVIEW_SIDE)
+    sample = np.pad(distance[::stride, ::stride], 1)
+    if np.count_nonzero((sample > 4) & (sample < 230)) > 0.04 * sample.size:
+        return None
+    ground = (sample < 128).view(np.uint8)
+    around = cv2.floodFill(ground, None, (0, 0), 0, flags=8)[0]  # type: ignore[call-overload]
+    if np.count_nonzero(ground) > 0.002 * (sample.size - around) or sample.max() < 230:
+        return None
+    return Contrast(pixels, distance, np.full(1, float(level)), detection=2 * SAME_COLOUR)
+
+
 def contrast_of(pixels: np.ndarray, opacity: np.ndarray | None = None) -> Contrast:
     """Find the background of an image, and every pixel's distance from it."""
     if opacity is not None and (opacity < 128).any() and (opacity >= 128).any():
         pixels = _without_transparency(pixels, opacity)
+    elif silhouettes := _as_silhouettes(pixels):
+        return silhouettes
     else:
         opacity = None
     view = _Overview(pixels)

@@ -23,11 +23,6 @@ def as_points(values: np.ndarray) -> np.ndarray:
     return np.array(values, complex, order="C")[..., None].view(float)
 
 
-def _closed(points: np.ndarray) -> np.ndarray:
-    corners = as_complex(points)
-    return np.append(corners, corners[0])
-
-
 @kernel
 def _area_and_sides(points: np.ndarray) -> tuple[float, np.ndarray]:
     count, area = len(points), 0.0
@@ -88,6 +83,19 @@ def resample(points: np.ndarray, count: int) -> np.ndarray:
     return spaced
 
 
+@kernel(fastmath=True)
+def _smooth_and_halve(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    count, smooth = len(points), np.empty((len(points) // 2, 2))
+    for row in range(len(smooth)):
+        x = y = 0.0
+        for tap in range(len(weights)):
+            place = 2 * row + tap - len(weights) // 2
+            place -= count * (place >= count)  # a negative place counts from the end by itself
+            x, y = x + weights[tap] * points[place, 0], y + weights[tap] * points[place, 1]
+        smooth[row, 0], smooth[row, 1] = x, y
+    return smooth
+
+
 def remove_staircase(points: np.ndarray, pixel: float = 1.0) -> np.ndarray:
     """Smooth an outline that was traced on pixels, leaving about one point a pixel."""
     perimeter = side_lengths(points).sum() / pixel
@@ -95,26 +103,23 @@ def remove_staircase(points: np.ndarray, pixel: float = 1.0) -> np.ndarray:
     sigma = STAIRCASE_SMOOTHING * count / perimeter
     reach = min(int(4 * sigma + 0.5), count)
     weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
-    even = resample(points, count)
-    wrapped = np.concatenate([even[count - reach :], even, even[:reach]])
-    return np.column_stack(
-        [np.convolve(x, weights / weights.sum(), "valid")[::2] for x in wrapped.T]
-    )
+    return _smooth_and_halve(resample(points, count), weights / weights.sum())
 
 
 def pixel_of_chain(points: np.ndarray) -> float | None:
     """The size of a pixel, if the points step from pixel to pixel, however scaled or turned."""
     steps = np.diff(as_complex(points))
-    steps = steps[np.abs(steps) > 1e-6 * np.abs(steps).max()]
-    pixel = steps[np.abs(steps).argmin()]
-    if len(steps) < 50 or np.abs(steps).max() > 1.5 * abs(pixel):
+    lengths = side_lengths(points)[:-1]
+    is_step = lengths > 1e-6 * lengths.max()
+    steps, lengths = steps[is_step], lengths[is_step]
+    pixel = steps[lengths.argmin()]
+    if len(steps) < 50 or lengths.max() > 1.5 * abs(pixel):
         return None
-    moves = steps / pixel
+    moves = steps * (1 / pixel)
+    misses = (moves - (whole := moves.view(float).round().view(complex))).view(float)
     # Points spaced evenly along a rectangle lie on a grid too, but make no staircase.
-    is_staircase = np.count_nonzero(np.diff(moves.round())) > 12
-    return (
-        float(abs(pixel)) if is_staircase and np.abs(moves - moves.round()).max() < 0.05 else None
-    )
+    is_chain = np.abs(misses).max() < 0.05 and np.count_nonzero(np.diff(whole)) > 12
+    return float(abs(pixel)) if is_chain else None
 
 
 def from_harmonics(harmonics: np.ndarray, count: int) -> np.ndarray:
@@ -136,17 +141,24 @@ def encloses(outline: np.ndarray, point: np.ndarray) -> bool:
     return cv2.pointPolygonTest(outline.astype(np.float32), np.ravel(point).tolist(), False) > 0
 
 
+@kernel(error_model="numpy")
+def _moments(corners: np.ndarray) -> tuple[complex, float, complex]:
+    origin = corners.mean()
+    area, centre, spread, stretch = 0.0, 0j, 0.0, 0j
+    for place in range(len(corners)):
+        a, b = corners[place - 1] - origin, corners[place] - origin
+        weight = (a.conjugate() * b).imag
+        area += weight
+        centre += weight * (a + b) / 3
+        spread += weight * (a * (a + b).conjugate() + b * b.conjugate()).real / 6
+        stretch += weight * (a * a + a * b + b * b) / 6
+    centre, stretch = centre * (1 / area), stretch * (1 / area)
+    return origin + centre, spread / area - abs(centre) ** 2, stretch - centre * centre
+
+
 def moments(points: np.ndarray) -> tuple[complex, float, complex]:
     """The centroid of the enclosed region, its mean of |z|^2 and its mean of z^2 about that."""
-    ring = _closed(points)
-    origin = ring.mean()
-    a, b = ring[:-1] - origin, ring[1:] - origin
-    weights = (a.conj() * b).imag
-    weights /= weights.sum()
-    centre = np.dot(weights, a + b) / 3
-    spread = np.dot(weights, (a * a.conj() + a * b.conj() + b * b.conj()).real) / 6
-    stretch = np.dot(weights, a * a + a * b + b * b) / 6
-    return origin + centre, spread - abs(centre) ** 2, stretch - centre**2
+    return _moments(as_complex(points))
 
 
 def measure(points: np.ndarray) -> np.ndarray:
@@ -154,11 +166,12 @@ def measure(points: np.ndarray) -> np.ndarray:
 
     Length and width are the extents along the axes of the fitted ellipse.
     """
-    area, perimeter = abs(signed_area(points)), side_lengths(points).sum()
+    area, sides = _area_and_sides(frozen(points))
+    area, perimeter = abs(area), sides.sum()
     centre, spread, stretch = moments(points)
     upright = (as_complex(points) - centre) * np.exp(-0.5j * np.angle(stretch))
     extents = np.ptp(upright.real), np.ptp(upright.imag)
-    scaled = as_points(upright / extents[0]).astype(np.float32)
+    scaled = (upright * (1 / extents[0])).astype(np.complex64)[:, None].view(np.float32)
     hull_area = cv2.contourArea(cv2.convexHull(scaled)) * extents[0] ** 2
     major, minor = spread + abs(stretch), spread - abs(stretch)
     # An outline that crosses itself can have moments that no ellipse has.

@@ -36,10 +36,10 @@ Window = tuple[slice, slice]
 
 
 @kernel
-def _trace(mask: np.ndarray, strength: np.ndarray, x: int, y: int) -> np.ndarray:
-    """Walk round a mask from its first pixel, with a point on each side of a pixel passed."""
+def _trace(mask: np.ndarray, strength: np.ndarray, x: int, y: int) -> tuple[np.ndarray, int]:
+    """Walk round a mask from its first pixel: a point at each side, and the pixels inside."""
     height, width = mask.shape
-    points, count = np.empty((4096, 2)), 0
+    points, count, inside = np.empty((4096, 2)), 0, 0
     first_x, first_y, out_x, out_y = x, y, 0, -1
     while True:
         beyond_x, beyond_y = x + out_x, y + out_y
@@ -51,6 +51,7 @@ def _trace(mask: np.ndarray, strength: np.ndarray, x: int, y: int) -> np.ndarray
             points = np.concatenate((points, points))
         points[count, 0], points[count, 1] = x + share * out_x, y + share * out_y
         count += 1
+        inside += out_x * x + (out_x > 0)
         on_x, on_y = -out_y, out_x
         next_x, next_y = beyond_x + on_x, beyond_y + on_y
         if 0 <= next_x < width and 0 <= next_y < height and mask[next_y, next_x]:
@@ -60,7 +61,7 @@ def _trace(mask: np.ndarray, strength: np.ndarray, x: int, y: int) -> np.ndarray
         else:
             out_x, out_y = on_x, on_y
         if x == first_x and y == first_y and out_y == -1:
-            return points[:count]
+            return points[:count], inside
 
 
 def _stride(mask: np.ndarray, samples: int = 2500) -> int:
@@ -105,7 +106,9 @@ class Blob:
         self.contrast = level
         self.corner = np.array([window[1].start, window[0].start])
         y, x = divmod(int(mask.argmax()), mask.shape[1])
-        self.traced = _trace(mask, strength, x, y) + self.corner
+        traced, inside = _trace(mask, strength, x, y)
+        self.traced = geometry.as_points(geometry.as_complex(traced) + complex(*self.corner))
+        self.has_gaps = inside > np.count_nonzero(mask)
         self.enclosed = max(abs(geometry.signed_area(self.traced)), 0.5)
         self.doubts: list[str] = []
 
@@ -130,6 +133,8 @@ class Blob:
 
     @cached_property
     def _gaps(self) -> np.ndarray:
+        if not self.has_gaps:
+            return np.zeros_like(self.mask)
         ground = np.pad(self.mask, 1).view(np.uint8)
         cv2.floodFill(ground, None, (0, 0), 1)  # type: ignore[call-overload]
         return ground[1:-1, 1:-1] == 0
@@ -137,7 +142,7 @@ class Blob:
     @cached_property
     def holes(self) -> float:
         """The area of the gaps that show the background, as glare and pale spots do not."""
-        if not self._gaps.any():
+        if not self.has_gaps:
             return 0.0
         x, y, width, height = cv2.boundingRect(self._gaps.view(np.uint8))
         part = np.s_[y : y + height, x : x + width]
@@ -189,12 +194,12 @@ class Blob:
     @cached_property
     def hull(self) -> np.ndarray:
         """Its convex hull."""
-        return cv2.convexHull(self.traced.astype(np.float32))
+        return cv2.convexHull(self.traced[:: 1 + len(self.traced) // 600].astype(np.float32))
 
     @cached_property
     def solidity(self) -> float:
         """The share of its hull that it fills."""
-        return self.enclosed / max(cv2.contourArea(self.hull), 0.5)
+        return min(1.0, self.enclosed / max(cv2.contourArea(self.hull), 0.5))
 
     @cached_property
     def sides(self) -> tuple[float, float]:
@@ -210,7 +215,7 @@ class Blob:
     @property
     def boxiness(self) -> float:
         """The share of that rectangle that its hull fills."""
-        return self.enclosed / self.solidity / (self.sides[0] * self.sides[1])
+        return cv2.contourArea(self.hull) / (self.sides[0] * self.sides[1])
 
     @cached_property
     def is_rectangle(self) -> bool:
@@ -231,7 +236,9 @@ class Blob:
 
     @cached_property
     def _from_edge(self) -> np.ndarray:
-        return np.minimum(self.traced, np.array(self.scene.distance.shape[::-1]) - 1 - self.traced)
+        height, width = self.scene.distance.shape
+        x, y = self.traced.T
+        return np.array([np.minimum(x, width - 1 - x), np.minimum(y, height - 1 - y)]).T
 
     @cached_property
     def cut(self) -> bool:
@@ -262,7 +269,11 @@ class Blob:
 
 def _has_four_straight_sides(outline: np.ndarray) -> bool:
     corners = geometry.as_complex(outline)
-    tilt = np.angle(np.sum((corners - np.roll(corners, 4)) ** 4)) / 4
+    # Sides at right angles have one direction, once their angles are multiplied by four.
+    headings = np.square(np.square(corners[4::2] - corners[:-4:2]))
+    if abs(headings.sum()) < 0.5 * np.abs(headings).sum():
+        return False
+    tilt = np.angle(headings.sum()) / 4
     upright = corners * np.exp(-1j * tilt)
     for across, along in ((upright.real, upright.imag), (upright.imag, upright.real)):
         length, narrowest = np.ptp(along), min(np.ptp(along), np.ptp(across))
@@ -359,7 +370,8 @@ def _add_weak_parts(
     weak = distance > faint
     if hued is not None:
         weak |= hued & (distance > int(floor))
-    weak &= mask & ~grown(body, 2)
+    if np.count_nonzero(weak := weak & mask & ~body) >= 3:
+        weak &= ~grown(body, 2)
     if np.count_nonzero(weak) < 3:
         return
     radius = max(3, round(0.012 * max(mask.shape)))
@@ -516,7 +528,7 @@ def instances(pixels: np.ndarray, labels: np.ndarray) -> list[Blob]:
             mask = labels[window] == number
             blobs += _blobs(scene, window, mask, mask * np.uint8(255), 255, SPECK_PIXELS)
     # A region that another surrounds marks a lesion or a vein.
-    holders = [blob for blob in blobs if blob._gaps.any()]
+    holders = [blob for blob in blobs if blob.has_gaps]
     return [
         blob
         for blob in blobs

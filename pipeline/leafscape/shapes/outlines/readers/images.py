@@ -54,8 +54,9 @@ def _resolution(image: Image.Image) -> tuple[float, float]:
     across, down = (float(value) for value in image.info.get("dpi", (0, 0)))
     if not (0 < across < 1e6 and across / 8.01 < down < across * 8.01):
         return math.nan, math.nan
+    if abs(across - down) <= 0.5:
+        return across, across
     is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    down = across if abs(across - down) <= 0.5 else down
     return (down, across) if is_turned else (across, down)
 
 

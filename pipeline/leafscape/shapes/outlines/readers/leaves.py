@@ -1,5 +1,6 @@
 """The leaves in one file of any kind, with their scale, and the picture of what was found."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -133,7 +134,7 @@ def _segmented(
     for correction in corrections:
         if correction.action != "crop":
             correcting.correct(found, correction, placed(correction) - low, int(size.max()))
-    found.leaves.sort(key=lambda leaf: np.floor(leaf.traced.min(axis=0))[::-1].tolist())
+    found.leaves.sort(key=lambda leaf: [math.floor(line.min()) for line in leaf.traced.T[::-1]])
     return found, low
 
 
