@@ -1,6 +1,6 @@
 """The figures of LM-WEVC: the size of its test, simulated libraries, and the real ones.
 
-    python benchmarks/local_models.py [test] [simulated] [irrelevant] [real]
+    python benchmarks/local_models.py [test] [simulated] [irrelevant] [real] [growth]
 
 `real` needs the libraries in $LEAFSCAPE_DATA/spectra, and reads the public climate and soil grids.
 """
@@ -9,20 +9,23 @@ import json
 import os
 import sys
 import tempfile
+import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
 import leafscape
 from leafscape.engine.clusters.launch import Cluster
+from leafscape.engine.runner import Runner
 from leafscape.simulate.kernels.plantation import WEIGHTS, simulate_plantation
+from leafscape.spectra.library.reading import as_library
 from leafscape.spectra.lm_wevc.environment import read_environment
 from leafscape.spectra.lm_wevc.fitting import fit_and_predict, kennard_stone_split
-from leafscape.spectra.lm_wevc.kernels.permutation import mic_association
+from leafscape.spectra.lm_wevc.kernels.weighting import mic_association
 from leafscape.spectra.lm_wevc.local_models_step import LocalModelsSettings
 from leafscape.spectra.lm_wevc.strata import stratify
+from leafscape.spectra.validation.problems import load_problems
 from leafscape.stats.scores import r2, rmse
 
 PAIRS = 500
@@ -90,24 +93,9 @@ def paper_trial(seed, design):
     settings = LocalModelsSettings(
         table="", trait="leaf_p", environment=SIMULATED, mic_test="plain"
     )
-    library = SimpleNamespace(
-        **dict.fromkeys(["find", "require"], str),
-        **dict.fromkeys(["values", "numbers"], columns.get),
-        quantity="reflectance",
-        chunk_rows=len(spectra),
-    )
-    rows, observed = np.arange(len(spectra)), columns["leaf_p"]
-    problem = SimpleNamespace(
-        library=library,
-        rows=rows,
-        samples=rows,
-        observed=observed,
-        wavelengths=WAVELENGTHS,
-        read=spectra.__getitem__,
-    )
-    here = SimpleNamespace(
-        seed=seed, map=lambda work, tasks, _, unit, shared: [work(t, **shared) for t in tasks]
-    )
+    library = as_library(pd.DataFrame(columns).join(pd.DataFrame(spectra, columns=WAVELENGTHS)))
+    here, observed = Runner(seed), columns["leaf_p"]
+    (problem,) = load_problems(library, settings, here)
     environment = read_environment(settings, library, [])
     split = training, tested = kennard_stone_split(problem, settings, seed)
     (strata,) = stratify(here, problem, environment, [training], settings, settings.clustering())
@@ -186,8 +174,23 @@ def real(client, folder):
     return gains
 
 
+def growth(client, folder):
+    """CPU seconds of the step on simulated libraries. The first run only compiles."""
+    settings = {"trait": "leaf_p", "group": "site", "environment": SIMULATED[:4], "folds": 3}
+    seconds = {}
+    for samples in (50, 500, 5000):
+        leaves = leafscape.run_step(
+            "simulate_plantation", folder / "leaves", client, samples=samples
+        )
+        start = time.process_time()
+        leafscape.run_step("local_models", folder / "fit", client, table=leaves, **settings)
+        seconds[samples] = round(time.process_time() - start, 1)
+    return {"500": seconds[500], "5000": seconds[5000], "ratio": seconds[5000] / seconds[500]}
+
+
 if __name__ == "__main__":
     parts = {"test": size_of_test, "simulated": simulated, "irrelevant": irrelevant, "real": real}
+    parts["growth"] = growth
     with Cluster("threads") as cluster, tempfile.TemporaryDirectory() as folder:
         client = cluster.client()
         print(

@@ -5,13 +5,17 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.inspection import permutation_importance as held_out_importance
 
 from leafscape.simulate.kernels.plantation import simulate_plantation
-from leafscape.spectra.lm_wevc.kernels import clustering, network
+from leafscape.spectra.lm_wevc.kernels import cluster_models as network
+from leafscape.spectra.lm_wevc.kernels import clustering
 from leafscape.spectra.lm_wevc.kernels.cluster_models import (
     fit_band_network,
 )
 from leafscape.spectra.lm_wevc.kernels.forest import permutation_importance
-from leafscape.spectra.lm_wevc.kernels.permutation import Association, mic_association
-from leafscape.spectra.lm_wevc.kernels.weighting import weigh_variables
+from leafscape.spectra.lm_wevc.kernels.weighting import (
+    Association,
+    mic_association,
+    weigh_variables,
+)
 from leafscape.spectra.models.kernels.cluster_models import model_inputs, predict_clusters
 from leafscape.spectra.selection.kernels import kennard_stone
 from leafscape.spectra.validation.kernels.errors import rmse_gain

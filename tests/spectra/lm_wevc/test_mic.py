@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import mutual_info_score
 
 from leafscape.spectra.lm_wevc.kernels.mic import mic
-from leafscape.spectra.lm_wevc.kernels.permutation import Shuffler, mic_association
+from leafscape.spectra.lm_wevc.kernels.weighting import Shuffler, mic_association
 
 SITE = np.repeat(np.arange(10), [4, 4, 5, 5, 5, 5, 5, 5, 6, 6])
 

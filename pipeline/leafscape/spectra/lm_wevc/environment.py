@@ -12,15 +12,15 @@ from pydantic import Field
 from leafscape.engine.step import Input, Planned, Settings
 from leafscape.errors import InputError
 from leafscape.geo.headings import LATITUDE, LONGITUDE
-from leafscape.io import cells, files
+from leafscape.io import cells, files, rasters
 from leafscape.spectra.library.store import Library, LibraryFacts
-from leafscape.spectra.lm_wevc import covariates
 from leafscape.spectra.models.kernels.clusters import Partition
 from leafscape.spectra.models.local import Placement, Variable, category_names
 
 MOST_VARIABLES = 200
 MOST_CATEGORIES = 500
 _DIRECTIONS = re.compile(r"((slope|terrain|site|plot)?aspect|exposition)(deg|degrees|rad|radians)?")
+_NOT_COVARIATES = ("vegetated", "zone")  # codes that a covariate store keeps for its own use
 
 
 class EnvironmentSettings(Settings):
@@ -89,7 +89,7 @@ def locate_variables(
     planned: Planned | None = None,
 ) -> list[Variable]:
     """Find each source and its declared kind, without reading any values."""
-    layers = covariates.layers_of(settings.covariates, planned or Planned())
+    layers = layers_of(settings.covariates, planned or Planned())
     found: dict[str, Variable] = {}
     for name in settings.environment or [layer for layer, _ in layers.values()]:
         if cells.key(name) in layers and not (settings.environment and library.find(name)):
@@ -193,3 +193,27 @@ def _categorical(variable: Variable, stored: np.ndarray) -> Variable:
             f"{MOST_CATEGORIES}. If it names sites or plots, give it as `group` instead"
         )
     return replace(variable, kind="categorical", categories=categories)
+
+
+def layers_of(urls: Sequence[str], planned: Planned) -> dict[str, tuple[str, str]]:
+    """The name and the file of every layer, by its key. Of two with one name, the first counts."""
+    layers: dict[str, tuple[str, str]] = {}
+    for url in urls:
+        facts = planned.facts(url)
+        for name in _layer_names(url) if facts is None else facts.get("covariates", []):
+            layers.setdefault(cells.key(name), (name, url))
+    return layers
+
+
+def _layer_names(url: str) -> list[str]:
+    if rasters.is_image(url):
+        with rasters.open_raster(url) as raster:
+            return [raster.name] if len(raster.layers) == 1 else list(raster.layers)
+    names = []
+    for name in rasters.raster_variables(url):
+        with rasters.open_raster(url, name) as raster:
+            if len(raster.layers) == 1 and not (name in _NOT_COVARIATES and files.is_folder(url)):
+                names.append(name)
+    if not names:
+        raise InputError(f"{files.redact(url)}: no variable has just one value for each cell")
+    return names

@@ -26,6 +26,7 @@ TRAINING_SHARE = 140 / 180
 MOST_VALUES_FITTED = 10_000_000
 MOST_ROWS_IN_A_MODEL = 2000
 _MOST_ROWS_FITTED = 10_000
+_MOST_ROWS_FOR_AXES, _AXES = 500, 50
 _FEWEST_GROUPS = 3
 
 
@@ -74,6 +75,8 @@ def kennard_stone_split(
     rows = _some_rows(problem, np.ones(len(problem.rows), dtype=bool), seed)
     names = np.unique(problem.samples[rows])
     means = cluster_models.sample_means(_inputs(problem, settings, rows)[0], problem.samples[rows])
+    if len(means) > _MOST_ROWS_FOR_AXES:  # the picking is quadratic, so it gets few columns
+        means = means @ fit_components(means[:: len(means) // _MOST_ROWS_FOR_AXES], _AXES).axes
     picked = names[kennard_stone(means, min(round(TRAINING_SHARE * len(names)), len(names) - 2))]
     training = np.isin(problem.samples, picked)
     return training, np.isin(problem.samples, names) & ~training
@@ -101,7 +104,7 @@ def fit_and_predict(
     tested = np.flatnonzero(testing)
     predictions = {name: np.empty(len(tested)) for name in MODELS}
     if len(tested):
-        axes = fit_components(fitter.inputs[:MOST_ROWS_IN_A_MODEL])
+        axes = fit_components(fitter.inputs[:_MOST_ROWS_FOR_AXES])
         scores = (fitter.inputs - axes.mean) @ axes.axes
         scores = scores if scores.size else np.zeros((len(scores), 1))
         spectral = settings.clustering().find(scores, generator(seed, "k-means"))

@@ -6,12 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from leafscape.engine.context import Context
+from leafscape.engine.runner import Runner
 from leafscape.io.packing import digest
 from leafscape.spectra.lm_wevc.environment import Environment, EnvironmentSettings
 from leafscape.spectra.lm_wevc.kernels import clustering
-from leafscape.spectra.lm_wevc.kernels.permutation import Association, mic_association
-from leafscape.spectra.lm_wevc.kernels.weighting import FEWEST_ROWS, Weighting, weigh_variables
+from leafscape.spectra.lm_wevc.kernels.weighting import (
+    FEWEST_ROWS,
+    Association,
+    Weighting,
+    mic_association,
+    weigh_variables,
+)
 from leafscape.spectra.models.kernels.clusters import Partition
 from leafscape.spectra.validation.problems import Problem
 from leafscape.stats.seeds import generator
@@ -56,7 +61,7 @@ class _Training:
 
 
 def stratify(
-    ctx: Context,
+    runner: Runner,
     problem: Problem,
     environment: Environment,
     trainings: Sequence[np.ndarray],
@@ -69,22 +74,24 @@ def stratify(
         range(count)[at : at + _VARIABLES_PER_TASK] for at in range(0, count, _VARIABLES_PER_TASK)
     ]
     shared = {
-        "sets": [_training(ctx.seed, problem, environment, rows, settings) for rows in trainings],
+        "sets": [
+            _training(runner.seed, problem, environment, rows, settings) for rows in trainings
+        ],
         "categorical": environment.categorical,
-        "seed": ctx.seed,
+        "seed": runner.seed,
     }
     tasks = [(position, block) for position in range(len(trainings)) for block in blocks]
     shared_by_tests = {**shared, "permutations": settings.permutations}
-    tested = iter(ctx.map(_test, tasks, "testing the environment", "tests", shared_by_tests))
+    tested = iter(runner.map(_test, tasks, "testing the environment", "tests", shared_by_tests))
     tests = [[test for _ in blocks for test in next(tested)] for _ in trainings]
     sources = [variable.source for variable in environment.variables]
     shared_by_clustering = {**shared, "sources": sources, "wanted": wanted}
-    found = ctx.map(_cluster, enumerate(tests), "clustering", "folds", shared_by_clustering)
+    found = runner.map(_cluster, enumerate(tests), "clustering", "folds", shared_by_clustering)
     for strata, rows in zip(found, trainings, strict=True):
         for model, partition in strata.partitions.items():
             if rows.sum() > MOST_CLUSTERED_IN_A_TASK and len(partition.clusters.centres) > 1:
-                refine = partial(_refine, ctx, partition, environment.values[rows])
-                strata.partitions[model] = ctx.remember(digest([partition, rows]), refine)
+                refine = partial(_refine, runner, partition, environment.values[rows])
+                strata.partitions[model] = runner.remember(digest([partition, rows]), refine)
     return found
 
 
@@ -159,17 +166,14 @@ def _placed(encoding: clustering.Encoding, values: np.ndarray) -> np.ndarray:
     return points[np.isfinite(points).all(axis=1)]
 
 
-def _refine(ctx: Context, partition: Partition, values: np.ndarray) -> Partition:
+def _refine(runner: Runner, partition: Partition, values: np.ndarray) -> Partition:
     """Go on from the centres that a sample of a large library gave, with all its rows."""
     import dask
     import dask.array as da
     from dask_ml.cluster import KMeans
 
     points, start = _placed(partition.encoding, values), partition.clusters
-    chunks = np.split(points, range(_CHUNK_ROWS, len(points), _CHUNK_ROWS))
-    sent = ctx.client.scatter(chunks, hash=False)
-    parts = [da.from_delayed(f, chunk.shape, float) for f, chunk in zip(sent, chunks, strict=True)]
-    with ctx.client.as_current(), dask.config.set(scheduler=ctx.client):
+    with dask.config.set(scheduler=runner.scheduler()):
         k_means = KMeans(len(start.centres), init=start.centres, max_iter=20, tol=1e-6)
-        centres = np.asarray(k_means.fit(da.concatenate(parts)).cluster_centers_)
+        centres = np.asarray(k_means.fit(da.from_array(points, (_CHUNK_ROWS, -1))).cluster_centers_)
     return replace(partition, clusters=clustering.with_discriminant(points, centres, start.errors))

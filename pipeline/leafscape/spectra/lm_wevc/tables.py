@@ -8,7 +8,6 @@ import pandas as pd
 
 from leafscape.spectra.lm_wevc.environment import Environment, Variable
 from leafscape.spectra.lm_wevc.fitting import MODELS, Trial
-from leafscape.spectra.lm_wevc.kernels.absorption import absorbers_near
 from leafscape.spectra.lm_wevc.kernels.weighting import SIGNIFICANCE
 from leafscape.spectra.lm_wevc.strata import WEIGHTED, Strata
 from leafscape.spectra.validation.kernels.errors import rmse_gain
@@ -16,6 +15,20 @@ from leafscape.spectra.validation.problems import Problem
 from leafscape.stats.seeds import generator
 
 _NAMED_CATEGORIES = 3
+NEAR = 10.0  # nm
+# The absorption features that the paper checks its bands against (after Curran 1989).
+FEATURES = {
+    "chlorophyll": (430, 460, 640, 660),
+    "protein": (910, 1020, 1510, 1690, 1940, 1980, 2060, 2130, 2180, 2240, 2300, 2350),
+    "lignin": (1120, 1200, 1420, 1450, 1690, 1940),
+    "cellulose": (1200, 1490, 1540, 1780, 1820, 1940, 2100, 2270, 2280, 2340, 2350),
+    "starch": (
+        *(970, 990, 1200, 1450, 1530, 1540, 1580, 1690, 1780, 1900),
+        *(1940, 1960, 2000, 2080, 2100, 2250, 2270, 2280, 2320),
+    ),
+    "oil": (930, 1040, 2310),
+    "water": (970, 1200, 1400, 1450, 1940),
+}
 
 
 def variable_table(
@@ -94,6 +107,12 @@ def _describe(variable: Variable, values: np.ndarray) -> str:
     names = [variable.categories[code] for code in codes[np.argsort(-counts, kind="stable")]]
     more = f" and {len(names) - _NAMED_CATEGORIES} more" * (len(names) > _NAMED_CATEGORIES)
     return f"{variable.name} {', '.join(names[:_NAMED_CATEGORIES])}{more}"
+
+
+def absorbers_near(wavelength: float) -> str:
+    """The compounds with a feature within 10 nm, joined by slashes."""
+    near = (name for name, at in FEATURES.items() if any(abs(a - wavelength) <= NEAR for a in at))
+    return "/".join(near)
 
 
 def band_table(trial: Trial) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from leafscape.stats.compiled import kernel
 BINS = 32
 SMALLEST_SPLIT = 6  # R's randomForest splits nodes of more than five cases
 MOST_TRIED = 64
+MOST_DRAWN = 600
 
 
 def permutation_importance(
@@ -22,8 +23,8 @@ def permutation_importance(
 ) -> np.ndarray:
     """IncMSE: the mean rise in a tree's out-of-bag squared error when a feature is permuted.
 
-    Each split tries a third of the features, at most 64. Columns marked ``categorical`` are split
-    into the best two sets of categories.
+    Each split tries a third of the features, at most 64, and each tree draws at most 600 rows.
+    Columns marked ``categorical`` are split into the best two sets of categories.
     """
     count = features.shape[1]
     categorical = np.zeros(count, dtype=bool) if categorical is None else categorical
@@ -41,10 +42,10 @@ def permutation_importance(
     pool = np.arange(count)
     importance = np.zeros(count)
     for _ in range(trees):
-        drawn = np.bincount(rng.integers(0, rows, rows), minlength=rows)
+        drawn = np.bincount(rng.integers(0, rows, min(rows, MOST_DRAWN)), minlength=rows)
         bag, out_of_bag = np.flatnonzero(drawn), np.flatnonzero(drawn == 0)
-        nodes = _grow(binned, bins, categorical, centred, drawn, bag, pool, tried, state, tree)
-        _add_importance(binned, centred, out_of_bag, nodes, state, tree, importance)
+        _grow(binned, bins, categorical, centred, drawn, bag, pool, tried, state, tree)
+        _add_importance(binned, centred, out_of_bag, state, tree, importance)
     return importance / trees
 
 
@@ -83,8 +84,8 @@ def _grow(
     tried: int,
     state: np.ndarray,
     tree: tuple[np.ndarray, ...],
-) -> int:
-    """Fill ``tree`` from the rows in ``bag``, each ``drawn`` times. Returns its number of nodes."""
+) -> None:
+    """Fill ``tree`` from the rows in ``bag``, each ``drawn`` times."""
     feature, child, mean, goes_right = tree
     span = np.zeros((len(feature), 2), np.int64)
     span[0, 1] = len(bag)
@@ -147,7 +148,6 @@ def _grow(
             span[nodes, 0], span[nodes, 1] = start, middle
             span[nodes + 1, 0], span[nodes + 1, 1] = middle, end
             nodes += 2
-    return nodes
 
 
 @kernel
@@ -155,34 +155,36 @@ def _add_importance(
     binned: np.ndarray,
     target: np.ndarray,
     out_of_bag: np.ndarray,
-    nodes: int,
     state: np.ndarray,
     tree: tuple[np.ndarray, ...],
     importance: np.ndarray,
 ) -> None:
-    """Add one tree's rise in out-of-bag error for each feature that it uses."""
+    """Add one tree's rise in out-of-bag error for each feature that it uses.
+
+    A row's prediction can change only with the features on its own path, so only those are tried.
+    """
     feature, child, mean, goes_right = tree
     count = len(out_of_bag)
-    donors = np.zeros(count, np.int64)
-    done = np.zeros(len(importance), np.int64)
-    plain = 0.0
-    for user in range(-1, nodes if count > 1 else -1):
-        permuted = feature[user] if user >= 0 else -1
-        if user >= 0 and (permuted < 0 or done[permuted]):
-            continue
-        for place in range(count):
-            other = _below(place + 1, state)
-            donors[place] = donors[other]
-            donors[other] = out_of_bag[place]
-        error = 0.0
-        for place in range(count):
-            node = 0
-            while feature[node] >= 0:
-                row = donors[place] if feature[node] == permuted else out_of_bag[place]
-                node = child[node] + goes_right[node, binned[feature[node], row]]
-            error += (mean[node] - target[out_of_bag[place]]) ** 2 / count
-        if user < 0:
-            plain = error
-        else:
-            importance[permuted] += error - plain
-            done[permuted] = 1
+    for place in range(count):
+        other = _below(place + 1, state)
+        out_of_bag[place], out_of_bag[other] = out_of_bag[other], out_of_bag[place]
+    count = min(count, MOST_DRAWN)
+    # With the rows in random order, each feature's permutation is a shift of its own.
+    shifts, tried_for = np.full(len(importance), -1), np.full(len(importance), -1)
+    for place in range(count if count > 1 else 0):
+        row, leaf = out_of_bag[place], 0
+        while feature[leaf] >= 0:
+            leaf = child[leaf] + goes_right[leaf, binned[feature[leaf], row]]
+        plain, above = (mean[leaf] - target[row]) ** 2, 0
+        while feature[above] >= 0:
+            permuted = feature[above]
+            if tried_for[permuted] != place:
+                if shifts[permuted] < 0:
+                    shifts[permuted] = 1 + _below(count - 1, state)
+                donor, node = out_of_bag[(place + shifts[permuted]) % count], above
+                while feature[node] >= 0:
+                    taken = donor if feature[node] == permuted else row
+                    node = child[node] + goes_right[node, binned[feature[node], taken]]
+                importance[permuted] += ((mean[node] - target[row]) ** 2 - plain) / count
+                tried_for[permuted] = place
+            above = child[above] + goes_right[above, binned[permuted, row]]
