@@ -18,7 +18,7 @@ from leafscape.maps.records.ledger import Ledger
 from leafscape.maps.records.life_forms import name_keys
 from leafscape.maps.records.pft_assignment import candidates_of
 from leafscape.maps.records.settings import TableSettings
-from leafscape.maps.traits import BUILT_IN_TRAITS
+from leafscape.maps.traits import BUILT_IN_TRAITS, Trait
 
 TRAITS = list(BUILT_IN_TRAITS.values())
 LEVELS = ("group", "region", "genus", "binomial")
@@ -107,14 +107,20 @@ def train(records: pd.DataFrame) -> pd.DataFrame:
     return model[~unwanted].rename_axis("name")
 
 
-def caught_values(rows: pd.DataFrame, trait, model: pd.DataFrame) -> float | None:
-    """The share of a study's values that are left out; None if it is refused."""
-    column = {"column": trait.name, "units": trait.units}
-    try:
-        found = plausibility.check_values(rows, trait, column, "", model=model)
-    except InputError:
-        return None
-    return sum(mask.sum() for mask in found.values()) / len(rows)
+def caught_values(rows: pd.DataFrame, trait: Trait, model: pd.DataFrame) -> list[float]:
+    """Whether a study is refused as it is and in two wrong units; the share of its values that are
+    left out; and the share that is caught when every tenth is ten times too large."""
+    column, spoilt = {"column": trait.name, "units": trait.units}, np.arange(len(rows)) % 10 == 0
+    refused, left_out = [], []
+    for factor in (1, 10, 0.1, np.where(spoilt, 10, 1)):
+        tried = rows.assign(**{trait.name: rows[trait.name] * factor})
+        try:
+            found = plausibility.check_values(tried, trait, column, "", model=model)
+        except InputError:
+            found = None
+        refused.append(found is None)
+        left_out.append(sum((found or {}).values(), np.full(len(rows), found is None)))
+    return [*refused[:3], left_out[0].mean(), left_out[3][spoilt].mean()]
 
 
 def caught_sites(rows: pd.DataFrame, model: pd.DataFrame) -> float:
@@ -138,28 +144,23 @@ def score_checks(rows: pd.DataFrame) -> dict[str, float]:
         model, own = train(records[~near]), own.reset_index(drop=True)
         for trait in TRAITS[:3]:
             if len(held := own[own[trait.name].notna()]):
-                tenth = np.where(np.arange(len(held)) % 10, 1, 10)
-                tried = [
-                    held.assign(**{trait.name: held[trait.name] * f}) for f in (1, 10, 0.1, tenth)
-                ]
-                values.append(
-                    [study, trait.name, len(held), *(caught_values(t, trait, model) for t in tried)]
-                )
+                values.append([study, trait.name, len(held), *caught_values(held, trait, model)])
         swapped = own.assign(lat=own["lon"], lon=own["lat"])[own["lon"].abs() <= 90]
         tried = [own, own.assign(lat=-own["lat"]), swapped]
         sites.append(
             [study, len(own), *(caught_sites(t, model) if len(t) else None for t in tried)]
         )
-    values = pd.DataFrame(values, columns=["study", "trait", "n", "given", "x10", "/10", "tenth"])
+    names = ["study", "trait", "n", "refused", "x10", "/10", "left_out", "tenth"]
+    values = pd.DataFrame(values, columns=names)
     sites = pd.DataFrame(sites, columns=["study", "n", "given", "sign", "swapped"])
     print(values.round(3).to_string(), sites.round(3).to_string(), sep="\n")
     return {
         "study_traits": len(values),
-        "wrongly_refused": int(values["given"].isna().sum()),
-        "values_wrongly_left_out": np.average(values["given"].fillna(0), weights=values["n"]),
-        "tenfold_studies_refused": values[["x10", "/10"]].isna().to_numpy().mean(),
-        "tenfold_rows_caught": np.average(10 * values["tenth"].fillna(0.1), weights=values["n"]),
-        "rows_wrongly_out_of_range": np.average(sites["given"], weights=sites["n"]),
+        "refused_as_given": values["refused"].sum(),
+        "values_left_out_as_given": np.average(values["left_out"], weights=values["n"]),
+        "tenfold_studies_refused": values[["x10", "/10"]].to_numpy().mean(),
+        "tenfold_rows_caught": np.average(values["tenth"], weights=values["n"]),
+        "rows_out_of_range_as_given": np.average(sites["given"], weights=sites["n"]),
         "wrong_signs_caught": sites["sign"].mean(),
         "swaps_caught": sites["swapped"].mean(),
     }

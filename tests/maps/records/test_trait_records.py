@@ -11,9 +11,10 @@ from fuzzing import assert_survives_damage
 from leafscape.errors import InputError
 from leafscape.maps.pfts import PAPER_SCHEME
 from leafscape.maps.records import try_exports
+from leafscape.maps.records.assembly import trait_records
 from leafscape.maps.records.ledger import Ledger
 from leafscape.maps.records.record_tables import read_record_table
-from leafscape.maps.records.settings import RecordSettings
+from leafscape.maps.records.settings import RecordSettings, TableSettings
 from leafscape.maps.records.species_tables import read_species_table
 from leafscape.maps.records.try_records import Exports, TryFilters, try_tables
 from leafscape.maps.traits import BUILT_IN_TRAITS
@@ -23,7 +24,7 @@ FORMS = "species,growth_form,leaf_type,phenology,pathway"
 
 
 def read(url, **settings):
-    return read_record_table(url, RecordSettings(**settings), Ledger()).frame
+    return read_record_table(url, TableSettings(**settings), Ledger()).frame
 
 
 def read_exports(*urls, **filters):
@@ -96,6 +97,7 @@ def export(tmp_path):
         observation(11, 2.5, TraitID=14, DataID=15, UnitName="%"),
         observation(12, 0.3, TraitID=47),
         observation(13, "", OrigValueStr="12"),
+        observation(14, 20, notes=[(443, "Shade")]),
     )
 
 
@@ -110,6 +112,7 @@ def export(tmp_path):
         ({"keep_experiments": True}, [10, 13, 16, 18]),
         ({"keep_extremes": True}, [10, 13, 17, 18]),
         ({"keep_unhealthy": True}, [10, 13, 18, 19]),
+        ({"keep_shade": True}, [10, 13, 18, 20]),
         ({"sla_ids": [3116]}, [18]),
     ],
 )
@@ -163,6 +166,9 @@ def test_a_cut_export_is_refused_at_its_line(export, tmp_path, monkeypatch):
         ("leaf_n", 0.021, "g/g", 21),
         ("leaf_n", 1.5, "mmol/g", 21.0105),
         ("leaf_p", 1500, "ppm", 1.5),
+        ("vcmax25", 50, "µmol CO2 m⁻² s⁻¹", 50),
+        ("vcmax25", 0.05, "mmol/m2/s", 50),
+        ("vcmax25", 50, "umol_m2_s", 50),
         ("leaf_p", 1500, "µg/g", 1.5),
     ],
 )
@@ -181,6 +187,8 @@ def test_units_convert_to_worked_values(trait, value, unit, expected):
         ("species,lat,lon,LMA,LMA_unit,leaf_n\na b,5,-10,8,mg/cm2,20", {}),
         ("species,lat,lon,trait,value,unit\na b,5,-10,LMA,80,g/m2\na b,5,-10,leaf N,2,%", {}),
         ("species,lat,lon,LMA_gm2,percent_N\na b,5,-10,80,2", {}),
+        ("species,lat,lon,LMA (g/m2),Narea (g m-2)\na b,5,-10,80,1.6", {}),
+        ("species,lat,lon,sla,leaf_n,N (mg/cm2)\na b,5,-10,12.5,,0.16\nc d,5,6,9,18,1", {}),
         ("species,lat,lon,sla,unit,N (g/100g)\na b,5,-10,125,cm2/g,2", {}),
         ("species,lat,lon,sla,unit,leaf_N_per_dry_mass (mg/g)\na b,5,-10,12.5,1,20", {}),
     ],
@@ -188,7 +196,7 @@ def test_units_convert_to_worked_values(trait, value, unit, expected):
 def test_field_sheets_read_alike(tmp_path, text, settings):
     (tmp_path / "t.csv").write_text(text)
     row = read(str(tmp_path / "t.csv"), **settings).groupby("species").first().loc["a b"]
-    assert row[["lat", "lon", "sla", "leaf_n"]].tolist() == [5, -10, 12.5, 20]
+    assert row[["lat", "lon", "sla", "leaf_n"]].tolist() == pytest.approx([5, -10, 12.5, 20], 1e-12)
 
 
 @pytest.mark.parametrize(
@@ -262,6 +270,13 @@ def test_denied_treatments_leave_no_plant_out(tmp_path):
     assert read_exports(write_export(tmp_path / "t.txt", *rows))[0]["sla"].tolist() == [10, 11, 14]
 
 
+def test_old_sla_ids_slopes_and_sun_leaves_are_used(tmp_path):
+    notes = [(327, "north face"), (443, "sun"), (443, "upper canopy, not shaded")]
+    notes += [(327, "FACE"), (327, "Duke face ring 3"), (443, "lower canopy")]
+    rows = [observation(n + 1, 10 + n, notes=[note], TraitID=11) for n, note in enumerate(notes)]
+    assert read_exports(write_export(tmp_path / "t.txt", *rows))[0]["sla"].tolist() == [10, 11, 12]
+
+
 def test_a_field_workbook_with_notes_epithets_and_pfts_in_words(data, run_step, tmp_path):
     rows = [
         ("Alpha", "alba L.", "", "", *PARIS, 9),
@@ -291,12 +306,14 @@ def test_coordinates_that_fit_the_land_only_when_swapped_are_refused(data, run_s
         run_step("trait_records", table=write_csv(tmp_path / "t.csv", rows, "species,lat,lon,sla"))
 
 
-def test_the_report_names_sites_at_sea(data, run_job, tmp_path):
-    rows = [("Fagus sylvatica", *at, 9) for at in (PARIS, AMAZON, (-40.25, -120))]
-    folder = run_job(
-        "trait_records", table=write_csv(tmp_path / "t.csv", rows, "species,lat,lon,sla")
-    )
-    assert "-40.25" in (folder / "report.html").read_text()
+def test_the_report_names_sites_at_sea_copies_and_censored_cells(data, run_job, tmp_path):
+    rows = [("Fagus sylvatica", *at, 9, 1, 2) for at in (PARIS, AMAZON, (-40.25, -120))]
+    rows += [("Acer campestre", *PARIS, 9, "<0.1", 2)]
+    columns = "species,lat,lon,sla,leaf_p,Narea"
+    tables = [write_csv(tmp_path / f"{n}.csv", rows[:n], columns) for n in (4, 1)]
+    page = (run_job("trait_records", table=tables) / "report.html").read_text()
+    for text in ("-40.25", "1 copies were found", "low end is censored", "Narea: not read"):
+        assert text in page
 
 
 def test_sources_merge_and_pfts_follow_life_form_and_zone(data, run_step, tmp_path):
@@ -326,10 +343,10 @@ def test_sources_merge_and_pfts_follow_life_form_and_zone(data, run_step, tmp_pa
     assert left_out["item"].tolist() == ["line 10", "line 7"]
 
 
-def test_assigned_pfts_match_the_papers_own(data, run_step, tmp_path):
+def test_assigned_pfts_match_the_papers_own(data, tmp_path):
     table = pd.read_csv(data / "traits/agg_try30_pred6.csv").dropna(subset="lpm")
     table[["species", "LAT_site", "LON_site", "lpm"]].to_csv(tmp_path / "t.csv", index=False)
-    records = pd.read_csv(run_step("trait_records", table=str(tmp_path / "t.csv")) / "records.csv")
+    records = trait_records(tmp_path / "t.csv")
     papers = table.sort_values(["species", "LAT_site", "LON_site"])["PFTs"].map(PAPER_SCHEME.find)
     assert (records["pft"].map(PAPER_SCHEME.find) == papers.to_numpy()).mean() > 0.93
 

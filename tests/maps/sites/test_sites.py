@@ -6,7 +6,8 @@ from input_samples import write_csv
 
 from leafscape.errors import InputError
 from leafscape.maps.covariates.store import open_covariates
-from leafscape.maps.sites import read_sites
+from leafscape.maps.sites import Sites, read_sites
+from leafscape.maps.sites.join import join_sites
 from leafscape.maps.sites.kernels.screening import screen
 
 SIGNED = {"score": {"distribution": "normal"}}
@@ -36,6 +37,7 @@ def test_the_papers_table_keeps_its_covariates_labels_and_cells(data, run_step):
     np.testing.assert_allclose(records.y, np.log(table["lpm"]), atol=1e-12)
     np.testing.assert_allclose(records.covariates, table[["myT", "rad", "MI", "pH", "cly"]])
     np.testing.assert_array_equal(records.cell, table["dists"])
+    assert sites.dataset.sizes["record"] == 9391 and (sites.dataset["lon"] == 70.27).sum() == 6
     np.testing.assert_array_equal(records.pft + 1, table["PFTs"].str[3:].astype(int))
 
 
@@ -139,3 +141,38 @@ def test_bad_records_are_refused(world, run_step, tmp_path, settings, pft, messa
     table = write_csv(tmp_path / "r.csv", [("a", 1, 2, pft, 9)], "species,lat,lon,pft,sla")
     with pytest.raises(InputError, match=message):
         run_step("sites", records=table, covariates=world, **settings)
+
+
+def test_the_function_gives_the_steps_records_from_a_dataframe(world, run_step):
+    frame = pd.read_parquet(world / "records.parquet")
+    settings = {"declared_traits": SIGNED, "cell_size": 2, "skip_checks": "values"}
+    stored = read_sites(run_step("sites", records=world, covariates=world, **settings)).dataset
+    made = join_sites(frame, open_covariates(world).dataset, **settings)
+    xr.testing.assert_equal(made.drop_vars("source_name"), stored.drop_vars("source_name"))
+    assert Sites(made).source_names == ["the DataFrame"] and made.attrs["left_out"] == "[]"
+    cover = open_covariates(world).dataset["pft_fraction"]
+    at_sites = cover.sel(lat=made["lat"], lon=made["lon"], method="nearest")
+    np.testing.assert_array_equal(made["pft_fraction"], at_sites.T)
+
+
+@pytest.mark.parametrize(
+    ("settings", "values"),
+    [({}, [11, 14]), ({"average": False}, [10, 12, 14]), ({"max_distance_km": 5}, [11])],
+)
+def test_averaging_and_the_reach_of_the_coast_are_settings(world, coast, settings, values):
+    frame = pd.DataFrame({"lon": coast[1] + np.array([-1, -1, 0.3]), "sla": [10, 12, 14]})
+    frame = frame.assign(species="a", lat=coast[0], pft=14)
+    assert join_sites(frame, world, **settings)["sla"].values.tolist() == values
+
+
+def test_a_label_keeps_its_zone_only_if_asked(world, coast):
+    frame = pd.DataFrame({"lat": [coast[0]], "lon": coast[1] - 1, "sla": 12, "pft": 8})
+    assert join_sites(frame, world, rezone=False)["pft"].item() == 7
+    assert join_sites(frame, world)["pft"].item() in (5, 6)
+
+
+def test_the_function_refuses_in_the_commands_words():
+    with pytest.raises(InputError, match="cell_sise: unknown setting; did you mean 'cell_size'"):
+        join_sites(cell_sise=1)
+    with pytest.raises(InputError, match="the DataFrame: no column 'lat'"):
+        join_sites(pd.DataFrame({"sla": [9.0]}))

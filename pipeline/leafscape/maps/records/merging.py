@@ -105,6 +105,9 @@ def _originals(entries: pd.DataFrame, own_names: np.ndarray, names: np.ndarray) 
     rounding = _rounding(lat, lon)
     slack = _SLACK_BY_PUBLIC_SOURCES[compiled[copy].astype(int) + compiled[original]]
     slack = np.maximum.reduce([slack, rounding[copy], rounding[original]]) + 1e-6
+    # A study that has the very site has copied that one, and not its neighbours too.
+    link = original * (rank.max() + 1) + rank[copy]
+    slack[np.isin(link, link[distance < 1e-6])] = 1e-6
     order = np.lexsort((rank[original], distance))
     order = order[(distance <= slack)[order]]
     copies, first = np.unique(copy[order], return_index=True)

@@ -6,7 +6,7 @@ region, and the cells in which each species and genus is recorded.
 """
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +31,10 @@ _USUAL_UNITS = {
 }
 # Shade, soil and protocol shift a whole study by up to threefold; no usual unit by less than ten.
 _STUDY_FACTORS, _VALUE_FACTOR, _VALUE_SDS = (3, 5), 5, 4.5
-_NEAR_KM, _FAR_KM = 700, 3000
+_FAR_KM, _NEARER = 3000, 5
+_SWAPPED = "latitude and longitude look swapped"
 _SLIPS = {
-    "latitude and longitude look swapped": lambda lat, lon: (lon, lat),
+    _SWAPPED: lambda lat, lon: (lon, lat),
     "the latitude's sign looks wrong": lambda lat, lon: (-lat, lon),
     "the longitude's sign looks wrong": lambda lat, lon: (lat, -lon),
     "the signs of both coordinates look wrong": lambda lat, lon: (-lat, -lon),
@@ -60,8 +61,8 @@ def _paper_pft(label: str, numbers_count: bool) -> int:
 
 def expected(
     frame: pd.DataFrame, trait: str, model: pd.DataFrame, paper_numbers: bool = True
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and SD of each row's log value: by its species, or else genus, PFT or none."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's mean log (by species, or else genus, PFT or none), region's offset, and SD."""
     means, sds = (model[f"{trait}_{moment}"].to_numpy() for moment in ("mean", "sd"))
 
     def rows_of(names: Any) -> np.ndarray:
@@ -76,20 +77,23 @@ def expected(
     place = frame["lat"].to_numpy(), frame["lon"].to_numpy()
     cell, cells = pd.factorize(cell_number(*place, REGION_DEGREES))
     region = rows_of([f"region {number}" for number in cells])[cell]
-    return means[row] + np.where(region < 0, 0, means[region]), sds[row]
+    return means[row], np.where(region < 0, 0, means[region]), sds[row]
 
 
-def _other_readings(y: np.ndarray, unit: str, trait: Trait) -> Iterator[tuple[str, np.ndarray]]:
-    """The log values, had the numbers that were read in ``unit`` been in each usual unit."""
+def _misfits(y: np.ndarray, mean: np.ndarray, unit: str, trait: Trait) -> dict[str, np.ndarray]:
+    """How far each log value would be from its mean, had it been in another unit than ``unit``."""
 
     def rule(name: str) -> tuple[float, float]:
         one, other = np.log(units.convert(np.array([1, np.e]), name, trait))
         return one, round(other - one)
 
     offset, sign = rule(unit if units.suits(unit, trait) else trait.units)
-    for name in _USUAL_UNITS[trait.name]:
-        if not np.allclose(other := rule(name), (offset, sign)):
-            yield name, other[0] + other[1] * sign * (y - offset)
+    others = {name: rule(name) for name in _USUAL_UNITS[trait.name]}
+    return {
+        name: np.abs(other[0] + other[1] * sign * (y - offset) - mean)
+        for name, other in others.items()
+        if not np.allclose(other, (offset, sign))
+    }
 
 
 def check_values(
@@ -109,66 +113,63 @@ def check_values(
     usual = BUILT_IN_TRAITS.get(trait.name)
     if not usual or trait.typical != usual.typical or not units.suits(trait.units, usual):
         return {}
-    values = frame[trait.name].to_numpy()
+    values, found = frame[trait.name].to_numpy(), {}
     rows = np.flatnonzero((values > 0) & np.isfinite(values))
     own = frame[["line", "species", "label", "study", "lat", "lon"]].iloc[rows]
-    y = np.log(units.convert(values[rows], trait.units, usual))
-    mean, sd = expected(own, trait.name, public_model() if model is None else model, paper_numbers)
-    readings = dict(_other_readings(y, column["units"], usual))
+    model = public_model() if model is None else model
+    known = expected(own, trait.name, model, paper_numbers)
+    logs = np.log(units.convert(values[rows], trait.units, usual))
+    plants = np.where(own["species"] == "", -1 - rows, pd.factorize(own["species"])[0])
     for study, members in own.groupby("study", observed=True).indices.items():
-        plants = pd.DataFrame({"off": y[members] - mean[members], "sd": sd[members]})
-        named = own["species"].iloc[members]
-        # Each species counts once, however often it was measured.
-        plants = plants.groupby(
-            np.where(named == "", -1 - members, pd.factorize(named)[0])
-        ).median()
-        limit = 3 * plants["sd"].median() * np.sqrt(0.6 + 0.4 / len(plants))
-        if abs(plants["off"].median()) > np.clip(limit, *np.log(_STUDY_FACTORS)):
-            misfit = {
-                u: np.median(np.abs(v - mean)[members] / sd[members]) for u, v in readings.items()
-            }
-            likely = min(misfit, key=misfit.__getitem__)
+        y, (mean, region, sd) = logs[members], (each[members] for each in known)
+        misfits = functools.partial(_misfits, y, mean + region, column["units"], usual)
+        if _is_shifted(y - mean, region, sd, plants[members]):
+            likely, misfit = min(misfits().items(), key=lambda item: np.median(item[1]))
             heading, first = column["column"], own["line"].iloc[members[0]]
+            advice = "Check the unit, and that they are of leaves and per dry mass"
+            if np.median(misfit / sd) < 2 and units.suits(column["units"], usual):
+                advice = f"They fit {likely}: if so, say it in the heading or with "
+                advice += f"`units: {{{heading}: {likely}}}`"
             where = f" ({study}, from line {first})" if len(members) < len(own) else ""
-            advice = (
-                f"They fit {likely}: if so, say it in the heading or with `units: {{{heading}: "
-                f"{likely}}}`"
-                if misfit[likely] < 2 and units.suits(column["units"], usual)
-                else "Check the unit, and whether they are of leaves and per dry mass"
-            )
             raise InputError(
                 f"{source}, column {heading!r}{where}, read as {column['units']}: the median of "
-                f"{trait.name} is then {np.exp(np.median(y[members])):.3g} {usual.units}, which is "
+                f"{trait.name} is then {np.exp(np.median(y)):.3g} {usual.units}, which is "
                 f"implausible: public records of such plants lie around "
-                f"{np.exp(np.median(mean[members])):.2g}. {advice}. If they are right, set "
+                f"{np.exp(np.median(mean + region)):.2g}. {advice}. If they are right, set "
                 f"skip_checks=values."
             )
-    found = {}
-    for reason, wrong in _unlikely(y, mean, sd, readings).items():
-        mask = np.zeros(len(frame), bool)
-        mask[rows[wrong]] = True
-        found[f"{trait.name} is far from the public records of such plants{reason}"] = mask
+        for unit, wrong in _unlikely(y - mean - region, sd, misfits):
+            reason = f"{trait.name} is far from the public records of such plants"
+            reason += f", and fits {unit}" if unit else ""
+            found.setdefault(reason, np.zeros(len(frame), bool))[rows[members[wrong]]] = True
     return found
 
 
+def _is_shifted(off: np.ndarray, region: np.ndarray, sd: np.ndarray, plants: np.ndarray) -> bool:
+    """Whether a study as a whole lies too far from what is expected. Each species counts once."""
+    rows = pd.DataFrame({"anywhere": off, "here": off - region, "sd": sd})
+    by_plant = rows.groupby(plants).median()
+    anywhere, here, spread = by_plant.median()
+    limit = np.clip(3 * spread * np.sqrt(0.6 + 0.4 / len(by_plant)), *np.log(_STUDY_FACTORS))
+    # The region may excuse a study, but not convict it: deserts have tender annuals too.
+    return bool(abs(here) > limit and abs(anywhere) > np.log(_STUDY_FACTORS[0]))
+
+
 def _unlikely(
-    y: np.ndarray, mean: np.ndarray, sd: np.ndarray, readings: Mapping[str, np.ndarray]
-) -> dict[str, np.ndarray]:
-    off = np.abs(y - mean)
-    sure = off > np.maximum(np.log(_VALUE_FACTOR), _VALUE_SDS * sd)
-    found, unexplained, free = {}, sure.copy(), np.ones(len(y), bool)
-    if sure.any():
-        misfits = {unit: np.abs(other - mean) for unit, other in readings.items()}
-        fits = {unit: misfit < 2.5 * sd for unit, misfit in misfits.items()}
-        for unit in sorted(fits, key=lambda unit: -(sure & fits[unit]).sum()):
-            wrong = unexplained & fits[unit]
-            # Where a good share of the rows is surely in another unit, less is needed to convict.
-            if wrong.sum() >= max(2, 0.03 * len(y)):
-                wrong |= free & (off > 2 * sd) & (misfits[unit] < off)
-            found[f", and fits {unit}"] = wrong
-            unexplained &= ~wrong
-            free &= ~wrong
-    return found | {"": unexplained}
+    residual: np.ndarray, sd: np.ndarray, misfits: Callable[[], dict[str, np.ndarray]]
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The values that lie too far out: those that one other unit explains, and the rest."""
+    # What three quarters of a study's values share is its own level, and no error.
+    level = np.clip(0, *np.quantile(residual, [0.25, 0.75]))
+    off = np.minimum(np.abs(residual), np.abs(residual - level))
+    if not (sure := off > np.maximum(np.log(_VALUE_FACTOR), _VALUE_SDS * sd)).any():
+        return
+    unit, misfit = min(misfits().items(), key=lambda item: np.median(item[1][sure]))
+    explained = sure & (misfit < 2.5 * sd)
+    # Where a good share of the rows is surely in another unit, less is needed to convict.
+    if explained.sum() >= max(2, 0.02 * len(off)):
+        explained |= (off > np.log(_STUDY_FACTORS[0])) & (misfit < off / 1.5)
+    yield from ((unit, explained), ("", sure & ~explained))
 
 
 def _evidence(pairs: pd.DataFrame, model: pd.DataFrame) -> pd.DataFrame:
@@ -178,7 +179,7 @@ def _evidence(pairs: pd.DataFrame, model: pd.DataFrame) -> pd.DataFrame:
     row = np.where(by_species < 0, by_genus, by_species)
     pairs, row = pairs[row >= 0], row[row >= 0]
     if not len(pairs):
-        return pairs.assign(**dict.fromkeys(_SLIPS, False))
+        return pairs.assign(**dict.fromkeys([*_SLIPS, "foreign"], False))
     texts = ranges.to_numpy()[row].tolist()
     counts = np.array([text.count(" ") + 1 for text in texts])
     starts = np.cumsum(counts) - counts
@@ -190,16 +191,20 @@ def _evidence(pairs: pd.DataFrame, model: pd.DataFrame) -> pd.DataFrame:
         return chord_to_km(np.linalg.norm(here - recorded, axis=1))
 
     given = pairs["lat"].to_numpy(), pairs["lon"].to_numpy()
-    foreign = np.minimum.reduceat(distances(*given), starts) > _FAR_KM
-    found = {}
+    nearest = np.minimum.reduceat(distances(*given), starts)
+    found = {"foreign": nearest > _FAR_KM}
     for slip, undo in _SLIPS.items():
         lat, lon = undo(*given)
         away = distances(lat, lon)
         # A plant that is recorded on several continents may well grow on one more.
         local = np.add.reduceat(away < _FAR_KM, starts, dtype=int) > 0.6 * counts
-        near = np.minimum.reduceat(away, starts) < _NEAR_KM
-        found[slip] = foreign & local & near & (np.abs(lat) <= 90)
+        near = np.minimum.reduceat(away, starts) < nearest / _NEARER
+        found[slip] = found["foreign"] & near & (local | (slip == _SWAPPED)) & (np.abs(lat) <= 90)
     return pairs.assign(**found)
+
+
+def _place(lat: float, lon: float) -> str:
+    return f"latitude {lat:g}, longitude {lon:g}"
 
 
 def check_sites(
@@ -213,21 +218,23 @@ def check_sites(
     for slip, undo in _SLIPS.items():
         if not pairs[slip].any():
             continue
+        # One weed may have crossed to the same latitude of another continent, but hardly several.
+        enough = 1 if slip == _SWAPPED else 2
         for source, own in pairs.groupby("source", observed=True):
             wrong = own[own[slip]]
-            if own[slip].mean() >= 0.5 and wrong["species"].nunique() > 1:
+            needed = 0.3 if own["foreign"].mean() > 0.75 else 0.5
+            if own[slip].mean() >= needed and wrong["species"].nunique() > enough:
                 first = wrong.iloc[0]
+                given = first["lat"], first["lon"]
                 raise InputError(
-                    "{}: {}. At line {}, {} is at latitude {:g}, longitude {:g}, but its public "
-                    "records lie near latitude {:g}, longitude {:g}; the same holds for {:.0%} of "
-                    "the plants that have such records. Mend the coordinates or their headings. If "
-                    "they are right, set skip_checks=sites.".format(
-                        *(source, slip, first["line"], first["species"][:60]),
-                        *(first["lat"], first["lon"], *undo(first["lat"], first["lon"])),
-                        own[slip].mean(),
-                    )
+                    f"{source}: {slip}. At line {first['line']}, {first['species']:.60} is at "
+                    f"{_place(*given)}, but its public records lie near {_place(*undo(*given))}; "
+                    f"the same holds for {own[slip].mean():.0%} of the plants that have such "
+                    f"records. Mend the coordinates or their headings. If they are right, set "
+                    f"skip_checks=sites."
                 )
-        share = pairs.groupby(place, observed=True)[slip].mean()
-        mask = pd.MultiIndex.from_frame(records[place]).isin(share.index[share > 0.6])
+        votes = pairs.groupby(place, observed=True)[slip].agg(["mean", "sum"])
+        wrong_sites = votes.index[(votes["mean"] > 0.6) & (votes["sum"] >= enough)]
+        mask = pd.MultiIndex.from_frame(records[place]).isin(wrong_sites)
         records = ledger.drop(records, mask, f"{slip}, by where these plants are recorded")
     return records

@@ -12,7 +12,7 @@ import yaml
 
 from leafscape.errors import InputError
 from leafscape.geo.headings import LATITUDE, LONGITUDE
-from leafscape.io import files, public
+from leafscape.io import files, omissions, public
 from leafscape.io.cells import is_number, key
 from leafscape.io.coordinates import read_degrees, reversed_column
 from leafscape.io.tables import Table, read_table
@@ -30,6 +30,7 @@ SPECIES = (
     *("species", "AccSpeciesName", "species name", "scientific name", "taxon", "taxon name"),
     *("latin name", "binomial", "scrubbed species binomial", "genus species", "spp", "sp"),
     *("epithet", "species epithet", "specific epithet", "species code"),
+    *("accepted species", "accepted name", "accepted species name", "plant species", "plant name"),
 )
 PFT = ("pft", "PFTs", "pft name", "plant functional type")
 HEADINGS = {
@@ -128,7 +129,10 @@ def read_record_table(
     paper_labels = table.find("superPFT") is not None
     for trait in settings.wanted_traits():
         values, read, own, unread = read_trait(table, as_declared(trait), settings)
-        columns += read + [_entry(name, NO_UNIT) for name in unread]
+        columns += read
+        for name in [] if read else unread:
+            columns.append(_entry(name, NO_UNIT))
+            omissions.note(table.source, f"column {name}", NO_UNIT)
         if read:
             frame[trait.name], faults[trait.name] = values, own
             columns += _read_errors(table, trait, frame)
@@ -295,7 +299,9 @@ def species_names(
 ) -> list[str]:
     """Each row's species. An epithet, with or without its authority, is joined to its genus."""
     names = table.text(column).tolist() if column else [""] * len(table)
-    if not (genus := find_column(table, "genus", chosen or {}, "genus", "genus name")):
+    if not (
+        genus := find_column(table, "genus", chosen or {}, "genus", "genus name", "accepted genus")
+    ):
         return names
     pairs = list(zip(names, table.text(genus).tolist(), strict=True))
     joined = {pair: _with_genus(*pair) for pair in set(pairs)}

@@ -1,20 +1,22 @@
 """The report of ``trait_records``, and the blocks that it shares with that of ``sites``."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from leafscape.io import files
+from leafscape.io import files, public
 from leafscape.io.documents import read_json
 from leafscape.io.stores import open_store
 from leafscape.io.tables import read_result
 from leafscape.maps.covariates.public_grids import HALF_DEGREE
 from leafscape.maps.drawing import draw_layer, map_figure
 from leafscape.maps.pfts import UNKNOWN_LABEL
-from leafscape.maps.records.ledger import USED
+from leafscape.maps.records.ledger import COPY, USED
+from leafscape.maps.records.record_tables import NO_UNIT
 from leafscape.maps.traits import Trait
 from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
 from leafscape.report.figures import figure, literal
@@ -27,14 +29,49 @@ def _by_name(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def account_table(folder: str) -> Table:
-    """What became of every row."""
-    account = _by_name(read_result(folder, "accounting.csv"))
-    return Table(account, f"What became of each of the {account['rows'].sum():,} rows read.", 200)
+    """What became of every row, with the catalogue's sources taken together."""
+    account = read_result(folder, "accounting.csv")
+    is_public = account["source"].str.startswith(public.PREFIX)
+    account.loc[is_public, "source"] = "the catalogue"
+    filtered = is_public & account["fate"].str.match(
+        r"left out: \w+ is (?!far|outside|per |censored)"
+    )
+    account.loc[filtered, "fate"] = "left out: another trait, or a treatment, by a row filter"
+    account.loc[is_public, "fate"] = account["fate"].str.replace(
+        r", and fits .*|(?<=no value of ).*",
+        lambda m: "" if m[0][0] == "," else "a trait",
+        regex=True,
+    )
+    account = _by_name(account.groupby(["source", "fate"], sort=False, as_index=False).sum())
+    caption = f"What became of each of the {account['rows'].sum():,} rows read (accounting.csv)."
+    return Table(account, caption, 200)
 
 
-def columns_table(folder: str) -> Table:
-    """What each column was read as."""
-    return Table(_by_name(read_result(folder, "columns.csv")), "How the sources were read.", 200)
+def columns_tables(folder: str) -> list[Block]:
+    """What each column of users' tables was read as."""
+    columns = read_result(folder, "columns.csv")
+    own = columns[~columns["source"].str.startswith(public.PREFIX)]
+    blocks: list[Block] = [Table(_by_name(own), "How the sources were read.", 200)] * bool(len(own))
+    if unread := own["column"][own["read_as"] == NO_UNIT].tolist():
+        advice = "Give the unit with `units` to have it turned into a value per mass."
+        blocks.insert(0, Note(f"{', '.join(unread)}: {NO_UNIT}. {advice}", "warning"))
+    return blocks
+
+
+def cleaning_blocks(copies: int, censored: int, errata: Sequence[Mapping[str, Any]]) -> list[Block]:
+    """What was done about copies, censored cells and known errors."""
+    blocks: list[Block] = []
+    if copies:
+        how = "the same species at the same site as in another study, allowing for rounding"
+        blocks.append(Text(f"{copies:,} copies were found ({how}). Each counts once."))
+    if censored:
+        cells = f"{censored:,} cells give a laboratory's limit, such as <0.1, in place of a value"
+        effect = "The low end is censored, so the values that remain may be too high on average."
+        blocks.append(Note(f"{cells}, and are left out. {effect}", "warning"))
+    if errata:
+        caption = "Known errors of the public records, at their published coordinates: corrected."
+        blocks.append(Table(pd.DataFrame(errata), caption))
+    return blocks
 
 
 def by_pft(records: pd.DataFrame, traits: Sequence[str]) -> Table:
@@ -79,7 +116,7 @@ def record_sections(folder: str) -> list[Section]:
     summary = read_json(files.join(folder, "summary.json"))
     traits = [Trait(**trait) for trait in summary["traits"]]
     account = read_result(folder, "accounting.csv")
-    used = int(account["rows"][account["fate"] == USED].sum())
+    used = int(account["rows"][account["fate"].isin([USED, COPY])].sum())
     facts = {
         "Rows used": used,
         "Records": len(records),
@@ -111,8 +148,12 @@ def record_sections(folder: str) -> list[Section]:
     ]
     sources: list[Block] = [
         account_table(folder),
-        columns_table(folder),
+        *cleaning_blocks(summary["copies"], summary["censored"], summary["errata"]),
+        *columns_tables(folder),
     ]
+    if len(rules := species["rule"].value_counts().reset_index(name="species")):
+        caption = "From what each species' life form is known: the least sure of its fields."
+        sources.append(Table(rules, caption))
     if summary["conditions"]:
         conditions = pd.DataFrame(summary["conditions"]).astype({"left_out": bool})
         sources.append(Table(conditions, "What TRY says of the plants, and what was made of it."))

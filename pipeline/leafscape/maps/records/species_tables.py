@@ -117,7 +117,7 @@ class PublicSpecies:
 
     def __init__(self, entries: pd.DataFrame, families: pd.DataFrame) -> None:
         self._family = dict(zip(families.index.tolist(), families["family"].tolist(), strict=True))
-        self._group = dict(zip(families.index.tolist(), families["group"].tolist(), strict=True))
+        self._group = _first(families, "family", "group")
         entries = entries.mask(entries == "")
         form = entries["growth_form"]
         # Only woody plants are said to be evergreen or deciduous with no growth form.
@@ -142,7 +142,8 @@ class PublicSpecies:
     def complete(self, name: str, known: Species) -> Species:
         """Fill the gaps in a life form from the species, or else its genus, or else its family."""
         genus, own = _taxa(name)
-        family, group = self._family.get(genus, genus), self._group.get(genus, "")
+        family = self._family.get(genus, genus)  # the name may be that of a family
+        group = self._group.get(family, "")
         own = own if own in self._basis else " ".join(own.split()[:2])
         taxa = {"species": own, "genus": genus, "family": family}
         rules = [known.rule if any(known.form) else ""]

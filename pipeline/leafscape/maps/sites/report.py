@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from leafscape.io.tables import read_result
 from leafscape.maps.covariates.report import ZONE_RULES
-from leafscape.maps.records.report import account_table, by_pft, columns_table
-from leafscape.maps.sites import read_sites
+from leafscape.maps.records.report import account_table, by_pft, cleaning_blocks, columns_tables
+from leafscape.maps.sites import Sites, read_sites
 from leafscape.maps.sites.kernels.screening import MAX_CORRELATION, MAX_KEPT
 from leafscape.report.blocks import Block, Facts, Picture, Section, Table, Text
 from leafscape.report.figures import figure, literal
@@ -24,6 +24,14 @@ def _joining(join: Mapping[str, Any] | None) -> str:
         f"{join['max_distance_km']:g} km). Climate zones follow {ZONE_RULES[join['zones']]}, which "
         f"gave {join['rezoned']:,} rows another PFT of the same life form."
     )
+
+
+def _by_source(records: pd.DataFrame, sites: Sites) -> Table:
+    groups = records.groupby("source")
+    counts = groups[list(sites.traits)].count().assign(cells=groups["cell"].nunique())
+    counts = counts.rename(index=dict(enumerate(sites.source_names))).reset_index()
+    caption = "Records by source. One that is in several sources stands under the first."
+    return Table(counts.sort_values("cells", ascending=False, kind="stable"), caption, 60)
 
 
 def _correlation_figure(screening: pd.DataFrame, between: pd.DataFrame) -> Figure:
@@ -50,7 +58,8 @@ def _correlation_figure(screening: pd.DataFrame, between: pd.DataFrame) -> Figur
 def site_sections(folder: str) -> list[Section]:
     """What was joined and how, what became of each row, and the screening."""
     sites = read_sites(folder)
-    records = sites.dataset[["pft", "cell", *sites.traits]].to_dataframe()
+    records = sites.dataset[["pft", "cell", "source", *sites.traits]].to_dataframe()
+    attrs = sites.dataset.attrs
     facts = {
         "Records": len(records),
         "Species": len(sites.species_names),
@@ -59,9 +68,13 @@ def site_sections(folder: str) -> list[Section]:
     }
     described: list[Block] = [
         Facts({label: count for label, count in facts.items() if count}),
-        Text(_joining(sites.dataset.attrs.get("join"))),
+        Text(_joining(attrs.get("join"))),
+        *cleaning_blocks(
+            attrs["copies"], attrs["censored"], attrs.get("join", {}).get("errata", [])
+        ),
+        _by_source(records, sites),
         account_table(folder),
-        columns_table(folder),
+        *columns_tables(folder),
         by_pft(
             records.assign(pft=sites.scheme.labels(records["pft"].to_numpy())), list(sites.traits)
         ),
