@@ -53,9 +53,16 @@ def project(lat: np.ndarray, lon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.interp(lat, table, half_width) * lon / 180, np.interp(lat, table, y)
 
 
-def map_figure(rows: int = 1, columns: int = 1) -> tuple[Figure, np.ndarray]:
-    """Return a page-wide figure whose axes have the shape of a world map."""
-    height = 4.5 / columns + _TITLE_INCHES + _BAR_INCHES
+def map_figure(
+    rows: int = 1, columns: int = 1, grid: Grid | None = None
+) -> tuple[Figure, np.ndarray]:
+    """Return a page-wide figure whose axes have the shape of a world map, or of a regional grid."""
+    inches = 4.5 / columns
+    if grid is not None and grid.box.width < 359:
+        south, north, *_ = grid.box
+        shape = (north - south) / (grid.box.width * np.cos(np.radians((south + north) / 2)))
+        inches = float(np.clip(9.8 / columns * shape, 1, 4.5))
+    height = inches + _TITLE_INCHES + _BAR_INCHES
     drawing, axes = figure(rows, columns, height=height)
     # Maps all have one shape, and automatic layout would take longer than drawing them.
     drawing.set_layout_engine(None)
@@ -65,7 +72,7 @@ def map_figure(rows: int = 1, columns: int = 1) -> tuple[Figure, np.ndarray]:
         bottom=_BAR_INCHES / (height * rows),
         top=1 - _TITLE_INCHES / (height * rows),
         wspace=0.03,
-        hspace=(_TITLE_INCHES + _BAR_INCHES) * columns / 4.5,
+        hspace=(_TITLE_INCHES + _BAR_INCHES) / inches,
     )
     return drawing, axes
 
@@ -74,6 +81,12 @@ def typeset(units: str) -> str:
     """Return CF units for people: powers raised, and nothing for a pure number."""
     raised = re.sub(r"(?<=[A-Za-z])-?\d\b", lambda power: power[0].translate(_RAISED), units)
     return "" if units == "1" else raised
+
+
+def degrees_label(degrees: float, sides: str) -> str:
+    """Return a latitude (``sides`` is ``NS``) or a longitude (``EW``) for people."""
+    degrees = round(degrees - 360 * (degrees > 180), 6)
+    return f"{abs(degrees):g}°{sides[int(degrees < 0)]}"
 
 
 def colour_map(palette: str) -> Colormap:
@@ -248,8 +261,7 @@ def _draw_region(ax: Axes, grid: Grid) -> tuple[Any, tuple[np.ndarray, np.ndarra
     for low, high, sides in ((south, north, "NS"), (west, east, "EW")):
         for tick in MaxNLocator(4).tick_values(low, high):
             if 0.08 < (tick - low) / (high - low) < 0.95:
-                degrees = tick - 360 * (tick > 180)
-                label = f"{abs(degrees):g}°{sides[int(degrees < 0)]}"
+                label = degrees_label(tick, sides)
                 if sides == "NS":
                     ax.text(-right, tick, label, va="center", **style)
                 else:

@@ -154,7 +154,9 @@ def land_cells(grid: Grid) -> tuple[float, float]:
     cells, tile = math.prod(grid.shape), math.prod(min(side, grid.tile) for side in grid.shape)
     if not grid.is_global:
         return cells, tile
-    return cells * _LAND_SHARE, tile * (0.45 if grid.tile * grid.resolution > 90 else 0.9)
+    return cells * _LAND_SHARE, tile * float(
+        np.interp(grid.tile * grid.resolution, (45, 180), (0.9, 0.4))
+    )
 
 
 def preview_grid(grid: Grid) -> Grid:

@@ -159,6 +159,17 @@ def test_files_that_do_not_fit_together_are_refused(tmp_path, past, years, messa
         cmip.monthly_means(cmip.plan_series([future], [historical], years, Runner())[1], Runner())
 
 
+def test_by_default_every_year_is_used_and_swapped_runs_are_refused(tmp_path):
+    future = [
+        write_cmip(tmp_path, "tasmax", (y, y), lambda y, m: y - 1770 + m) for y in (2050, 2060)
+    ]
+    past = [write_cmip(tmp_path, "tasmax", (2000, 2000), lambda *_: 280, "julian", "historical")]
+    means = cmip.monthly_means(cmip.plan_series(future, past, None, Runner())[0], Runner())
+    np.testing.assert_allclose(means["tasmax"][:, 100, 7], 11.85 + np.arange(1, 13), atol=1e-3)
+    with pytest.raises(InputError, match="swapped"):
+        cmip.plan_series(past, future, None, Runner())
+
+
 def test_two_experiments_are_not_averaged(tmp_path):
     paths = [
         write_cmip(tmp_path, "tas", (2099, 2100), lambda *_: 280, experiment=name)

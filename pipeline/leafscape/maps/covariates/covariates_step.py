@@ -37,7 +37,7 @@ def check(settings: CovariatesSettings, planned: Planned) -> Estimate:
     layers = len(described["covariates"]) + len(settings.scheme)
     return Estimate(
         tasks=sum(len(each.tiles()) for each in grids),
-        task_memory=(20e6 if settings.cover else 60e6) + 20 * layers * grid.tile**2,
+        task_memory=(20e6 if settings.cover else 55e6) + 7 * layers * grid.tile**2,
         disk=4 * layers * sum(land_cells(each)[0] for each in grids),
         facts=described | {"cells": int(land_cells(grid)[0])},
     )

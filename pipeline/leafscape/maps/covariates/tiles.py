@@ -8,7 +8,7 @@ from leafscape.geo.grid import Grid
 from leafscape.geo.raster_grid import KM_PER_DEGREE, Raster
 from leafscape.maps.covariates.kernels import land_cover
 from leafscape.maps.covariates.kernels.climate import TEMPERATE, climate_zones
-from leafscape.maps.covariates.public_grids import LAND_COVER_GRID, Fields
+from leafscape.maps.covariates.public_grids import HALF_DEGREE, LAND_COVER_GRID, Fields
 from leafscape.maps.covariates.store import NO_ZONE
 from leafscape.maps.covariates.user_grids import GridFile, LayerFile, open_covariate, open_cover
 from leafscape.maps.pfts import COVER_FORMS, ZONES, PftScheme
@@ -131,7 +131,10 @@ def _cover(sources: Sources, window: _Window) -> tuple[np.ndarray, np.ndarray, n
 
     zone = np.full(land.shape, TEMPERATE)
     if (fields := sources.indicators) is not None:
-        land |= np.isfinite(Fields(["any"], fields.values[:1]).raster().regrid(*window.edges())[0])
+        # The climate's cells count as land too, unless land cover knows the coast better.
+        if sources.land_cover is None or window.grid.rows <= HALF_DEGREE.rows:
+            any_layer = Fields(["any"], fields.values[:1]).raster()
+            land |= np.isfinite(any_layer.regrid(*window.edges())[0])
         values, _ = window.filled(fields.raster(), land, sources.fill_km)
         unknown = np.isnan(values[0])
         values[:, unknown] = 0

@@ -28,7 +28,7 @@ def check(settings: EnsembleSettings, planned: Planned) -> Estimate:
     batches, (whole, fullest) = settings.batches(each), land_cells(grid)
     return Estimate(
         tasks=len(grid.tiles()) * len(batches),
-        task_memory=len(batches[0]) * each + 400 * fit["records"] + 6e7,
+        task_memory=len(batches[0]) * each + 400 * fit["records"] + 3.5e7,
         disk=settings.members * each * whole / fullest * 0.55,
         facts={**fit, **grid_attrs(grid), "members": settings.members, "by_pft": settings.by_pft},
         lower="by_pft",

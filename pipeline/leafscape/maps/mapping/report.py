@@ -17,7 +17,7 @@ from leafscape.io.documents import read_json
 from leafscape.io.journal import Journal
 from leafscape.io.stores import store_attrs
 from leafscape.io.tables import read_result
-from leafscape.maps.drawing import draw_layer, map_figure, typeset
+from leafscape.maps.drawing import degrees_label, draw_layer, map_figure, typeset
 from leafscape.maps.layout import flat_layers, mapped_traits
 from leafscape.maps.mapping.summaries import SPARSE, read_preview, read_record_sites
 from leafscape.maps.mapping.viewer import ShownLayer, shown_layers, viewer
@@ -87,7 +87,7 @@ class View:
         points: Sequence[tuple[np.ndarray, np.ndarray]] = (),
     ) -> Picture:
         """Draw layers two abreast."""
-        drawing, axes = map_figure(-(-len(layers) // 2), 2)
+        drawing, axes = map_figure(-(-len(layers) // 2), 2, Grid.of(self.maps))
         for ax in axes.flat[len(layers) :]:
             ax.set_axis_off()
         for index, (ax, layer) in enumerate(zip(axes.flat, layers, strict=False)):
@@ -210,7 +210,12 @@ def _quality(folder: str, view: View, model: str, fitted: list[Trait]) -> Block:
         for trait in fitted
     ]
     table = pd.DataFrame(rows)
+    scored_on += "" if Grid.of(view.maps).is_global else ", anywhere on the globe"
     return Table(table.loc[:, (table != "").any()], f"How good it is, on {scored_on}:")
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
 
 
 def _summary(
@@ -219,8 +224,8 @@ def _summary(
     """What was made, how good it is and where not to trust it, in half a screen."""
     where, used = "the globe", attrs["records"]
     if "region" in attrs:
-        south, north, west, east = attrs["region"]
-        where = f"{south:g}° to {north:g}° N and {west:g}° to {east - 360 * (east > 180):g}° E"
+        edges = map(degrees_label, attrs["region"], ("NS", "NS", "EW", "EW"))
+        where = "{} to {} and {} to {}".format(*edges)
     made = (
         f"What was made: the distribution of {', '.join(f'`{name}`' for name in attrs['traits'])} "
         f"in {attrs['vegetated_cells']:,} vegetated cells of {attrs['resolution']:g}° "
@@ -230,13 +235,14 @@ def _summary(
     pfts = read_result(folder, "means_by_pft.csv", dtype={"pft": str})
     biomes = read_result(folder, "means_by_biome.csv")
     judged, worst = biomes["extrapolated"].notna().any(), biomes.nlargest(1, "extrapolated")
-    doubts = [
-        f"the {view.share(outside):.0%} of the land that is hatched, being "
-        + ("unlike any sampled environment" if judged else f"over {_FAR_KM:,} km from any record")
-    ]
-    if judged and worst["extrapolated"].iloc[0] >= 0.01:
-        doubts[0] += f" (most in {worst['biome'].iloc[0]})"
-    doubts.append(f"the {view.share(view.faded):.0%} that is faded, with under {SPARSE:.0%} cover")
+    doubts = []
+    if outside.any():
+        why = "unlike any sampled environment" if judged else f"{_FAR_KM:,} km from any record"
+        most = f", above all in {worst['biome'].iloc[0]}" if judged else ""
+        doubts.append(f"the hatched land ({_percent(view.share(outside))}), which is {why}{most}")
+    if view.faded.any():
+        share = _percent(view.share(view.faded))
+        doubts.append(f"the faded land ({share}), which has under {SPARSE:.0%} cover")
     if len(few := pfts[pfts["records"] < _FEW_RECORDS]) and not attrs["model"].endswith("_free"):
         names = ", ".join(few["pft"][:3]) + (f" and {len(few) - 3} more" if len(few) > 3 else "")
         doubts.append(f"{names}, with under {_FEW_RECORDS} records")

@@ -166,9 +166,13 @@ def _write_preview(
     store.finish()
 
 
-def record_sites(fit: StoredFit) -> pd.DataFrame:
-    """Count each trait's records in each half-degree cell, and name a few of their species."""
-    data, grid = fit.data, Grid.at(0.5)
+def record_sites(fit: StoredFit, grid: Grid) -> pd.DataFrame:
+    """Count each trait's records by cell, and name a few of their species.
+
+    Cells are half a degree wide, or the preview's if those are finer and fit into such cells.
+    """
+    rows = preview_grid(grid).rows
+    data, grid = fit.data, Grid.at(0.5 if rows % 360 else 180 / rows)
     assert data is not None
     row, column = grid.locate(data.lat, data.lon)
     names = np.array([*(name[:80] for name in fit.species), ""], object)[data.species]

@@ -5,12 +5,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from leafscape.engine.runner import current_runner
 from leafscape.engine.step import Planned
 from leafscape.errors import InputError
-from leafscape.geo.grid import Window
+from leafscape.geo.grid import Grid, Window
 from leafscape.maps.covariates.gridding import CovariatesSettings, lazy_covariates
 from leafscape.maps.covariates.store import open_covariates
 from leafscape.maps.covariates.user_grids import with_grids
@@ -22,6 +23,7 @@ from leafscape.maps.models.fitting import fit_traits
 from leafscape.maps.sites.join import join_sites
 from leafscape.maps.tiling import Cells, Layout
 
+_KEPT_CELLS = 300_000  # up to here, covariates take less memory than their sources
 _GRID_SETTINGS = {"extra_covariates": "extra", "layers": "layers", "cover": "cover", "pfts": "pfts"}
 
 
@@ -34,11 +36,13 @@ def _grids(settings: CovariatesSettings) -> tuple[xr.Dataset, xr.Dataset]:
     """The covariates for the map, and those for the records."""
     settings.require_usable(Planned())
     sources, own, sites = settings.sources(), settings.grid, settings.site_grid()
-    at_sites = lazy_covariates(settings, sources, sites)
-    if sites.resolution >= 0.25:  # small enough to keep, and the records are all over it
-        at_sites = at_sites.compute()
-    same = own.is_global and own.rows == sites.rows
-    return at_sites if same else lazy_covariates(settings, sources, own), at_sites
+
+    def on(grid: Grid) -> xr.Dataset:
+        lazy = lazy_covariates(settings, sources, grid)
+        return lazy.compute(scheduler="threads") if np.prod(grid.shape) <= _KEPT_CELLS else lazy
+
+    at_sites = on(sites)
+    return at_sites if own.is_global and own.rows == sites.rows else on(own), at_sites
 
 
 def trait_maps(

@@ -71,7 +71,7 @@ def run(settings: MapSettings, ctx: Context) -> None:
     store.finish(vegetated_cells=cells, **records)
     ctx.log(f"{cells:,} vegetated cells")
     summaries.write_summaries(ctx, fit, layout, tiles)
-    ctx.write_table("record_sites.csv", summaries.record_sites(fit))
+    ctx.write_table("record_sites.csv", summaries.record_sites(fit, grid))
 
 
 def report(folder: str) -> list[Section]:
@@ -91,7 +91,7 @@ STEP = StepKind(
         "maps.zarr": "Each cell's mean, SD and quantiles, each PFT's distribution and cover, and "
         "the uncertainty of the mean.",
         **summaries.SUMMARY_OUTPUTS,
-        "record_sites.csv": "Records of each trait in each 0.5 degree cell, and a few species.",
+        "record_sites.csv": "Records of each trait in each cell of the report, and some species.",
     },
     prominence=2,
 )

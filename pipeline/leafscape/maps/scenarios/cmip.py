@@ -11,7 +11,7 @@ from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
 from leafscape.geo.raster_grid import Raster
 from leafscape.io import files
-from leafscape.io.rasters import dataset_raster, open_gridded
+from leafscape.io.rasters import MAX_LAYERS, dataset_raster, open_gridded
 from leafscape.maps.covariates.layer_units import conversion
 from leafscape.maps.covariates.public_grids import HALF_DEGREE
 
@@ -99,12 +99,12 @@ def years_of(series: Sequence[Series]) -> np.ndarray:
 
 
 def _within(
-    series: Sequence[Series], years: Sequence[int], setting: str, runner: Runner
+    series: Sequence[Series], wanted: np.ndarray, setting: str, runner: Runner
 ) -> list[Series]:
     """Keep the steps of these years, and see that they make a mean for every month."""
-    kept = []
+    kept, years = [], wanted[[0, -1]]
     for each in series:
-        if (used := (each.months // 12 >= years[0]) & (each.months // 12 <= years[1])).any():
+        if (used := np.isin(each.months // 12, wanted)).any():
             kept.append(replace(each, steps=each.steps[used], months=each.months[used]))
         else:
             reason = f"it has none of the years {years[0]} to {years[1]}"
@@ -112,7 +112,7 @@ def _within(
     for name in dict.fromkeys(each.variable for each in series):
         own = [each for each in kept if each.variable == name]
         held = years_of([each for each in series if each.variable == name])
-        if not own or len(years_of(own)) < _LEAST_COVERED * (years[1] - years[0] + 1):
+        if not own or len(years_of(own)) < _LEAST_COVERED * len(wanted):
             raise InputError(
                 f"{setting}: need {name} for the years {years[0]} to {years[1]}, but the files "
                 f"have {len(held)} years, from {held[0]} to {held[-1]}. Add files, or set `years`."
@@ -149,24 +149,25 @@ def plan_series(
     past = [each for each in past if each.variable in wanted]
     if len(models := dict.fromkeys(each.model for each in (*future, *past) if each.model)) > 1:
         raise InputError(f"climate, historical: need one model, but found {', '.join(models)}")
+    if {each.experiment for each in future} == {"historical"} and any(
+        each.experiment.startswith(("ssp", "rcp")) for each in past
+    ):
+        raise InputError("climate, historical: the two are swapped; `climate` is the scenario")
     held = years_of(past)
     observed = held[(held >= OBSERVED_YEARS[0]) & (held <= OBSERVED_YEARS[1])]
-    base = (observed if len(observed) >= _LEAST_YEARS else held)[[0, -1]].tolist()
-    years = years or years_of(future)[[0, -1]].tolist()
-    return _within(future, years, "climate", runner), _within(past, base, "historical", runner)
+    base = observed if len(observed) >= _LEAST_YEARS else held
+    span = np.arange(years[0], years[1] + 1) if years else years_of(future)
+    return _within(future, span, "climate", runner), _within(past, base, "historical", runner)
 
 
 def _month_sums(series: Series) -> tuple[np.ndarray, np.ndarray]:
     """Each calendar month's sum on the half-degree grid, in the units used here, and its steps."""
     name, source = series.variable, files.redact(series.url)
     with open_gridded(series.url) as dataset:
-        each = dataset[name].size // dataset.sizes[series.dim]
-        batches = np.array_split(
-            np.arange(len(series.steps)),
-            1 + len(series.steps) // 1000 + len(series.steps) * each // _VALUES_AT_ONCE,
-        )
+        cells = dataset[name].size // dataset.sizes[series.dim]
+        size = min(max(_VALUES_AT_ONCE // cells, 1), MAX_LAYERS)
         sums, calendar = None, series.months % 12
-        for batch in filter(len, batches):
+        for batch in (slice(at, at + size) for at in range(0, len(calendar), size)):
             raster = dataset_raster(dataset.isel({series.dim: series.steps[batch]}), name, source)
             values = raster.read()
             sums = np.zeros((12, *values.shape[1:])) if sums is None else sums

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import xarray as xr
@@ -58,7 +58,7 @@ class Scenario(Settings):
         f"{', '.join(cmip.VARIABLES)}.",
     )
     historical: list[Input] = Field([], description="The same model's files for the past.")
-    years: list[int] | None = Field(
+    years: list[Annotated[int, Field(ge=0, le=100_000)]] | None = Field(
         None,
         min_length=2,
         max_length=2,
