@@ -270,9 +270,9 @@ def _labels(dataset: xr.Dataset, dim: Any) -> list[str]:
 
 
 def _gdal_driver(url: Gridded) -> str | None:
-    if isinstance(url, xr.Dataset) or files.is_folder(url := str(url)):
+    if isinstance(url, xr.Dataset) or files.is_folder(str(url)):
         return None
-    with _reading(files.redact(str(url))), files.open_file(url) as stream:
+    with _reading(files.redact(str(url))), files.open_file(str(url)) as stream:
         start = stream.read(16).lstrip()
     return next((name for magic, name in _GDAL_DRIVERS.items() if start.startswith(magic)), None)
 

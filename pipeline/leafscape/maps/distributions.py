@@ -21,10 +21,18 @@ _TERMS_AT_ONCE = 2_000_000
 
 @dataclass(frozen=True)
 class TraitDistribution:
-    """A mixture of log-normals (or normals), with one component for each PFT in each pixel."""
+    """A mixture of log-normals (or normals), with one component for each PFT in each pixel.
+
+    Parameters
+    ----------
+    weights, means, sds : numpy.ndarray
+        Each component's share, and the mean and SD of its normal.
+    log_scale : bool
+        Whether those describe the log of the trait.
+    """
 
     weights: np.ndarray
-    means: np.ndarray  # of the log, if `log_scale`
+    means: np.ndarray
     sds: np.ndarray
     log_scale: bool
 

@@ -53,12 +53,16 @@ def project(lat: np.ndarray, lon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.interp(lat, table, half_width) * lon / 180, np.interp(lat, table, y)
 
 
+def _is_regional(grid: Grid) -> bool:
+    return grid.box.width < 359 or grid.box.north - grid.box.south < 100
+
+
 def map_figure(
     rows: int = 1, columns: int = 1, grid: Grid | None = None
 ) -> tuple[Figure, np.ndarray]:
     """Return a page-wide figure whose axes have the shape of a world map, or of a regional grid."""
     inches = 4.5 / columns
-    if grid is not None and grid.box.width < 359:
+    if grid is not None and _is_regional(grid):
         south, north, *_ = grid.box
         shape = (north - south) / (grid.box.width * np.cos(np.radians((south + north) / 2)))
         inches = float(np.clip(9.8 / columns * shape, 1, 4.5))
@@ -130,7 +134,7 @@ def draw_layer(
     coastline, and is grey where it has no value. Cells of the other two masks are doubtful.
     """
     grid = None if lat is None or lon is None else Grid.around(lat, lon)
-    if grid is not None and grid.box.width < 359:
+    if grid is not None and _is_regional(grid):
         place, pixels, extent = _draw_region(ax, grid)
     else:
         shown = [np.isfinite(values)] if values is not None else []
@@ -190,7 +194,8 @@ def draw_scattered(
 def _colour_bar(ax: Axes, drawn: ScalarMappable, values: np.ndarray, units: str) -> None:
     """Draw it from shapes and text. Matplotlib's own takes longer than the map."""
     low, high = drawn.get_clim()
-    inches = ax.figure.dpi_scale_trans + ScaledTranslation(0.5, 0, ax.transAxes)
+    below: Any = ax.transAxes
+    inches = ax.figure.dpi_scale_trans + ScaledTranslation(0.5, 0, below)
     half, top, bottom = (
         ax.get_position(True).width * ax.figure.bbox.width / ax.figure.dpi / 4,
         -0.07,

@@ -61,7 +61,7 @@ def test_the_real_store_covers_the_vegetated_land(real):
     )
     total = store["pft_fraction"].values.sum(axis=0)
     assert ((total > 0) == vegetated).all() and total.max() <= 1.0001
-    assert store.attrs["agreement"]["pfts"] >= 0.48 and store.attrs["agreement"]["groups"] >= 0.65
+    assert store.attrs["agreement"]["pfts"] >= 0.54 and store.attrs["agreement"]["groups"] >= 0.65
     assert store["zone"].sel(lat=75.25, lon=-40.25) == 3  # ice is land
     for (lat, lon), pft in ((AMAZON, 4), ((-25, 130), 9), ((25, 25), 0), ((75, -40), 0)):
         cover = store["pft_fraction"].sel(lat=lat, lon=lon, method="nearest").values

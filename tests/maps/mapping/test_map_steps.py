@@ -1,3 +1,4 @@
+# ruff: noqa: F401, F811
 """Maps of one of the paper's models, on a simulated world."""
 
 import numpy as np
@@ -5,6 +6,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
+from simulated_sites import join, records, sites, world
 
 import leafscape
 from leafscape.errors import InputError
@@ -12,31 +14,6 @@ from leafscape.maps.covariates.store import open_covariates
 from leafscape.maps.distributions import pixel_distribution, region_distribution
 from leafscape.maps.mapping.tiles import tile_points
 from leafscape.maps.models.fit_store import read_fit
-
-TRAITS = {
-    "traits": ["sla", "shape"],
-    "declared_traits": {"shape": {"units": "1", "distribution": "normal"}},
-}
-
-
-@pytest.fixture(scope="module")
-def world(run_step):
-    return run_step("simulate_map_inputs", resolution=6, sites=200, **TRAITS)
-
-
-@pytest.fixture(scope="module")
-def join(run_step, world):
-    def sites_of(records, **settings):
-        return run_step(
-            "sites", records=records, covariates=world, **{"cell_size": 6} | TRAITS | settings
-        )
-
-    return sites_of
-
-
-@pytest.fixture(scope="module")
-def sites(join, world):
-    return join(world)
 
 
 @pytest.fixture(scope="module")
@@ -52,11 +29,6 @@ def mapped(run_step, fitted, world):
 @pytest.fixture(scope="module")
 def maps(mapped):
     return xr.open_zarr(mapped / "maps.zarr").astype(float).load()
-
-
-@pytest.fixture(scope="module")
-def records(world):
-    return pd.read_parquet(world / "records.parquet")
 
 
 def test_summaries_are_the_mixture_of_the_stored_distributions(maps, world):

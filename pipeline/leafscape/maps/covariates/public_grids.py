@@ -145,8 +145,8 @@ def _cru_text(variable: str) -> np.ndarray:
 def read_monthly_climate(variables: Sequence[str] = tuple(_CRU_DIVISORS)) -> MonthlyClimate:
     """Read some of CRU's variables, or all, at the land cells of the first."""
     # The files run southward, and eastward from Greenwich.
-    stored = np.arange(np.prod(HALF_DEGREE.shape)).reshape(HALF_DEGREE.shape)
-    stored = np.roll(stored[::-1], 360, axis=1).ravel()
+    numbers = np.arange(np.prod(HALF_DEGREE.shape)).reshape(HALF_DEGREE.shape)
+    stored = np.roll(numbers[::-1], 360, axis=1).ravel()
     monthly: dict[str, np.ndarray] = {}
     for variable in variables:
         text = _cru_text(variable)
@@ -165,11 +165,6 @@ def read_monthly_climate(variables: Sequence[str] = tuple(_CRU_DIVISORS)) -> Mon
 def read_zone_indicators() -> Fields:
     """The summaries of climate that decide zones."""
     return read_monthly_climate(("tmp", "pre")).zone_indicators()
-
-
-def read_climate() -> Fields:
-    """The paper's climate covariates."""
-    return read_monthly_climate().covariates()
 
 
 def read_soil() -> Fields:
@@ -210,7 +205,7 @@ def read_extra(names: Sequence[str]) -> Fields:
     for name in names:
         weights = EXTRA_COVARIATES[name][2]
         parts = np.array([_at_half_degree(_MORE.format(file)) for file in weights])
-        values = np.tensordot(np.float32(list(weights.values())), parts, axes=1)
+        values = np.tensordot(np.array(list(weights.values()), np.float32), parts, axes=1)
         if name == "p_retention":  # its classes are shares of the cell, and all zero at sea
             values /= np.where(parts.any(axis=0), parts.sum(axis=0), np.nan)
         layers.append(Fields([name], values[None]).everywhere().values[0])

@@ -67,7 +67,7 @@ class View:
             elif sites is not None:
                 hatched[trait] = _far_from(maps, sites[sites["trait"] == trait])
         anywhere = np.any(list(hatched.values()), axis=0)
-        return cls(maps, land, hatched | dict.fromkeys(derived, anywhere))
+        return cls(maps, land, hatched | dict.fromkeys(derived, np.asarray(anywhere)))
 
     @property
     def faded(self) -> np.ndarray:

@@ -71,7 +71,8 @@ def tile_sums(
     by_cell = [cover]
     for trait in fit.mapped_traits():
         names = component_names(trait)
-        moments = natural_moments(*(held[n][pft, cell].astype(float) for n in names), trait.is_log)
+        centre, spread = (held[name][pft, cell].astype(float) for name in names)
+        moments = natural_moments(centre, spread, trait.is_log)
         by_pft |= {n: by_pft["pft_fraction"] * m for n, m in zip(names, moments, strict=True)}
         mean, sd = (held[f"{trait.name}_{end}"].astype(float) for end in ("mean", "sd"))
         by_cell += [cover * mean, cover * (mean**2 + sd**2)]

@@ -1,6 +1,7 @@
 """From a fit's predictions to the variables of ``maps.zarr``, one tile at a time."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,7 @@ class _Mixtures:
         return layers
 
     def layers(
-        self, trait: Trait, found: TraitPrediction, levels: Sequence[float], plant_sd: np.ndarray
+        self, trait: Trait, found: TraitPrediction, levels: np.ndarray, plant_sd: np.ndarray
     ) -> dict[str, np.ndarray]:
         """One trait's layers, each (point,) or (PFT or quantile, point)."""
         doubt, within = found.mean_variance.take(self.at), found.within_variance.take(self.at)
@@ -186,7 +187,7 @@ def map_layout(fit: StoredFit, grid: Grid, levels: Sequence[float] = LEVELS) -> 
         variables[name] = declare(layer.units, layer.long_name, *["pft"] * layer.by_pft)
 
     fitted, mapped = ([t.name for t in traits] for traits in (fit.traits, fit.mapped_traits()))
-    coords = pft_coords(fit.scheme) | {
+    coords: dict[str, Any] = pft_coords(fit.scheme) | {
         "quantile": ("quantile", np.array(levels), {"long_name": "quantile", "units": "1"}),
         "crs": ((), np.array(0, np.int32), _WGS84),
     }

@@ -106,6 +106,8 @@ def trait_maps(
         )
         chosen.credit(runner)
         grid, at_sites = _grids(chosen)
+        if not grid["vegetated"].chunks and not grid["vegetated"].any():
+            raise InputError("no vegetated cell has every covariate. Check `region` and `layers`.")
     elif gridding or region is not None or resolution != 0.5:
         raise InputError("covariates: they set the resolution, region, layers, cover and PFTs")
     else:

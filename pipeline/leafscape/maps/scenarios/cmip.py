@@ -186,11 +186,15 @@ def _month_sums(series: Series) -> tuple[np.ndarray, np.ndarray]:
     return whole.regrid(*HALF_DEGREE.edges(), smooth=True), counts
 
 
+def _added(one: Sequence[np.ndarray], other: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [first + second for first, second in zip(one, other, strict=True)]
+
+
 def monthly_means(series: Sequence[Series], runner: Runner) -> Mapping[str, np.ndarray]:
     """Each variable's (month, lat, lon) means on the half-degree grid."""
     means = {}
     for name in dict.fromkeys(each.variable for each in series):
         own = [each for each in series if each.variable == name]
-        sums, counts = map(sum, zip(*runner.map(_month_sums, own, name, "files"), strict=True))
+        sums, counts = runner.reduce(_month_sums, own, _added, f"averaging {name}", "files")
         means[name] = (sums / counts[:, None, None]).astype(np.float32)
     return means

@@ -153,7 +153,7 @@ def life_form_shares(
         "larch": 0.9 * larch / (pine + larch + 0.02) * _ramp(coldest, 0, -10),
         "evergreen_trees": _mix(0.9 * australasia, 1, keeps_leaves),
         "true_deciduous": 1 - 0.9 * australasia,
-        "evergreen_shrubs": _mix(0.9 * australasia, 1, _mix(heath, 0.55, shrubs)),
+        "evergreen_shrubs": _mix(0.9 * australasia, 1, _mix(heath, 0.45, shrubs)),
         # MODIS takes open taiga for savanna or shrubland.
         "hidden_trees": 0.45 * cold * forest.clip(max=1),
         # What it calls grass is, in tundra and bog, as much heath and dwarf birch.
