@@ -21,6 +21,7 @@ from zarr.codecs import ZstdCodec
 from leafscape.errors import InputError, RunError
 from leafscape.io import access, files
 from leafscape.io.journal import Journal, require_finished
+from leafscape.version import __version__
 
 ARCHIVE_ATTRS = {"creator": "creator_name", "license": "license", "id": "id"}
 """The parameters that every job takes for data archives, and their ACDD attributes."""
@@ -157,7 +158,8 @@ def _write(
 ) -> bytes:
     """Write a dataset and lay out the declared arrays, and return the root metadata unwritten."""
     dataset = storable(dataset.drop_encoding())
-    dataset.attrs = plain({**_extent(dataset), **dataset.attrs, **stamp(kind)})
+    defaults = {"source": f"leafscape {__version__}", **_extent(dataset)}
+    dataset.attrs = plain({**defaults, **dataset.attrs, **stamp(kind)})
     encoding: dict[Any, Any] = {name: {"compressors": _COMPRESSORS} for name in dataset.variables}
     lengths: dict[Any, int] = {**dataset.sizes, **sizes}
     for name, variable in declared.items():
@@ -325,7 +327,6 @@ def provenance_attrs(provenance: Mapping[str, Any]) -> dict[str, Any]:
         "title": job["title"],
         "summary": job.get("description") or job["title"],
         "keywords": "plant traits, leaves, leafscape",
-        "source": f"leafscape {version}{label}",
         "date_created": time.strftime("%Y-%m-%d", now),
         "license": "none stated",
         **given,
