@@ -32,6 +32,7 @@ _SEPARATORS = "\t;,|"
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
 _NOTES = re.compile(r"read.?me|licen[cs]e|citation|manifest", re.I)
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_R_NAMES = (".rdata", ".rda", ".rds")
 _R_DATA = (b"RDX2\nX\n", b"RDX3\nX\n", b"X\n\0\0\0\2", b"X\n\0\0\0\3")
 
 
@@ -75,7 +76,7 @@ def _only_table(archive: zipfile.ZipFile, source: str) -> str:
     names = [
         name
         for name in archive.namelist()
-        if name.lower().endswith((".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet"))
+        if name.lower().endswith((".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet", *_R_NAMES))
         and not name.startswith("__MACOSX")
     ]
     names = [name for name in names if not _NOTES.match(files.name_of(name))] or names

@@ -273,8 +273,14 @@ def test_denied_treatments_leave_no_plant_out(tmp_path):
 def test_old_sla_ids_slopes_and_sun_leaves_are_used(tmp_path):
     notes = [(327, "north face"), (443, "sun"), (443, "upper canopy, not shaded")]
     notes += [(327, "FACE"), (327, "Duke face ring 3"), (443, "lower canopy")]
+    notes += [(443, "understorey"), (327, "NORTH-EAST FACE")]
     rows = [observation(n + 1, 10 + n, notes=[note], TraitID=11) for n, note in enumerate(notes)]
-    assert read_exports(write_export(tmp_path / "t.txt", *rows))[0]["sla"].tolist() == [10, 11, 12]
+    assert read_exports(write_export(tmp_path / "t.txt", *rows))[0]["sla"].tolist() == [
+        10,
+        11,
+        12,
+        17,
+    ]
 
 
 def test_a_field_workbook_with_notes_epithets_and_pfts_in_words(data, run_step, tmp_path):

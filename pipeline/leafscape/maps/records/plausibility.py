@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from leafscape.errors import InputError
-from leafscape.geo.sphere import chord_to_km, unit_vectors
+from leafscape.geo.sphere import chord_to_km, km_to_chord, unit_vectors
 from leafscape.maps import units
 from leafscape.maps.pfts import PAPER_SCHEME
 from leafscape.maps.records.ledger import Ledger
@@ -173,34 +173,30 @@ def _unlikely(
 
 
 def _evidence(pairs: pd.DataFrame, model: pd.DataFrame) -> pd.DataFrame:
-    """For each plant at a site, which slips would bring it from far away into its known range."""
+    """Add whether each plant at a site is ``foreign`` there, and which slips would explain it."""
     ranges = model["cells"].dropna()
     by_genus, by_species = map(ranges.index.get_indexer, name_keys(pairs["species"]))
-    row = np.where(by_species < 0, by_genus, by_species)
-    pairs, row = pairs[row >= 0], row[row >= 0]
-    if not len(pairs):
-        return pairs.assign(**dict.fromkeys([*_SLIPS, "foreign"], False))
-    texts = ranges.to_numpy()[row].tolist()
-    counts = np.array([text.count(" ") + 1 for text in texts])
-    starts = np.cumsum(counts) - counts
-    north, east = np.divmod(np.array(" ".join(texts).split(), int), 360 // RANGE_DEGREES)
-    recorded = unit_vectors((north + 0.5) * RANGE_DEGREES - 90, (east + 0.5) * RANGE_DEGREES - 180)
-
-    def distances(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
-        here = np.repeat(unit_vectors(lat, lon), counts, axis=0)
-        return chord_to_km(np.linalg.norm(here - recorded, axis=1))
-
-    given = pairs["lat"].to_numpy(), pairs["lon"].to_numpy()
-    nearest = np.minimum.reduceat(distances(*given), starts)
-    found = {"foreign": nearest > _FAR_KM}
-    for slip, undo in _SLIPS.items():
-        lat, lon = undo(*given)
-        away = distances(lat, lon)
+    taxon = np.where(by_species < 0, by_genus, by_species)
+    # Whole degrees are fine enough, and bound the work however many sites there are.
+    pairs = pairs.assign(taxon=taxon, y=pairs["lat"].round(), x=pairs["lon"].round())[taxon >= 0]
+    cases = pairs[["taxon", "y", "x"]].drop_duplicates()
+    given = cases["y"].to_numpy(), cases["x"].to_numpy()
+    readings = [given, *(undo(*given) for undo in _SLIPS.values())]
+    points = np.stack([unit_vectors(*reading) for reading in readings])
+    nearest, near_share = np.empty((2, *points.shape[:2]))
+    north, east = np.divmod(np.arange(64_800 // RANGE_DEGREES**2), 360 // RANGE_DEGREES)
+    centres = unit_vectors((north + 0.5) * RANGE_DEGREES - 90, (east + 0.5) * RANGE_DEGREES - 180)
+    cells, far = ranges.tolist(), 1 - km_to_chord(_FAR_KM) ** 2 / 2
+    for row, members in cases.groupby("taxon").indices.items():
+        cosines = points[:, members] @ centres[[*map(int, cells[row].split())]].T
+        nearest[:, members], near_share[:, members] = cosines.max(2), (cosines > far).mean(2)
+    km = chord_to_km(np.sqrt(np.maximum(2 - 2 * nearest, 0)))
+    found = {"foreign": km[0] > _FAR_KM}
+    for n, slip in enumerate(_SLIPS, start=1):
         # A plant that is recorded on several continents may well grow on one more.
-        local = np.add.reduceat(away < _FAR_KM, starts, dtype=int) > 0.6 * counts
-        near = np.minimum.reduceat(away, starts) < nearest / _NEARER
-        found[slip] = found["foreign"] & near & (local | (slip == _SWAPPED)) & (np.abs(lat) <= 90)
-    return pairs.assign(**found)
+        possible = np.abs(given[1]) <= 90 if slip == _SWAPPED else near_share[n] > 0.6
+        found[slip] = found["foreign"] & (km[n] < km[0] / _NEARER) & possible
+    return pairs.merge(cases.assign(**found), "left", ["taxon", "y", "x"])
 
 
 def _place(lat: float, lon: float) -> str:

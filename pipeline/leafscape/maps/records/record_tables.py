@@ -285,13 +285,10 @@ def _site_columns(table: Table, sites: Table, chosen: Mapping[str, str]) -> tupl
 
 def _paper_cells(table: Table) -> np.ndarray:
     """A table's own cell numbers, or -1."""
-    if not (column := table.find("dists")):
-        return np.full(len(table), -1)
-    numbers = np.nan_to_num(table.numbers(column), nan=-1)
-    if (wrong := (numbers != numbers.round()) | (np.abs(numbers) > 1e15)).any():
-        place = f"{table.source}, line {table.lines[wrong.argmax()]}, column {column!r}"
-        raise InputError(f"{place}: a cell number must be a whole number")
-    return numbers.astype(np.int64)
+    numbers = table.values(column) if (column := table.find("dists")) else None
+    if numbers is None or numbers.dtype == object or np.nan_to_num(numbers % 1).any():
+        return np.full(len(table), -1)  # distances, perhaps
+    return np.nan_to_num(numbers, nan=-1).clip(-1, 1e15).astype(np.int64)
 
 
 def species_names(

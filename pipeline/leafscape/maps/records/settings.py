@@ -9,6 +9,7 @@ from leafscape.engine.inputs import split_list
 from leafscape.engine.runner import Runner
 from leafscape.engine.step import Input, Settings
 from leafscape.io import files
+from leafscape.io.cells import as_text
 from leafscape.maps.pfts import Pft, checked_pfts
 from leafscape.maps.traits import Trait, resolve_traits
 
@@ -19,7 +20,7 @@ Value = TypeVar("Value")
 
 
 def _as_texts(value: Any) -> Any:
-    return [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
+    return [as_text(each) for each in (value if isinstance(value, list | tuple) else [value])]
 
 
 Filter = dict[str, Annotated[list[str], BeforeValidator(_as_texts)]]

@@ -28,17 +28,19 @@ _UNWANTED = {
         r"chamber|greenhouse|glasshouse|green house|glass house|[mi]\w+cosm|phytotron|hydropon"
         r"|\bpot(s|ted)?\b|garden|arboret|nursery|laborator|controlled|indoor|experiment"
         r"|open.top|shade ?house|warming|(nutrient|nitrogen|\b[np]+) addition|drought treatment"
-        r"|fertili[sz](ed|ation)|\botc\b|^gh?$|^c$"
-        # Free-air CO2 enrichment, and not the side of a hill.
-        r"|(?-i:\bFACE\b)|^face$|\bface (site|ring|plot|treatment)|free.air",
+        r"|fertili[sz](ed|ation)|\botc\b|\bface\b|free.air|^gh?$|^c$",
     ),
     1961: ("unhealthy plant", r"unhealthy|not healthy|\bdead|dying|diseas|\bdamaged|infect|\bsick"),
     443: (
         "a shade leaf",
-        r"^(?!.*(\bsun|\btop\b|upper)).*(shade|under.?stor|lower|bottom|sub.?canopy|inner|\blow\b)",
+        r"^(?!.*(\bsun|\btop\b|upper)).*"
+        r"(shade|under.?stor|sub.?canopy|\b(low|lower|bottom|inner|mid|middle)\b)",
     ),
 }
-_DENIED = r"\b(no|not|non|never|without)\b[ -](?!healthy)\w+|\w+[ -]free\b|\bun(?!healthy)\w+"
+_DENIED = (
+    r"\b(no|not|non|never|without)\b[ -](?!healthy)\w+|\w+[ -]free\b|\bun(?!healthy|der)\w+"
+    r"|\b(\w*(north|south|east|west)\w*|[nsew]{1,3}|rock|cliff|slope|mountain)[ -]face\b"
+)
 _EXTREME_KINDS = r"min|max|high|low|upper|quantile|quartile|percentile"
 _EXTREME_DATA_IDS, _SECOND_SLA = (7222, 7223), 6598
 
@@ -127,7 +129,7 @@ class Exports:
 
 
 def _says(text: str, pattern: str) -> bool:
-    """Whether a text holds the pattern, other than to deny it, as ``unfertilized`` does."""
+    """Whether a text holds the pattern, other than as ``unfertilized`` or ``north face`` do."""
     return bool(re.search(pattern, re.sub(_DENIED, " ", text, flags=re.I), re.I))
 
 

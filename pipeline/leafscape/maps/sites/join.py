@@ -92,6 +92,10 @@ class SitesSettings(TableSettings):
             return [*catalogue.catalogue_files(self), *species_tables.public_files()]
         return [] if self.records else [PUBLIC_TABLE]
 
+    def grid_files(self) -> list[str]:
+        """The public grids that serve with no ``covariates``. The cover has the paper's PFTs."""
+        return [*public_grids.COVARIATE_FILES, *([] if self.pfts else public_grids.COVER_FILES)]
+
     def in_scheme_of(self, grids: Mapping[str, Any] | None) -> "SitesSettings":
         """These settings with the PFTs of the covariates, if those are not the paper's."""
         scheme = PftScheme.model_validate(grids["scheme"]) if grids else PAPER_SCHEME
@@ -293,8 +297,8 @@ def make_sites(
         records, values = _join_table(records, tables, described, ledger)
     else:
         if store is None:
-            assembly.credit_files(public_grids.COVARIATE_FILES, runner)
-        store = store or public_covariates()
+            assembly.credit_files(settings.grid_files(), runner)
+        store = store or public_covariates(cover=not settings.pfts)
         records, values, cover = _join_grids(records, tables, described, ledger, settings, store)
     for trait in traits:
         if records[trait.name].isna().all():

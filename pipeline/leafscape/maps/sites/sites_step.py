@@ -7,7 +7,6 @@ from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Planned, StepKind
 from leafscape.geo.grid import Grid
 from leafscape.io import public
-from leafscape.maps.covariates import public_grids
 from leafscape.maps.covariates.store import open_site_covariates
 from leafscape.maps.pfts import PftScheme
 from leafscape.maps.records import assembly, catalogue, merging, species_tables
@@ -47,7 +46,7 @@ def check(settings: SitesSettings, planned: Planned) -> Estimate:
 
     needed = []
     if described["site_values"] == "grids" and settings.covariates is None:
-        needed += public_grids.COVARIATE_FILES
+        needed += settings.grid_files()
     # A step that knows the scheme writes its records' PFTs.
     if any(map(join.lacks_labels, tables)) or any("scheme" not in facts for facts in coming):
         needed += species_tables.public_files()
