@@ -3,7 +3,7 @@ parameters:
   seed: 0
   # Anything that spectral_library reads, or its store.
   table: null
-  # How many samples to pick. Without it, SELECT picks as many as H calls for.
+  # How many samples to pick. Without it, SELECT picks as many as H calls for. 20 serve a transfer.
   count: null
   # select or kennard_stone.
   method: select

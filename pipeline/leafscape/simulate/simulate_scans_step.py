@@ -9,7 +9,7 @@ from leafscape.engine.step import Estimate, Input, Planned, Settings, StepKind
 from leafscape.errors import InputError
 from leafscape.io.tables import read_table
 from leafscape.simulate.kernels import spectra as simulation
-from leafscape.simulate.kernels.scans import TYPICAL_NITROGEN, leaves_with_nitrogen
+from leafscape.simulate.kernels.spectra import TYPICAL_NITROGEN, leaves_with_nitrogen
 from leafscape.spectra.library.layout import create_library, rows_per_chunk
 from leafscape.spectra.library.store import STORE, LibraryFacts
 from leafscape.stats.seeds import generator

@@ -48,7 +48,7 @@ def check(settings: SimulateSpectraSettings, planned: Planned) -> Estimate:
     values = facts.rows * len(facts.wavelengths)
     return Estimate(
         tasks=1 + 8 * values // CHUNK_BYTES,
-        task_memory=8 * min(8 * values, CHUNK_BYTES),
+        task_memory=5 * min(8 * values, CHUNK_BYTES),
         disk=4 * values,
         facts={"library": facts},
     )

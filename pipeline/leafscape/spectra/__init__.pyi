@@ -9,3 +9,7 @@ from .transformers import Crop as Crop
 from .transformers import Pretreatment as Pretreatment
 from .transformers import Resample as Resample
 from .transformers import SavitzkyGolay as SavitzkyGolay
+from .calibration.calibrating import calibrate as calibrate
+from .calibration.estimator import AutoCalibrator as AutoCalibrator
+from .selection.selecting import select_samples as select_samples
+from .transfer.transferring import transfer_model as transfer_model

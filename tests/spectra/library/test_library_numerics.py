@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from leaf_files import GRID, leaves
+from scipy.sparse.csgraph import connected_components
 
 from leafscape.errors import InputError
 from leafscape.simulate.kernels.spectra import simulate_library
@@ -87,6 +90,14 @@ def test_steps_are_found_and_removed(held):
     assert detectors.find_seams(stepped, nm) == [1000, 1830]
     corrected = detectors.remove_steps(stepped, nm, [1000, 1830], held)
     np.testing.assert_allclose(corrected, smooth, atol=0.002)
+    np.testing.assert_allclose(detectors.remove_steps(corrected, nm, [1000, 1830], held), corrected)
+
+
+@given(st.integers(0, 99), st.integers(1, 60))
+def test_linked_rows_equal_scipys_connected_components(seed, rows):
+    codings = np.random.default_rng(seed).integers(rows, size=(2, rows))
+    same = (codings[:, :, None] == codings[:, None]).any(axis=0)
+    np.testing.assert_array_equal(replicates.link(*codings), connected_components(same)[1])
 
 
 def test_scan_difference_is_the_rms_over_pairs():

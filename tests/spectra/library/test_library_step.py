@@ -11,6 +11,7 @@ from leafscape.errors import InputError
 from leafscape.spectra.library import layout as library_writer
 from leafscape.spectra.library import survey
 from leafscape.spectra.library.readers import tables
+from leafscape.spectra.library.reading import as_library, read_spectra
 from leafscape.spectra.library.store import open_library
 
 
@@ -50,8 +51,9 @@ def test_formats_and_chunks_do_not_change_the_library(run_step, tmp_path, small_
     table = wide(spectra, code=[*map(str, range(12)), "x"], n=np.arange(13) / 4)
     write = {"csv": table.to_csv, "parquet": table.to_parquet, "xlsx": table.to_excel}[ending]
     write(source := tmp_path / f"leaves.{ending}", index=False)
-    library = open_library(run_step("spectral_library", source=source))
+    library = open_library(folder := run_step("spectral_library", source=source, csv=True))
     assert len(library.chunks()) == 4
+    np.testing.assert_allclose(pd.read_csv(folder / "spectra.csv").iloc[:, 3:], spectra, atol=1e-10)
     np.testing.assert_allclose(library.read(), spectra, rtol=1e-14)
     np.testing.assert_allclose(library.read(np.array([12, 0, 5])), spectra[[12, 0, 5]], rtol=1e-14)
     assert library.text("code").tolist() == table["code"].tolist()
@@ -78,7 +80,7 @@ def test_duplicates_are_flagged_and_averaged_but_never_dropped(run_step, tmp_pat
     n = np.arange(7.0)
     columns = {"id": list("abcdefg") * 2, "rep": np.repeat([1, 2], 7), "n": [*n, *(n + 0.2)]}
     table = wide(np.vstack([first, first + offsets]), c1=2.0, c2=2.4, **columns)
-    settings = {"average": True, "duplicate_analyses": {"c": ["c1", "c2"]}}
+    settings = {"average": True, "duplicate_limit": 180, "duplicate_analyses": {"c": ["c1", "c2"]}}
     folder = run_step("spectral_library", source=saved(table, tmp_path / "a.csv"), **settings)
     scans = pd.read_csv(folder / "duplicate_scans.csv")
     np.testing.assert_allclose(scans["rms_difference"], 1e6 * offsets[:, 0], rtol=1e-5)
@@ -134,10 +136,10 @@ def test_a_pattern_groups_files_and_repeat_analyses_give_sel(run_step, tmp_path)
     assert pd.read_csv(folder / "laboratory_error.csv")["sel"].tolist() == pytest.approx([0.5**0.5])
 
 
-def test_a_table_with_a_row_for_each_scan_is_joined_scan_by_scan(run_step, tmp_path):
+def test_a_table_with_a_row_for_each_scan_is_joined_scan_by_scan(tmp_path):
     source = saved(wide(leaves(4), leaf=[7, 7, 8, 8], rep=[1, 2, 1, 2]), tmp_path / "a.csv")
     (traits := tmp_path / "n.csv").write_text("Leaf,Rep,lma\n8,2,40\n8,1,30\n7,2,20\n7,1,10\n")
-    library = open_library(run_step("spectral_library", source=source, metadata=traits))
+    library = as_library(read_spectra(source, metadata=traits))
     assert library.numbers("lma").tolist() == [10, 20, 30, 40]
     assert library.replicates().tolist() == [0, 0, 1, 1]
 
@@ -151,55 +153,55 @@ def test_a_row_of_units_is_no_spectrum_and_reaches_the_store(run_step, tmp_path)
     assert list(reasons(folder)) == [("a.csv", "line 2")]
 
 
-def test_names_that_differ_only_in_case_are_joined_apart(run_step, tmp_path):
+def test_names_that_differ_only_in_case_are_joined_apart(tmp_path):
     source = saved(wide(leaves(2), id=["a1", "A1"]), tmp_path / "a.csv")
     (traits := tmp_path / "n.csv").write_text("id,n\nA1,2\na1,1\n")
-    library = open_library(run_step("spectral_library", source=source, metadata=traits))
+    library = as_library(read_spectra(source, metadata=traits))
     assert library.numbers("n").tolist() == [1, 2]
 
 
-def test_numbers_that_restart_at_each_site_are_not_replicates(run_step, tmp_path):
+def test_numbers_that_restart_at_each_site_are_not_replicates():
     table = wide(leaves(4), site=list("AABB"), id=[1, 2, 1, 2])
-    library = open_library(run_step("spectral_library", source=saved(table, tmp_path / "a.csv")))
+    library = as_library(table)
     assert library.labels().tolist() == ["A/1", "A/2", "B/1", "B/2"]
 
 
-def test_replicates_with_names_of_their_own_are_linked_by_their_analysis(run_step, tmp_path):
+def test_replicates_with_names_of_their_own_are_linked_by_their_analysis():
     table = wide(leaves(6), id=["a1", "a2", "b1", "b2", "c1", "c2"], n=np.repeat([2.1, 1.7, 3], 2))
-    library = open_library(run_step("spectral_library", source=saved(table, tmp_path / "a.csv")))
+    library = as_library(table)
     assert library.replicates(["n"]).tolist() == [0, 0, 1, 1, 2, 2]
 
 
-def test_equal_values_link_nothing_across_groups_or_in_a_sorted_table(run_step, tmp_path):
+def test_equal_values_link_nothing_across_groups_or_in_a_sorted_table():
     table = wide(leaves(6), site=[1, 1, 1, 2, 2, 2], n=[2, 3, 1, 1, 4, 4], c=[1, 1, 2, 2, 3, 3])
-    library = open_library(run_step("spectral_library", source=saved(table, tmp_path / "a.csv")))
+    library = as_library(table)
     assert library.replicates(["n"], ["site"]).tolist() == [0, 1, 2, 3, 4, 4]
     assert library.replicates(["c"]).tolist() == list(range(6))
 
 
-def test_replicates_of_a_treatment_are_samples_and_a_missing_code_is_no_value(run_step, tmp_path):
+def test_replicates_of_a_treatment_are_samples_and_a_missing_code_is_no_value():
     table = wide(leaves(6), treatment=list("aaabbb"), rep=[1, 2, 3] * 2, n=[-9999, 1, 2, 3, 4, 5])
-    library = open_library(run_step("spectral_library", source=saved(table, tmp_path / "a.csv")))
+    library = as_library(table)
     assert library.replicates().tolist() == list(range(6))
     np.testing.assert_array_equal(library.numbers("n"), [np.nan, 1, 2, 3, 4, 5])
 
 
 @pytest.mark.parametrize(("heading", "scale"), [("Wavelength", 1), ("wl (\N{MICRO SIGN}m)", 1000)])
-def test_a_transposed_table_is_read_with_its_rows_of_traits(run_step, tmp_path, heading, scale):
+def test_a_transposed_table_is_read_with_its_rows_of_traits(tmp_path, heading, scale):
     spectra = leaves(3)[:, 5:]
     table = wide(spectra, GRID[5:] / scale, n=[1, 1, 2.5], site=list("AAB"))
     turned = table.set_axis(["1001", "1001", "1002"]).T.rename_axis(heading).reset_index()
-    library = open_library(run_step("spectral_library", source=saved(turned, tmp_path / "a.csv")))
+    library = as_library(saved(turned, tmp_path / "a.csv"))
     assert library.labels().tolist() == ["1001#1", "1001#2", "1002"]
     assert library.wavelengths.tolist() == GRID[5:].tolist()
     assert library.numbers("n").tolist() == [1, 1, 2.5]
     np.testing.assert_allclose(library.read(), spectra)
 
 
-def test_files_of_one_spectrum_are_named_after_the_file(run_step, tmp_path):
+def test_files_of_one_spectrum_are_named_after_the_file(tmp_path):
     for name, leaf in zip(["ash", "oak"], leaves(2), strict=True):
         saved(pd.DataFrame({"nm": GRID, "Reflectance": leaf}), tmp_path / f"{name}.csv")
-    library = open_library(run_step("spectral_library", source=tmp_path))
+    library = as_library(tmp_path)
     assert library.labels().tolist() == ["ash", "oak"]
 
 
@@ -249,9 +251,40 @@ def test_a_library_is_written_to_and_read_from_an_object_store(run_job, tmp_path
     np.testing.assert_allclose(open_library(output).read(), spectra)
 
 
-def test_the_step_of_real_powder_is_reported_and_removed_on_request(run_step, data):
-    folder = run_step("spectral_library", source=data / "spectra/accp.csv.gz", correct_steps=True)
-    library = open_library(folder)
+def test_the_step_of_real_powder_is_found_and_removed_on_request(data):
+    library = as_library(read_spectra(data / "spectra/accp.csv.gz", correct_steps=True))
     edge = np.searchsorted(library.wavelengths, 1100)
-    assert "after 1098 nm" in (folder / "findings.json").read_text()
+    assert library.corrected_seams == [1098]
     assert np.abs(np.diff(library.read()[:, edge - 1 : edge + 1])).max() < 0.002
+
+
+def test_given_seams_are_corrected_but_never_in_the_water_band(run_step):
+    nm = np.arange(400.0, 2501, 2)
+    smooth = leaves(3, wavelengths=nm)
+    table = wide(smooth * np.select([nm <= 900, nm > 1900], [1.05, 1.1], 1), nm)
+    settings = {"correct_steps": True, "seams": [900, 1900], "spacing": 10, "csv": False}
+    folder = run_step("spectral_library", source=table, **settings)
+    expected = smooth * np.where(nm > 1900, 1.1, 1)
+    np.testing.assert_allclose(open_library(folder).read(), expected[:, ::5], atol=0.002)
+    assert open_library(folder).corrected_seams == [900]
+    assert "1900 nm is left as measured" in (folder / "findings.json").read_text()
+    assert not (folder / "spectra.csv").exists()
+
+
+def test_settings_settle_what_a_workbook_leaves_open(tmp_path):
+    headings = 1e7 / GRID
+    both = pd.concat(
+        [wide(leaves(2, seed=n), headings, f"{p}{{:.3f}}") for n, p in enumerate("ab")], axis=1
+    )
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+        wide(leaves(5)).to_excel(book, sheet_name="old", index=False)
+        both.to_excel(book, sheet_name="new", index=False)
+    found = read_spectra(path, sheet="new", wavelength_prefix="b", wavelength_unit="cm-1")
+    np.testing.assert_allclose(found["wavelength"], GRID, rtol=1e-6)
+    np.testing.assert_allclose(found["reflectance"], leaves(2, seed=1))
+
+
+def test_join_on_names_the_shared_columns():
+    table = wide(leaves(2), id=["x", "y"], plot=["p", "q"], tree=1)
+    traits = pd.DataFrame({"plot": ["q", "p", "p"], "tree": [1, 1, 2], "n": [1, 2, 3]})
+    assert read_spectra(table, metadata=traits, join_on="plot,tree")["n"].values.tolist() == [2, 1]

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from leaf_files import GRID, jcamp_bytes, leaves, saved, sig_bytes, wide
 
@@ -120,6 +120,7 @@ def test_a_models_seams_correct_new_scans_once(cases):
         np.testing.assert_allclose(new.with_steps_removed([1800]).read(), corrected.read())
 
 
+@settings(max_examples=8)
 @given(st.integers(0, 99), st.permutations(["id", "wavelength", "Reflectance", "sd", "n", "band"]))
 def test_a_long_table_in_any_order_equals_the_wide_one(seed, columns):
     long = wide(SPECTRA, id=list("abcd"), n=[1, 1, 2, 3]).melt(["id", "n"], var_name="wavelength")

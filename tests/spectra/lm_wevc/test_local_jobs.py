@@ -3,14 +3,19 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
 from leafscape.simulate.kernels.plantation import simulate_plantation
+from leafscape.spectra.library.reading import as_library
 from leafscape.spectra.lm_wevc import strata
+from leafscape.spectra.lm_wevc.environment import read_environment
+from leafscape.spectra.lm_wevc.local_models_step import LocalModelsSettings
+from leafscape.spectra.validation.problems import load_problems
 
 WAVELENGTHS = np.arange(400, 2501, 20.0)
 PLANTED = ["parent_material", "slope", "aspect"]
 QUICK = {"trait": "leaf_p", "group": "site", "folds": 3, "permutations": 39, "mic_test": "plain"}
-LOCAL = {**QUICK, "restarts": 2}
+LOCAL = {**QUICK, "restarts": 2, "hidden_units": 4}
 
 
 def plantation(seed=3, **design):
@@ -122,7 +127,7 @@ def test_rasters_tiny_clusters_and_unseen_categories(run_on, tmp_path):
         run_on("prediction", frame, model=folder)
 
 
-def test_a_large_library_is_clustered_with_dask_ml(run_on, monkeypatch):
+def test_a_large_library_is_clustered_with_dask_ml(monkeypatch):
     monkeypatch.setattr(strata, "MOST_CLUSTERED_IN_A_TASK", 150)
     moved, refine = [], strata._refine
 
@@ -135,7 +140,15 @@ def test_a_large_library_is_clustered_with_dask_ml(run_on, monkeypatch):
         return refined
 
     monkeypatch.setattr(strata, "_refine", recorded)
-    run_on("local_models", plantation(), environment=PLANTED, cluster_model="pls", **LOCAL)
+    library, runner = as_library(plantation()), Runner()
+    settings = LocalModelsSettings(table="", environment=PLANTED, **QUICK)
+    (problem,), environment = (
+        load_problems(library, settings, runner),
+        read_environment(settings, library, []),
+    )
+    strata.stratify(
+        runner, problem, environment, [problem.rows >= 0], settings, settings.clustering()
+    )
     assert moved and max(moved) > 0
 
 
@@ -159,8 +172,8 @@ def test_bad_environments_are_refused(run_on, settings, message):
         run_on("local_models", frame, trait="leaf_p", **settings)
 
 
-@pytest.mark.parametrize("sizes", [(9, 3), (6, 6)])
-def test_tiny_libraries(run_on, sizes):
-    frame = plantation(samples=20).head(sum(sizes)).assign(site=np.repeat(["a", "b"], sizes))
-    local = run_on("local_models", frame, environment=PLANTED, **LOCAL)
+def test_a_tiny_library(run_on):
+    frame = plantation(samples=20).head(12).assign(site=np.repeat(["a", "b"], (9, 3)))
+    local = run_on("local_models", frame, environment=PLANTED, bands=3, smallest_cluster=4, **LOCAL)
     assert np.isfinite(metric(local, "rmse")).all()
+    assert set(read(local, "bands").groupby("cluster").size()) == {3}

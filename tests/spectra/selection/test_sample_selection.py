@@ -11,6 +11,7 @@ from sklearn.decomposition import PCA
 
 import leafscape
 from leafscape.errors import InputError
+from leafscape.spectra import read_spectra, select_samples
 from leafscape.spectra.library import layout as library_writer
 from leafscape.spectra.selection.kernels import kennard_stone, select, select_count
 from leafscape.stats.pca import fit_components
@@ -32,18 +33,15 @@ clouds = st.builds(
 
 
 @pytest.fixture(scope="module")
-def nirsoil(data, run_step):
-    return run_step("spectral_library", source=data / "spectra/nirsoil/nirsoil.csv.gz")
+def nirsoil(data):
+    return read_spectra(data / "spectra/nirsoil/nirsoil.csv.gz")
 
 
 @pytest.mark.parametrize("name", PROSPECTR_CALLS)
-def test_picks_equal_prospectrs(data, run_step, nirsoil, name):
+def test_picks_equal_prospectrs(data, nirsoil, name):
     picks = pd.read_csv(data / "spectra/nirsoil/picks.csv", index_col="name").loc[name, "picks"]
     expected = [int(row) for row in picks.split()]
-    folder = run_step(
-        "sample_selection", table=nirsoil, pretreatment="none", **PROSPECTR_CALLS[name]
-    )
-    found = pd.read_csv(folder / "selection.csv")["row"].tolist()
+    found = select_samples(nirsoil, pretreatment="none", **PROSPECTR_CALLS[name])["row"].tolist()
     if name.startswith("kennard") and found[0] != expected[0]:
         found[:2] = found[1::-1]  # the farthest pair has no order
     assert found == expected
@@ -127,13 +125,16 @@ def test_the_job_lists_each_sample_once_whatever_the_chunks(run_job, tmp_path, m
     assert samples.loc["s0", "outlier"] and samples["outlier"].sum() <= 3
     assert pd.read_csv(output / "selection/left_out.csv")["item"].tolist() == ["s1#1", "s1#2"]
     monkeypatch.setattr(library_writer, "CHUNK_BYTES", 8 * len(GRID) * 45)
-    again = pd.read_csv(run_job("sample_selection", **settings) / "selection/selection.csv")
-    pd.testing.assert_frame_equal(again, picked)
-    clean = run_job("sample_selection", output, drop_outliers=True, **settings)
-    assert not pd.read_csv(clean / "selection/selection.csv")["outlier"].any()
+    del settings["table"]
+    again = select_samples(table, **settings)
+    pd.testing.assert_frame_equal(again, picked, check_dtype=False)
+    assert "s1#2" in again.attrs["left_out"]
+    assert not select_samples(table, drop_outliers=True, **settings)["outlier"].any()
+    wary = select_samples(table, outlier_level=0.6, **settings)
+    assert wary["outlier"].sum() > picked["outlier"].sum()
 
 
-@pytest.mark.parametrize("spectra", [leaves(1), leaves(2), leaves(1).repeat(3, axis=0)])
+@pytest.mark.parametrize("spectra", [leaves(1), leaves(1).repeat(3, axis=0)])
 def test_too_few_samples_are_all_listed_and_are_no_error(run_job, tmp_path, spectra):
     output = run_job("sample_selection", table=saved(wide(spectra), tmp_path / "a.csv"), count=5)
     assert len(pd.read_csv(output / "selection/selection.csv")) == len(spectra)

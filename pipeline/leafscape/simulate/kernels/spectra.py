@@ -29,6 +29,8 @@ SPECIES = 30
 SITES_IN_REGION = 4
 PLOTS_IN_SITE = 3
 FIRST_NM, LAST_NM = 400, 2500
+TYPICAL_NITROGEN = 21.0  # mg/g
+_SITE_SD, _LEAF_SD = 0.06, 0.1  # of the log of absorption by compounds that nobody measured
 UNITS = {
     "lat": "degrees_north",
     "lon": "degrees_east",
@@ -157,3 +159,29 @@ def scan_leaves(
     gain, offset = rng.standard_normal((2, len(leaves), 1))
     noise = 2e-4 * (1 + 4 * ((wavelengths - 1400) / 1100) ** 6)
     return leaves * (1 + 0.015 * gain) + 0.001 * offset + noise * rng.standard_normal(leaves.shape)
+
+
+def leaves_with_nitrogen(
+    nitrogen: np.ndarray, site: np.ndarray, wavelengths: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Reflectance of leaves with this nitrogen in mg/g. ``site`` has codes from 0.
+
+    Their other traits vary at random, and each site disturbs the spectra in its own way.
+    """
+
+    def varying(site_sd: float, leaf_sd: float, count: int) -> np.ndarray:
+        shared = rng.standard_normal((site.max() + 1, count))[site]
+        return np.exp(site_sd * shared + leaf_sd * rng.standard_normal((len(site), count)))
+
+    mass, water, lignin, pigment, structure = varying(0.1, 0.15, 5).T
+    protein = nitrogen / TYPICAL_NITROGEN * mass
+    amounts = {
+        "chlorophyll": pigment * protein**0.7,
+        "water": water * mass**0.6,
+        "protein": protein,
+        "lignin": lignin * mass,
+        "cellulose": mass,
+    }
+    absorption = np.column_stack([amounts[name] for name in ABSORPTION])
+    hidden = varying(_SITE_SD, _LEAF_SD, len(ABSORPTION))
+    return layer_reflectance(absorption * hidden, 0.8 * structure**0.6, wavelengths)

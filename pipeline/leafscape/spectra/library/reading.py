@@ -1,6 +1,7 @@
 """Reading spectra into a library: the public function, and the second pass that the step shares."""
 
 import hashlib
+import json
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -76,8 +77,11 @@ def read_spectra(source: Any, *, metadata: Any = None, **settings: Any) -> xr.Da
     return runner.annotated(library_dataset(*described, rows.spectra))
 
 
-def as_library(source: Any) -> Library:
-    """A ``Library`` on a Dataset, a DataArray, a store, or whatever ``read_spectra`` reads."""
+def as_library(source: Any, runner: Runner | None = None) -> Library:
+    """A ``Library`` on a Dataset, a DataArray, a store, or whatever ``read_spectra`` reads.
+
+    ``runner`` is given the spectra's credits, and what was left out if they are read just now.
+    """
     if isinstance(source, Library):
         return source
     if isinstance(source, xr.DataArray):
@@ -87,6 +91,11 @@ def as_library(source: Any) -> Library:
     if isinstance(source, str | os.PathLike) and find_library(url := files.absolute(source)):
         return open_library(url)
     dataset = source if isinstance(source, xr.Dataset) else read_spectra(source)
+    if runner:
+        for credit in dataset.attrs.get("credits", "").splitlines():
+            runner.credit(credit)
+        for row in json.loads("[]" if dataset is source else dataset.attrs["left_out"]):
+            runner.leave_out(**row)
     return library_on(dataset, rows_per_chunk(max(1, dataset.sizes.get("wavelength", 1))))
 
 

@@ -55,15 +55,17 @@ def check(settings: LibrarySettings, planned: Planned) -> Estimate:
             return Estimate(
                 task_memory=4 * layout.CHUNK_BYTES * bool(settings.csv), facts={"library": library}
             )
-        facts, parsed = catalogue_library(settings, settings.metadata, library).facts, 0
+        facts = catalogue_library(settings, settings.metadata, library).facts
+        scans, parsed = library.rows, 0
     else:
-        facts = _preview(settings, planned)
-        parsed = min(facts.rows, PART_ROWS) * len(facts.wavelengths)
+        facts, scans = _preview(settings, planned)
+        parsed = min(scans, PART_ROWS) * len(facts.wavelengths)
     size = 8 * facts.rows * len(facts.wavelengths)
+    copies = 11 if settings.average else 5
     return Estimate(
         tasks=(2 + bool(settings.csv)) * (1 + size // layout.CHUNK_BYTES),
-        # A cell of text takes some ten times the room of its number while it is parsed.
-        task_memory=max(5 * min(size, layout.CHUNK_BYTES), 90 * parsed),
+        # A cell of text takes some six times the room of its number while it is parsed.
+        task_memory=max(copies * min(size, layout.CHUNK_BYTES), 48 * parsed),
         disk=(2 + bool(settings.csv)) * size,
         facts={"library": facts},
     )
@@ -76,7 +78,8 @@ def _is_left_in_place(settings: LibrarySettings, library: Library) -> bool:
     return is_large and not settings.alters_a_store and files.redact(library.url) == library.url
 
 
-def _preview(settings: LibrarySettings, planned: Planned) -> LibraryFacts:
+def _preview(settings: LibrarySettings, planned: Planned) -> tuple[LibraryFacts, int]:
+    """What the library will be like, and about how many scans make it."""
     listing = survey.list_source(settings.source, settings.metadata)
     for header in survey.envi_headers(listing.entries):
         if not access.lies_in(header, settings.source):
@@ -86,9 +89,12 @@ def _preview(settings: LibrarySettings, planned: Planned) -> LibraryFacts:
     found = survey.survey_files([listing.entries[at] for at in taken], settings, preview=True)
     found.left_out += listing.left_out
     whole = not found.unread_rows and len(taken) == len(listing.entries)
-    facts = catalogue_files(settings, settings.metadata, found, whole).facts
-    rows = (facts.rows + found.unread_rows) * len(listing.entries) // len(taken)
-    return replace(facts, rows=rows)
+    seen = catalogue_files(settings, settings.metadata, found, whole)
+    rows, scans = (
+        (count + found.unread_rows) * len(listing.entries) // len(taken)
+        for count in (seen.facts.rows, len(seen.row_of_scan))
+    )
+    return replace(seen.facts, rows=rows), scans
 
 
 def run(settings: LibrarySettings, ctx: "Context") -> None:

@@ -70,9 +70,10 @@ def check(settings: LocalModelsSettings, planned: Planned) -> Estimate:
     measured = [column for trait in settings.trait for column in compounds_of(library, trait)]
     variables = len(locate_variables(settings, library, measured, planned))
     fitted = min(library.rows * len(library.wavelengths), fitting.MOST_VALUES_FITTED)
+    in_a_model = min(library.rows, fitting.MOST_ROWS_IN_A_MODEL) * len(library.wavelengths)
     return Estimate(
         tasks=len(settings.trait) * (settings.folds + 2) * (3 + variables // 4),
-        task_memory=64 * fitted + 40 * library.rows * (variables + 10),
+        task_memory=16 * fitted + 64 * in_a_model + 40 * library.rows * (variables + 10),
         disk=400 * library.rows * len(settings.trait),
         facts={"traits": settings.trait},
     )

@@ -19,7 +19,7 @@ def check(settings: SelectionSettings, planned: Planned) -> Estimate:
     size = 8 * facts.rows * len(facts.wavelengths)
     return Estimate(
         tasks=2 * (1 + size // CHUNK_BYTES),
-        task_memory=6 * min(size, CHUNK_BYTES) + 24 * bands**2,
+        task_memory=4 * min(size, CHUNK_BYTES) + 24 * bands**2,
         disk=200 * facts.rows,
     )
 

@@ -76,9 +76,7 @@ class Selection:
     summary: dict[str, Any]
 
 
-def select_samples(
-    spectra: Any, count: int | None = None, *, seed: int = 0, **settings: Any
-) -> pd.DataFrame:
+def select_samples(spectra: Any, count: int | None = None, **settings: Any) -> pd.DataFrame:
     """Pick the samples that cover the variation of some spectra, for the laboratory to analyse.
 
     Parameters
@@ -87,8 +85,7 @@ def select_samples(
         What ``read_spectra`` gives, or what it reads.
     count : int, optional
         How many samples. Without it, SELECT picks as many as the variation calls for.
-    seed : int, default 0
-        Seeds k-means.
+        About 20 serve to transfer a model to a new campaign.
     **settings
         Other settings of the step ``sample_selection``, such as ``method`` and ``drop_outliers``.
 
@@ -109,7 +106,8 @@ def select_samples(
     20
     """
     options = SelectionSettings.checked(table="the spectra", count=count, **settings)
-    library, runner = as_library(spectra), current_runner(seed)
+    runner = current_runner()
+    library = as_library(spectra, runner)
     check_selection(options, library)
     return runner.annotated(select_from(runner, library, options).picked)
 

@@ -87,11 +87,9 @@ def _parsing(kind: str) -> Iterator[None]:
 def _labelled(
     wavelengths: np.ndarray, values: np.ndarray, label: str, instrument: str = ""
 ) -> Scan:
-    values = np.asarray(values, dtype=float)
-    if label == "kubelka-munk":  # K/S = (1 - R)^2 / 2R
-        ratio = np.maximum(values, 0)
-        values, label = 1 + ratio - np.sqrt(ratio**2 + 2 * ratio), "reflectance"
-    return Scan(wavelengths, values, quantity_in(label, values), instrument=instrument)
+    return Scan(
+        wavelengths, values.astype(float), quantity_in(label, values), instrument=instrument
+    )
 
 
 def read_opus(url: str) -> list[Scan]:

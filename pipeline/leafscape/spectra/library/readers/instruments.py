@@ -15,7 +15,7 @@ from leafscape.spectra.pretreat.kernels.detectors import ascending_bands
 
 LARGEST_FILE = 100 * 2**20
 # Bruker's software, and ASD's older one, number their files: leaf.0, leaf.001.
-_ENDING = re.compile(r"\.(asd|\d{1,4}|sed|sig|jdx|dx|jcm|jcamp|spc|sli)$", re.IGNORECASE)
+_ENDING = re.compile(r"\.(asd|\d{1,3}|sed|sig|jdx|dx|jcm|jcamp|spc|sli)$", re.IGNORECASE)
 UNKNOWN_BINARY = (
     "a binary file of a kind that leafscape does not read. It reads ASD, Bruker OPUS, Galactic SPC "
     "and ENVI .sli files; export others as CSV or JCAMP-DX"
@@ -79,8 +79,11 @@ def as_sample(scan: Scan, given: str | None = None, take_transmittance: bool = F
     values = np.where(np.abs(scan.values) < 1e30, scan.values, np.nan)[bands]
     if len(bands) < 2 or not np.nan_to_num(values).any():
         raise InputError("it holds no signal")
+    if (held := scan.quantity) == "kubelka-munk":  # K/S = (1 - R)^2 / 2R
+        ratio = np.maximum(values, 0)
+        values, held = 1 + ratio - np.sqrt(ratio**2 + 2 * ratio), "reflectance"
     signs = quantity.evidence(values[None], wavelengths)
-    held, level = scan.quantity, signs[0, quantity.LEVEL]
+    level = signs[0, quantity.LEVEL]
     if held.startswith("values in"):
         if not given:
             raise InputError(f"it holds {held}. {quantity.ASK}, if it is one of those")

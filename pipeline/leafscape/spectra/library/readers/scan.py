@@ -14,8 +14,8 @@ MOST_BANDS = 100_000
 class Scan:
     """Bands are in the file's order, and values in its own units.
 
-    ``quantity`` is reflectance (a fraction), percent, absorbance, transmittance, or else the
-    file's own word for something that is no sample.
+    ``quantity`` is reflectance (a fraction), percent, absorbance, kubelka-munk, transmittance,
+    or else the file's own word for something that is no sample.
     """
 
     wavelengths: np.ndarray
@@ -33,6 +33,8 @@ def quantity_in(label: str, values: np.ndarray) -> str:
     key = cells.key(label)
     if re.search("absorb|log.*(1r|refl)", key):
         return "absorbance"
+    if "kubelka" in key:
+        return "kubelka-munk"
     if "transm" in key:
         return "transmittance"
     if re.search("reflect|tgtref", key):

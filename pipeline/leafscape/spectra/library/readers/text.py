@@ -6,7 +6,7 @@ import numpy as np
 
 from leafscape.errors import InputError
 from leafscape.io import cells, files
-from leafscape.spectra.library.readers.headings import axis_in_nanometres, stated_unit
+from leafscape.spectra.library.readers.headings import axis_in_nanometres, claim_of, stated_unit
 from leafscape.spectra.library.readers.scan import Scan, quantity_in
 
 _POSITION = re.compile(r"\s*(\d+\.\d+)([NSEW])")
@@ -29,6 +29,8 @@ def read_sed(content: bytes) -> list[Scan]:
     if not axis:
         raise InputError(f"no column headed Wvl among {', '.join(headings)[:80]}")
     held = [quantity_in(name, table[:, at]) for at, name in enumerate(headings)]
+    if "transm" in header.get("measurement", "").lower():
+        held = ["transmittance" if name in ("reflectance", "percent") else "" for name in held]
     wanted = ("reflectance", "percent", "absorbance", "transmittance")
     column = next((held.index(name) for name in wanted if name in held), None)
     scan = Scan(
@@ -73,7 +75,8 @@ def read_two_columns(text: list[str], unit: str | None) -> Scan | None:
     header = {cells.key(field[0]): field[-1].strip() for field in fields}
     unit = unit or stated_unit(header.get("xunits", ""))
     wavelengths = axis_in_nanometres(x, unit, "the numbers of its first column")
-    return Scan(wavelengths, y, quantity_in(header.get("yunits", ""), y))
+    heading = lines[start - 1] if start and claim_of(lines[start - 1]) else ""
+    return Scan(wavelengths, y, quantity_in(header.get("yunits", heading), y))
 
 
 def _split(content: bytes, mark: str) -> tuple[dict[str, str], list[tuple[int, str]]]:
