@@ -16,7 +16,6 @@ from leafscape.geo.sphere import EARTH_RADIUS_KM, unit_vectors
 Block = tuple[slice, ...]
 WHOLE = (slice(None), slice(None))
 
-_CELLS_IN_BLOCK = 16384
 _SAME_DEGREES = 1e-6
 # A great circle is followed in steps of this many degrees, which stray by under 20 m.
 _STEP_DEGREES = 0.25
@@ -88,10 +87,6 @@ class Mesh:
             "lat": xr.Variable(self.dims, self.lat, NORTH),
             "lon": xr.Variable(self.dims, self.lon, EAST),
         }
-
-    def chunks(self, degrees: float) -> tuple[int, ...]:
-        """Return a block shape. Neighbours in the file need not be neighbours on the ground."""
-        return max(1, _CELLS_IN_BLOCK // math.prod(self.shape[1:])), *self.shape[1:]
 
     def part(self, *block: slice) -> "Mesh":
         """Keep a block of the cells."""

@@ -4,7 +4,9 @@ A new cell holds the mixture of the cells that it overlaps, so its SD includes t
 them. Layers of all plants are weighted by area, and those of one PFT by area times its cover.
 """
 
+import functools
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -15,7 +17,8 @@ from scipy import sparse
 
 from leafscape.engine.runner import Runner
 from leafscape.geo.grid import Grid
-from leafscape.geo.target_grids import WHOLE, Block, TargetGrid
+from leafscape.geo.target_grids import WHOLE, Block, Mesh, TargetGrid
+from leafscape.io.packing import digest
 from leafscape.io.stores import Variable, open_store
 from leafscape.maps.layout import AREA_LAYERS, component_names, flat_layers, mapped_traits
 from leafscape.maps.traits import Trait
@@ -29,29 +32,41 @@ from leafscape.stats.ragged_mixtures import (
 )
 
 KIND = "regridded"
-_BLOCK_DEGREES = 40
+_BLOCK_DEGREES, _USUAL_SIDE = 40, 240
 _TILES_UNALIGNED = 3
-_TILE_IN_MEMORY = 180
 # With more source cells than this in a new one, merging their components saves time and memory.
 _MOST_UNMERGED = 32
 
 
 @dataclass(frozen=True)
 class Stored:
-    """Maps or an ensemble that each task opens for itself."""
+    """Maps or an ensemble that each worker opens for itself."""
 
     url: str
-    kind: str = "maps"
-    cover: str | None = None
+    kind: str
+    edition: str
+    """Tells it from an earlier store at the same place, which a worker may have open."""
+    cover: "Stored | None" = None
     """Maps that lend their ``vegetated_fraction`` to an ensemble which has none."""
 
+    @classmethod
+    def of(cls, dataset: xr.Dataset, cover: "Stored | None" = None) -> "Stored":
+        """Refer to a store that is open."""
+        edition = digest([dataset.attrs, dataset["lat"].values, dataset["lon"].values])
+        return cls(dataset.encoding["source"], dataset.attrs["leafscape_store"], edition, cover)
+
     def open(self) -> xr.Dataset:
-        """Return the store, lazily."""
-        dataset = open_store(self.url, self.kind, check=False)
-        if self.cover and "vegetated_fraction" not in dataset:
-            lent = open_store(self.cover, "maps", check=False).variables["vegetated_fraction"]
-            dataset["vegetated_fraction"] = lent
-        return dataset
+        """Return the store, lazily. It is shared, so read windows of it and do not change it."""
+        return _opened(self)
+
+
+# Opening a store costs more than summing a tile of it.
+@functools.lru_cache(maxsize=4)
+def _opened(stored: Stored) -> xr.Dataset:
+    dataset = open_store(stored.url, stored.kind, check=False)
+    if stored.cover and "vegetated_fraction" not in dataset:
+        dataset["vegetated_fraction"] = stored.cover.open().variables["vegetated_fraction"]
+    return dataset
 
 
 @dataclass(frozen=True)
@@ -76,33 +91,41 @@ class Summer(Protocol):
 class Tiling:
     """The tiles in which maps are stored or computed."""
 
-    def __init__(self, maps: xr.Dataset) -> None:
-        self.grid, cover = Grid.of(maps), maps.variables["pft_fraction"]
-        sides = cover.encoding.get("chunks", [_TILE_IN_MEMORY] * 2)[-2:]
-        starts = [np.arange(0, n, side) for n, side in zip(self.grid.shape, sides, strict=True)]
-        if cover.chunks:
-            starts = [np.cumsum([0, *sizes[:-1]]) for sizes in cover.chunks[-2:]]
-        self.boxes = merged(self.grid, *starts)
-        ends = ([*map(int, own), n] for own, n in zip(starts, self.grid.shape, strict=True))
+    def __init__(self, grid: Grid, starts: Sequence[np.ndarray] | None = None) -> None:
+        starts = starts or [np.arange(0, size, grid.tile) for size in grid.shape]
+        self.grid, self.boxes = grid, merged(grid, *starts)
+        ends = ([*map(int, own), size] for own, size in zip(starts, grid.shape, strict=True))
         along = ([slice(*pair) for pair in itertools.pairwise(own)] for own in ends)
         self.blocks: list[Block] = list(itertools.product(*along))
+
+    @classmethod
+    def of(cls, maps: xr.Dataset) -> "Tiling":
+        """Return the chunks of Dask or of the store, or else the grid's usual tiles."""
+        grid, cover = Grid.of(maps), maps.variables["pft_fraction"]
+        if cover.chunks:
+            return cls(grid, [np.cumsum([0, *sizes[:-1]]) for sizes in cover.chunks[-2:]])
+        sides = cover.encoding.get("chunks", [grid.tile] * 2)[-2:]
+        return cls(grid, [np.arange(0, *pair) for pair in zip(grid.shape, sides, strict=True)])
 
     def under(self, grid: TargetGrid) -> list[tuple[Block, Grid]]:
         """Return the tiles that a grid overlaps, and the cells of each."""
         touched = np.unique(grid.overlaps(WHOLE, self.boxes).nonzero()[1])
         return [(self.blocks[tile], self.grid.part(*self.blocks[tile])) for tile in touched]
 
-    def block_shape(self, grid: TargetGrid) -> tuple[int, ...]:
-        """Return the cells of one task, so that few tasks read any one tile."""
+    def block_shape(self, grid: TargetGrid, longest: int = 360) -> tuple[int, ...]:
+        """Return the cells of one task: whole tiles if it can, so that few tasks read any one."""
+        if isinstance(grid, Mesh):
+            # Neighbours in the file need not be neighbours on the ground.
+            return max(1, min(longest, 180) ** 2 // math.prod(grid.shape[1:])), *grid.shape[1:]
         degrees = max(self.boxes.y.step, self.boxes.x.step)
-        whole_tiles = max(1, _BLOCK_DEGREES // degrees)
-        if isinstance(grid, Grid) and not self._aligns_with(grid):
-            whole_tiles = max(whole_tiles, _TILES_UNALIGNED)
-        return grid.chunks(degrees * whole_tiles)
-
-    def _aligns_with(self, grid: Grid) -> bool:
-        own, theirs = ((each.x.lower.round(6) % 360) for each in (self.boxes, grid))
-        return bool(np.isin(own, theirs).all())
+        cells = round(degrees / self.grid.y.step)
+        tiles = max(1, _BLOCK_DEGREES // degrees, min(2, _USUAL_SIDE // cells))
+        own, theirs = (each.x.lower.round(6) % 360 for each in (self.boxes, grid))
+        if not np.isin(own, theirs).all():
+            tiles = max(tiles, _TILES_UNALIGNED)
+        longest = min(longest, max(cells, _USUAL_SIDE))
+        sides = (round(tiles * degrees / axis.step) for axis in (grid.y, grid.x))
+        return tuple(int(np.clip(side, 1, longest)) for side in sides)
 
 
 def merged(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> Grid:
@@ -116,7 +139,7 @@ def merged(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> Grid:
 
 def sum_here(summers: Sequence[Summer], maps: xr.Dataset, grid: TargetGrid) -> list[Sums]:
     """Sum maps over a grid in this process, one tile at a time."""
-    tiles = ((maps.isel(lat=r, lon=c), cells) for (r, c), cells in Tiling(maps).under(grid))
+    tiles = ((maps.isel(lat=r, lon=c), cells) for (r, c), cells in Tiling.of(maps).under(grid))
     return _add_up(summers, [_sum_tile(*tile, summers, grid) for tile in tiles])
 
 
@@ -130,7 +153,7 @@ def sum_lazily(summers: Sequence[Summer], maps: xr.Dataset, grid: TargetGrid) ->
     whole, target = (delayed(each, traverse=False) for each in (summers, grid))
     parts = [
         delayed(_sum_tile)(needed.isel(lat=r, lon=c), delayed(own, traverse=False), whole, target)
-        for (r, c), own in Tiling(maps).under(grid)
+        for (r, c), own in Tiling.of(maps).under(grid)
     ]
     return delayed(_add_up)(whole, parts)
 
@@ -146,7 +169,7 @@ def sum_tiles(
     if isinstance(maps, xr.Dataset):
         return sum_lazily(summers, maps, grid).compute(scheduler=runner.scheduler())
     shared = {"stored": maps, "summers": list(summers), "grid": grid}
-    tiles = Tiling(maps.open()).under(grid)
+    tiles = Tiling.of(maps.open()).under(grid)
     return _add_up(summers, runner.map(_sum_stored, tiles, label, "tiles", shared=shared))
 
 

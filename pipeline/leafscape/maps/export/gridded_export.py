@@ -352,7 +352,7 @@ def plan_regridding(
     settings: ExportSettings, maps: xr.Dataset, export: ParameterExport | None
 ) -> tuple[TargetGrid, Regridding]:
     """Return the grid that the settings ask for, and how to move maps or an ensemble onto it."""
-    tiling = Tiling(maps)
+    tiling = Tiling.of(maps)
     grid = export_grid(settings, tiling.grid)
     layers = None if "member" in maps.dims else MapLayers.of(maps)
     fields = Fields.of(export, tiling.grid) if export else None

@@ -21,7 +21,7 @@ _CF_FILL = np.float32(1e36)
 _KEPT_ATTRS = ("units", "long_name", "model_units", "flag_meanings")
 _GRIDDING_MACHINE_LABELS = {"leaf_n": "LNC", "leaf_p": "LPC"}
 _CACHE_MEGABYTES = 256
-_CELLS_AT_ONCE = 360 * 360
+_CELLS_AT_ONCE = 720 * 720
 
 
 def extent_attrs(grid: TargetGrid) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import math
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ from leafscape.maps.export.settings import (
 )
 from leafscape.maps.layout import pft_names
 from leafscape.maps.pfts import PAPER_SCHEME
-from leafscape.maps.regridding import Stored, sum_here, sum_tiles
+from leafscape.maps.regridding import Stored, Tiling, sum_here, sum_tiles
 from leafscape.maps.tiling import stated_grid
 from leafscape.maps.traits import BUILT_IN_TRAITS
 from leafscape.report.blocks import Section
@@ -63,8 +64,10 @@ _COMMENT = (
 )
 _MEMBER_COLUMNS = ["member", "file", "parameter", "pft", "value"]
 _FILES_A_MESSAGE = 500
-# Peak bytes for each value of a tile or block, and stored bytes for each value after deflation.
-_TASK_BYTES, _DISK_BYTES = 16, 1.0
+# Peak bytes for each PFT of each cell in a tile that is summed; for each value of a tile that is
+# regridded, and of the block that it goes into; and stored bytes for each value after deflation.
+_SUMMING_BYTES, _TILE_BYTES, _BLOCK_BYTES, _DISK_BYTES = 100, 10, 10, 1.0
+_MEMBER_BLOCK_SIDE = 120
 
 
 def _open(settings: ExportSettings) -> tuple[xr.Dataset | None, xr.Dataset | None]:
@@ -100,39 +103,36 @@ def check(settings: ExportSettings, planned: Planned) -> Estimate:
     """Read every file that exists already, and match it with the maps if they do."""
     if not (settings.maps or settings.ensemble):
         raise InputError("maps: is required; give it with --set maps=...")
-    facts = [
-        f for url in (settings.maps, settings.ensemble) if (f := planned.facts(url)) is not None
-    ]
-    maps, ensemble = (None, None) if facts else _open(settings)
+    coming = [planned.facts(url) for url in (settings.maps, settings.ensemble)]
+    maps, ensemble = _open(settings) if coming == [None, None] else (None, None)
     if (found := ensemble if maps is None else maps) is not None:
         grid, pfts, traits = Grid.of(found), found.sizes["pft"], len(found.attrs["traits"])
     else:
-        grid = stated_grid({"resolution": 0.5, **facts[0]})
-        pfts, traits = len(PAPER_SCHEME), 2 * len(facts[0].get("traits", BUILT_IN_TRAITS))
-    members = (planned.facts(settings.ensemble) or {}).get("members", 0)
-    members = members if ensemble is None else ensemble.sizes["member"]
+        facts = {"resolution": 0.5, "traits": BUILT_IN_TRAITS, **(coming[0] or coming[1] or {})}
+        grid, pfts, traits = stated_grid(facts), len(PAPER_SCHEME), 2 * len(facts["traits"])
+    members = (coming[1] or {}).get("members", 0) if ensemble is None else ensemble.sizes["member"]
+    tiling = Tiling(grid)
     tile = math.prod(min(grid.tile, side) for side in grid.shape)
-    tasks, disk, values, fields = 0, 0.0, 0, 0
+    tasks, disk, memory, fields = 0, 0.0, 0, 0
     if settings.model:
-        tasks, values = len(grid.tiles()) * (1 + bool(members)), tile * pfts * 5
-        if planned.facts(settings.parameters) is None:
-            if found is None:
-                file = read_parameters(settings)
-                named = settings.trait_parameters.values()
-                named_parameters(settings, file, [each.trait for each in named])
-            else:
-                file = _parameter_export(settings, maps, ensemble).file
-            copies = 1 + len(settings.quantiles) + settings.draws + members
-            disk, fields = len(file.patched({})) * copies, len(file.pfts) * len(file.parameters)
+        tasks, memory = len(tiling.blocks) * (1 + bool(members)), tile * pfts * _SUMMING_BYTES
+    if settings.model and planned.facts(settings.parameters) is None:
+        if found is None:
+            file = read_parameters(settings)
+            named_parameters(settings, file, [p.trait for p in settings.trait_parameters.values()])
+        else:
+            file = _parameter_export(settings, maps, ensemble).file
+        copies = 1 + len(settings.quantiles) + settings.draws + members
+        disk, fields = len(file.patched({})) * copies, len(file.pfts) * len(file.parameters)
     if settings.gridded:
         target = export_grid(settings, grid).cells
-        chunks = target.chunks(grid.tile * grid.resolution)
-        layers = pfts + traits * (2 * pfts + 12) + fields
+        chunks, layers = tiling.block_shape(target), pfts + traits * (2 * pfts + 12) + fields
         tasks += len(blocks_of(target.shape, chunks))
-        values = max(values, max(tile, math.prod(map(min, chunks, target.shape))) * layers)
+        block = math.prod(map(min, chunks, target.shape))
+        memory = max(memory, layers * (tile * _TILE_BYTES + block * _BLOCK_BYTES))
         stored = layers * (1 + len(settings.gridded)) + members * (traits + fields)
         disk += math.prod(target.shape) * stored * _DISK_BYTES
-    return Estimate(tasks=tasks, task_memory=values * _TASK_BYTES, disk=disk)
+    return Estimate(tasks=tasks, task_memory=memory, disk=disk)
 
 
 def run(settings: ExportSettings, ctx: Context) -> None:
@@ -140,10 +140,8 @@ def run(settings: ExportSettings, ctx: Context) -> None:
     maps, ensemble = _open(settings)
     first = ensemble if maps is None else maps
     assert first is not None
-    stored = Stored(maps.encoding["source"]) if maps is not None else None
-    members = None
-    if ensemble is not None:
-        members = Stored(ensemble.encoding["source"], "ensemble", stored.url if stored else None)
+    stored = None if maps is None else Stored.of(maps)
+    members = None if ensemble is None else Stored.of(ensemble, stored)
     _gather_credits(ctx)
     summary: dict[str, Any] = {
         "land_model": settings.model,
@@ -165,7 +163,8 @@ def run(settings: ExportSettings, ctx: Context) -> None:
         if stored:
             summary["filled"] = _write_gridded(ctx, settings, stored, grid, plan, attrs)
         if members and "netcdf" in settings.gridded:
-            _write_gridded_members(ctx, members, grid, plan, attrs)
+            smaller = Tiling.of(first).block_shape(grid, _MEMBER_BLOCK_SIDE)
+            _write_gridded_members(ctx, members, grid, replace(plan, chunks=smaller), attrs)
     made_by = {key: first.attrs.get(key) for key in ("model", "resolution", "seed", "history")}
     made_by |= {key: json.loads(first.attrs.get(key, "null")) for key in ("job", "versions")}
     ctx.write_json(SUMMARY, summary | {"maps": made_by})

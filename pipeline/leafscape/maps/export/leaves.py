@@ -5,6 +5,8 @@ leaf is a ratio of totals: with E the mean over the PFT's cover, its SLA is 1 / 
 is E[N per area] / E[LMA]. P is likewise, and any other trait is its own mean.
 """
 
+import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -84,7 +86,7 @@ class MeanLeaves:
             pft, cell = np.nonzero(weight * self.shares.any(axis=1)[:, None])
             summing = self._summing(areas[:, cell], pft, weight[pft, cell])
             totals = [
-                np.hstack([summing @ _means(g, factors, pft, cell, where).T for g in groups])
+                np.hstack([summing @ _means(g, factors, pft, cell, where) for g in groups])
                 for factors in self._factors(tile)
             ]
             shape = len(cells), self.shares.shape[1]
@@ -128,20 +130,24 @@ def _means(
     cell: np.ndarray,
     where: str,
 ) -> np.ndarray:
-    """The mean over plants of a product of traits, as (member, value)."""
+    """The mean over plants of a product of traits, as (value, member)."""
     means, sds = [], []
     for trait, power in factors:
         mean, sd = component_names(trait)
         if where == "absent":
             mean, own = potential_names(trait)
             sd = own if own in tile else sd
-        means.append(power * read_flat(tile, mean)[..., pft, cell].astype(float))
+        stored = read_flat(tile, mean)
+        places = pft * stored.shape[-1] + cell
+        taken = stored.reshape(-1, math.prod(stored.shape[-2:])).take(places, axis=1)
+        means.append(np.multiply(taken.T, power, dtype=float, order="C"))
         sds.append(power * read_flat(tile, sd)[pft, cell].astype(float))
-    mean = np.atleast_2d(sum(means))
+    product = functools.reduce(np.add, means)
     if not factors[0][0].is_log:
-        return mean
+        return product
     correlation = _correlation(tile, "trait_correlation", [trait for trait, _ in factors])
-    return np.exp(mean + (correlation @ sds * sds).sum(axis=0) / 2)
+    product += (correlation @ sds * sds).sum(axis=0)[:, None] / 2
+    return np.exp(product, out=product)
 
 
 def _correlation(maps: xr.Dataset, name: str, traits: list[Trait]) -> np.ndarray:
