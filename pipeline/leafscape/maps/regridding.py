@@ -32,10 +32,10 @@ from leafscape.stats.ragged_mixtures import (
 )
 
 KIND = "regridded"
-_BLOCK_DEGREES, _USUAL_SIDE = 40, 240
-_TILES_UNALIGNED = 3
-# With more source cells than this in a new one, merging their components saves time and memory.
-_MOST_UNMERGED = 32
+_BLOCK_DEGREES, _USUAL_SIDE, _MESH_BLOCK = 40, 240, 16384
+# With more source cells than this in a new one, their components are merged to save memory.
+_MOST_UNMERGED = 16
+_LONGEST_UNMERGED = 360
 
 
 @dataclass(frozen=True)
@@ -115,17 +115,19 @@ class Tiling:
     def block_shape(self, grid: TargetGrid, longest: int = 360) -> tuple[int, ...]:
         """Return the cells of one task: whole tiles if it can, so that few tasks read any one."""
         if isinstance(grid, Mesh):
-            # Neighbours in the file need not be neighbours on the ground.
-            return max(1, min(longest, 180) ** 2 // math.prod(grid.shape[1:])), *grid.shape[1:]
+            return max(1, _MESH_BLOCK // math.prod(grid.shape[1:])), *grid.shape[1:]
         degrees = max(self.boxes.y.step, self.boxes.x.step)
         cells = round(degrees / self.grid.y.step)
-        tiles = max(1, _BLOCK_DEGREES // degrees, min(2, _USUAL_SIDE // cells))
         own, theirs = (each.x.lower.round(6) % 360 for each in (self.boxes, grid))
-        if not np.isin(own, theirs).all():
-            tiles = max(tiles, _TILES_UNALIGNED)
+        tiles = max(_BLOCK_DEGREES // degrees, 2 if np.isin(own, theirs).all() else 3)
+        # Only merged components take less memory than the tiles that they came from.
+        if grid.y.step * grid.x.step < 2 * _MOST_UNMERGED * self.grid.y.step**2:
+            tiles = min(tiles, max(1, _LONGEST_UNMERGED // cells))
         longest = min(longest, max(cells, _USUAL_SIDE))
-        sides = (round(tiles * degrees / axis.step) for axis in (grid.y, grid.x))
-        return tuple(int(np.clip(side, 1, longest)) for side in sides)
+        sides = (np.clip(round(tiles * degrees / a.step), 1, longest) for a in (grid.y, grid.x))
+        # A last row or two would read their tiles all over again.
+        pairs = zip(sides, grid.shape, strict=True)
+        return tuple(size if size < 1.05 * side else int(side) for side, size in pairs)
 
 
 def merged(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> Grid:
@@ -306,8 +308,9 @@ class MapLayers:
         }
         present, pairs, mixtures = np.nonzero(shares), areas.tocoo(), {}
         pair, pft = np.nonzero(shares.T[pairs.col])
-        group, source = cells[pairs.row[pair]], (pft, pairs.col[pair])
-        weight = pairs.data[pair] * shares[source]
+        group, source = cells[pairs.row[pair]].astype("i4"), (pft, pairs.col[pair])
+        weight = (pairs.data[pair] * shares[source]).astype("f4")
+        crowded = areas.nnz > _MOST_UNMERGED * len(cells)
         for trait in self.traits:
             mean, sd = map(read, component_names(trait))
             moments = np.zeros((len(used), 2, self.pfts))
@@ -317,8 +320,7 @@ class MapLayers:
             values[f"{trait.name} quantiles"] = (
                 areas @ trait.to_model(read(f"{trait.name}_quantile")).T
             )
-            parts = Components(group, weight, mean[source], sd[source])
-            crowded = areas.nnz > _MOST_UNMERGED * len(cells)
+            parts = Components(group, weight, mean[source].astype("f4"), sd[source].astype("f4"))
             mixtures[trait.name] = condense([parts]) if crowded else parts
         return Sums(cells, values, mixtures)
 

@@ -85,7 +85,11 @@ class JsonFile(TextFile):
     def declared(self, name: str) -> Declared:
         """Return a variable's dimensions, units and type."""
         entry = self.parameters[name]
-        return Declared(tuple(entry["dims"]), entry.get("units", ""), entry["dtype"] == "float")
+        return Declared(
+            tuple(entry["dims"]),
+            entry.get("units", ""),
+            not entry["dtype"].startswith(("string", "int")),
+        )
 
     def array(self, name: str) -> np.ndarray:
         """Return a copy of a variable."""

@@ -19,7 +19,7 @@ from leafscape.errors import InputError
 from leafscape.geo.grid import Grid
 from leafscape.geo.target_grids import Block, TargetGrid, blocks_of
 from leafscape.io import files, public
-from leafscape.io.stores import StoreWriter, open_store, provenance_attrs
+from leafscape.io.stores import LostChunksError, StoreWriter, open_store, provenance_attrs
 from leafscape.maps import regridding
 from leafscape.maps.export import gridded_files
 from leafscape.maps.export.gridded_export import (
@@ -64,9 +64,9 @@ _COMMENT = (
 )
 _MEMBER_COLUMNS = ["member", "file", "parameter", "pft", "value"]
 _FILES_A_MESSAGE = 500
-# Peak bytes for each PFT of each cell in a tile that is summed; for each value of a tile that is
-# regridded, and of the block that it goes into; and stored bytes for each value after deflation.
-_SUMMING_BYTES, _TILE_BYTES, _BLOCK_BYTES, _DISK_BYTES = 100, 10, 10, 1.0
+# Peak bytes for each PFT of each cell of a tile, for each value of a block, and for each trait of
+# each source cell in it; and stored bytes for each value after deflation.
+_SUMMING_BYTES, _LAYER_BYTES, _MIXTURE_BYTES, _DISK_BYTES = 140, 4, 80, 1.0
 _MEMBER_BLOCK_SIDE = 120
 
 
@@ -113,9 +113,10 @@ def check(settings: ExportSettings, planned: Planned) -> Estimate:
     members = (coming[1] or {}).get("members", 0) if ensemble is None else ensemble.sizes["member"]
     tiling = Tiling(grid)
     tile = math.prod(min(grid.tile, side) for side in grid.shape)
-    tasks, disk, memory, fields = 0, 0.0, 0, 0
+    tasks, disk, memory, fields = 0, 0.0, 0.0, 0
     if settings.model:
-        tasks, memory = len(tiling.blocks) * (1 + bool(members)), tile * pfts * _SUMMING_BYTES
+        passes = 1 + bool(members)
+        tasks, memory = passes * len(tiling.blocks), passes * tile * pfts * _SUMMING_BYTES
     if settings.model and planned.facts(settings.parameters) is None:
         if found is None:
             file = read_parameters(settings)
@@ -129,7 +130,10 @@ def check(settings: ExportSettings, planned: Planned) -> Estimate:
         chunks, layers = tiling.block_shape(target), pfts + traits * (2 * pfts + 12) + fields
         tasks += len(blocks_of(target.shape, chunks))
         block = math.prod(map(min, chunks, target.shape))
-        memory = max(memory, layers * (tile * _TILE_BYTES + block * _BLOCK_BYTES))
+        finer = math.prod(grid.shape) / math.prod(target.shape)
+        sources = 1 if finer == 1 else min((math.sqrt(finer) + 1) ** 2, 16)
+        cell = layers * _LAYER_BYTES + traits * sources * _MIXTURE_BYTES
+        memory = max(memory, tile * pfts * _SUMMING_BYTES + block * cell)
         stored = layers * (1 + len(settings.gridded)) + members * (traits + fields)
         disk += math.prod(target.shape) * stored * _DISK_BYTES
     return Estimate(tasks=tasks, task_memory=memory, disk=disk)
@@ -300,8 +304,10 @@ def _write_gridded_members(
     shared["folder"] = ctx.path(folder)
     groups = member_groups(stored.open())
     rows = ctx.map(_write_member_group, groups, "gridding members", "groups", shared=shared)
+    named = [(n, f"{folder}/{name}", trait, "", v) for own in rows for n, name, trait, v in own]
+    if len(files.walk(ctx.path(folder))) < len({row[1] for row in named}):
+        raise LostChunksError(f"{folder} lacks files that were recorded as written")
     if not plan.fields:
-        named = [(n, f"{folder}/{name}", trait, "", v) for own in rows for n, name, trait, v in own]
         ctx.write_table(MEMBERS, pd.DataFrame(named, columns=_MEMBER_COLUMNS))
 
 

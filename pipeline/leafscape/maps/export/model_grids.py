@@ -262,16 +262,19 @@ def _checked_corners(cells: _Cells, source: str) -> np.ndarray:
     middle = unit_vectors(*centres)
     # Some tools write all first corners, then all second ones, under the usual dimensions.
     by_corner = np.moveaxis(given.reshape(2, -1, *cells.lat.shape), 1, -1)
-    for corners in (given, by_corner):
+    readings = {}
+    for corners in (by_corner, given):
         known = (np.abs(corners) < 720).all(axis=0) & (np.abs(corners[0]) < 91)
         corners = np.where(known, corners, np.where(known[..., :1], corners[..., :1], centres))
         points = unit_vectors(*corners)
         mean = points.mean(axis=-2, keepdims=True)
         gap, radius = (np.linalg.norm(p - mean, axis=-1).max(axis=-1) for p in (middle, points))
-        if ((gap <= 1.5 * radius + 1e-5) & (radius < 0.8)).all():
-            east = centres[1] + wrapped(corners[1] - centres[1])
-            return np.stack([corners[0].clip(-90, 90), east])
-    raise InputError(f"{source}: the corners of some cells do not surround their centres")
+        if ((gap <= 1.5 * radius + 1e-5) & (radius < 0.95)).all():
+            readings[radius.mean()] = corners
+    if not readings:
+        raise InputError(f"{source}: the corners of some cells do not surround their centres")
+    north, east = readings[min(readings)]
+    return np.stack([north.clip(-90, 90), centres[1] + wrapped(east - centres[1])])
 
 
 def _square_sides(lat: np.ndarray, area: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from leafscape.engine.runner import Runner, current_runner
+from leafscape.engine.runner import Runner, current_runner, log
 from leafscape.errors import InputError
 from leafscape.geo.grid import Box, Grid
 from leafscape.io import files
@@ -85,6 +85,8 @@ def pft_parameters(
         raise InputError("land_model: need ctsm, elm, fates or jules")
     dataset = as_maps(maps, runner)
     export = ParameterExport(checked, dataset)
+    for caution in export.cautions:
+        log.warning("%s", caution)
     totals, plants = export.sums(dataset, runner)
     return runner.annotated(export.changes(totals, plants))
 
