@@ -113,9 +113,9 @@ class Mesh:
         low, high = mesh._spans
         steps, column = _in_columns(mesh._outline, x_edges)
         piece, row = _intervals(low[steps.cell], high[steps.cell], y_edges)
-        cell, _, width, *ends = (each[piece] for each in steps)
+        cell, _, width, left, right = (each[piece] for each in steps)
         south, north = y_edges[row], y_edges[row + 1]
-        height = _mean_excess(*ends, south) - _mean_excess(*ends, north)
+        height = _mean_excess(left, right, south) - _mean_excess(left, right, north)
         height -= (north - south) * (mesh._poles[cell] > 0)
         shared = sparse.csr_array(
             (-np.radians(width) * height, (cell, row * len(source.lon) + column[piece])),

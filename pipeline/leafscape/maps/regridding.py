@@ -296,8 +296,8 @@ class MapLayers:
             return read_flat(tile, name)[..., used].astype(float)
 
         flat = np.column_stack([read(name) for name in self.flat])
-        for sd, mean in self._sds:
-            flat[:, sd] = flat[:, sd] ** 2 + flat[:, mean] ** 2
+        for spread, centre in self._sds:
+            flat[:, spread] = flat[:, spread] ** 2 + flat[:, centre] ** 2
         known = np.isfinite(flat)
         values = {
             "sources": np.bincount(areas.indices, minlength=len(cells)),

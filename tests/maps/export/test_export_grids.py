@@ -358,7 +358,8 @@ def test_each_member_gets_a_gridded_file(run_step, rich, tmp_path):
 
 
 def test_geotiffs_are_cloud_optimised_and_cropped_to_the_region(export, maps):
-    folder = export(land_model="geotiff", region="0,30,168,-168") / "geotiff"
+    folder = export(land_model="geotiff,jules", pft_order="c3_crop,shrub", region="0,30,168,-168")
+    folder /= "geotiff"
     with rasterio.open(folder / "sla_mean.tif") as raster:
         assert raster.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
         assert (raster.crs.to_epsg(), raster.units) == (4326, ("m2 kg-1",))
@@ -368,6 +369,9 @@ def test_geotiffs_are_cloud_optimised_and_cropped_to_the_region(export, maps):
     assert found == pytest.approx(float(maps["sla_mean"].sel(lat=27, lon=-177)))
     with rasterio.open(folder / "sla_pft_sd.tif") as raster:
         assert raster.descriptions == ("tree", "shrub", "grass")
+    with rasterio.open(folder / "lma_io.tif") as raster:
+        assert (raster.descriptions, raster.units[1]) == (("c3_crop", "shrub"), "kg/m2")
+        assert (raster.read(2) > 0).all()
 
 
 def test_gridding_machine_layout(run_step, tmp_path):

@@ -34,6 +34,7 @@ from leafscape.maps.regridding import (
     Sums,
     Tiling,
     merged,
+    reached,
     read_flat,
     sum_lazily,
 )
@@ -99,7 +100,8 @@ def regrid(
     )
     dataset = as_maps(maps, runner)
     export = ParameterExport(checked, dataset) if checked.model else None
-    target, plan = plan_regridding(checked, dataset, export)
+    target, fields = target_and_fields(checked, dataset, export)
+    plan = Regridding.of(dataset, target, fields)
     whole, donors = delayed(plan, traverse=False), None
     if plan.fields:
         sums = sum_lazily([plan.fields.leaves], dataset, plan.fields.donor_grid)
@@ -164,9 +166,10 @@ class Fields:
     donor_grid: Grid
     within: Box | None
     """Beyond regional maps, the file's own values are better than the nearest cell's."""
+    topounits: int
 
     @classmethod
-    def of(cls, export: ParameterExport, mapped: Grid) -> "Fields":
+    def of(cls, export: ParameterExport, mapped: Grid, topounits: int) -> "Fields":
         """Plan the fields of an export from maps on this grid."""
         any_leaf = {trait.name: np.ones(len(export.file.pfts)) for trait in export.traits}
         every = math.ceil(math.sqrt(math.prod(mapped.shape) / _MOST_DONORS))
@@ -179,12 +182,15 @@ class Fields:
             {name: export.units(name) for name in export.conversion.of_leaves(any_leaf)},
             merged(mapped, *(np.arange(0, size, every) for size in mapped.shape)),
             mapped.box if export.settings.parameters and not mapped.is_global else None,
+            topounits,
         )
 
     def coords(self) -> dict[str, xr.Variable]:
-        """Number and name the model's PFTs as it does."""
+        """Number and name the model's PFTs as it does, and number any topographic units."""
         numbers = np.arange(len(self.pfts), dtype="i4") + self.first_number
-        return {
+        units = np.arange(1, self.topounits + 1, dtype="i4")
+        within = {"topounit": xr.Variable("topounit", units, {"long_name": "topographic unit"})}
+        return (within if self.topounits else {}) | {
             MODEL_PFT: xr.Variable(MODEL_PFT, numbers, {"long_name": "PFT of the land model"}),
             f"{MODEL_PFT}_name": xr.Variable(MODEL_PFT, self.pfts, {"long_name": "its name"}),
         }
@@ -245,7 +251,7 @@ class Fields:
         positions, has = unit_vectors(lat, lon), np.isfinite(donors.means[:, :, 0, 0]).T
         # PFTs that are predicted in the same cells, as all are in newer maps, share one search.
         alike: dict[bytes, list[int]] = {}
-        for pft in np.flatnonzero(has.any(axis=1) & wanting.any(axis=0)):
+        for pft in np.flatnonzero(has.any(axis=1) & wanting.any(axis=0)).tolist():
             alike.setdefault(has[pft].tobytes(), []).append(pft)
         for pfts in alike.values():
             rows, cells = np.flatnonzero(has[pfts[0]]), np.flatnonzero(wanting[:, pfts].any(axis=1))
@@ -277,10 +283,8 @@ class MemberMeans:
     def sums(self, tile: xr.Dataset, areas: sparse.csc_array) -> Sums:
         """Sum one tile."""
         used = np.flatnonzero((read_flat(tile, "pft_fraction") > 0).any(axis=0))
-        cells = np.unique(areas[:, used].indices)
-        if not len(cells):
-            return Sums()
-        areas = areas[:, used][cells]
+        cells, areas = reached(areas, used)
+        areas = areas[:, used]
         values = {name: areas @ read_flat(tile, name)[:, used].T for name in self.names}
         return Sums(cells, values | {"mapped": areas.sum(axis=1)})
 
@@ -296,24 +300,19 @@ class MemberMeans:
 class Regridding:
     """What each block of the regridded store is made from."""
 
-    map_layers: MapLayers | None
+    map_layers: MapLayers
     fields: Fields | None
     chunks: tuple[int, ...]
-    topounits: int
+
+    @classmethod
+    def of(cls, maps: xr.Dataset, grid: TargetGrid, fields: Fields | None) -> "Regridding":
+        """Plan how to move maps onto a grid."""
+        return cls(MapLayers.of(maps), fields, Tiling.of(maps).block_shape(grid))
 
     @property
     def summers(self) -> list[Summer]:
         """What ``layers`` needs the sums of."""
-        assert self.map_layers
         return [self.map_layers, *([self.fields.leaves] if self.fields else [])]
-
-    def model_coords(self) -> dict[str, xr.Variable]:
-        """Return the model's dimensions, beside those of its grid."""
-        coords = self.fields.coords() if self.fields else {}
-        if self.fields and self.topounits:
-            numbers = np.arange(1, self.topounits + 1, dtype="i4")
-            coords["topounit"] = xr.Variable("topounit", numbers, {"long_name": "topographic unit"})
-        return coords
 
     def coords(self, maps: xr.Dataset, grid: TargetGrid) -> dict[str, xr.Variable]:
         """Return the store's coordinates."""
@@ -324,12 +323,11 @@ class Regridding:
             "pft": xr.Variable("pft", numbers, {"long_name": "plant functional type"}),
             "pft_name": xr.Variable("pft", names, {"long_name": "name of the PFT"}),
             "quantile": maps["quantile"].variable,
-            **self.model_coords(),
+            **(self.fields.coords() if self.fields else {}),
         }
 
     def variables(self, maps: xr.Dataset, grid: TargetGrid) -> dict[str, Variable]:
         """Declare the store's variables."""
-        assert self.map_layers
         fields = self.fields.variables(grid, self.chunks) if self.fields else {}
         return self.map_layers.variables(maps, grid, self.chunks) | fields
 
@@ -341,22 +339,19 @@ class Regridding:
         self, sums: list[Sums], grid: TargetGrid, donors: Donors | None
     ) -> dict[str, np.ndarray]:
         """Return every variable on one block."""
-        assert self.map_layers
         layers = self.map_layers.layers(sums[0], grid)
         if self.fields and donors:
             layers |= next(self.fields.by_member(sums[1], grid, donors))
         return layers
 
 
-def plan_regridding(
+def target_and_fields(
     settings: ExportSettings, maps: xr.Dataset, export: ParameterExport | None
-) -> tuple[TargetGrid, Regridding]:
-    """Return the grid that the settings ask for, and how to move maps or an ensemble onto it."""
-    tiling = Tiling.of(maps)
-    grid = export_grid(settings, tiling.grid)
-    layers = None if "member" in maps.dims else MapLayers.of(maps)
-    fields = Fields.of(export, tiling.grid) if export else None
-    return grid.cells, Regridding(layers, fields, tiling.block_shape(grid.cells), grid.topounits)
+) -> tuple[TargetGrid, Fields | None]:
+    """Return the grid that the settings ask for, and the model's fields if there is a model."""
+    mapped = Grid.of(maps)
+    grid = export_grid(settings, mapped)
+    return grid.cells, Fields.of(export, mapped, grid.topounits) if export else None
 
 
 def export_layers(
@@ -382,15 +377,16 @@ def export_layers(
         if not only or names.keys() & only:
             mean, sd = (stored[name] for name in component_names(trait))
             if trait.is_log:
-                mean = np.exp(mean + sd**2 / 2)
-                sd = mean * np.sqrt(np.expm1(sd**2))
+                variance = sd.data**2
+                mean = mean.copy(data=np.exp(mean.data + variance / 2))
+                sd = mean * np.sqrt(np.expm1(variance))
             for (name, title), layer in zip(names.items(), (mean, sd), strict=True):
                 attrs = {"units": trait.units, "long_name": f"{title} of {trait.long_name} by PFT"}
                 if not only or name in only:
                     yield name, _described(layer, attrs)
-    for name, field in regridded.data_vars.variables.items():
-        if MODEL_PFT in field.dims and (not only or name in only):
-            yield str(name), by_topounit(field, regridded.sizes.get("topounit", 0))
+    for name in map(str, regridded.data_vars):
+        if MODEL_PFT in stored[name].dims and (not only or name in only):
+            yield name, by_topounit(stored[name], regridded.sizes.get("topounit", 0))
 
 
 def _described(layer: xr.Variable, attrs: dict[str, str]) -> xr.Variable:

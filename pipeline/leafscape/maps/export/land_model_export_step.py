@@ -1,11 +1,11 @@
 """The step that turns maps and ensembles into the files that a land model reads."""
 
+import functools
 import json
 import math
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +24,12 @@ from leafscape.maps import regridding
 from leafscape.maps.export import gridded_files
 from leafscape.maps.export.gridded_export import (
     Donors,
+    Fields,
     MemberMeans,
     Regridding,
     by_topounit,
     declared_layer,
-    plan_regridding,
+    target_and_fields,
 )
 from leafscape.maps.export.leaves import member_groups
 from leafscape.maps.export.model_grids import describe, export_grid
@@ -162,13 +163,13 @@ def run(settings: ExportSettings, ctx: Context) -> None:
         for caution in export.cautions:
             ctx.log(f"Warning: {caution}")
     if settings.gridded:
-        grid, plan = plan_regridding(settings, first, export)
+        grid, fields = target_and_fields(settings, first, export)
         attrs = _attributes(ctx, first, grid)
         if stored:
+            plan = Regridding.of(first, grid, fields)
             summary["filled"] = _write_gridded(ctx, settings, stored, grid, plan, attrs)
         if members and "netcdf" in settings.gridded:
-            smaller = Tiling.of(first).block_shape(grid, _MEMBER_BLOCK_SIDE)
-            _write_gridded_members(ctx, members, grid, replace(plan, chunks=smaller), attrs)
+            _write_gridded_members(ctx, members, grid, fields, attrs)
     made_by = {key: first.attrs.get(key) for key in ("model", "resolution", "seed", "history")}
     made_by |= {key: json.loads(first.attrs.get(key, "null")) for key in ("job", "versions")}
     ctx.write_json(SUMMARY, summary | {"maps": made_by})
@@ -297,17 +298,22 @@ def _write_block(
 
 
 def _write_gridded_members(
-    ctx: Context, stored: Stored, grid: TargetGrid, plan: Regridding, attrs: dict[str, Any]
+    ctx: Context, stored: Stored, grid: TargetGrid, fields: Fields | None, attrs: dict[str, Any]
 ) -> None:
-    folder = "members/gridded" if plan.fields else "members"
-    shared = {"stored": stored, "grid": grid, "plan": plan, "attrs": attrs}
-    shared["folder"] = ctx.path(folder)
+    folder = "members/gridded" if fields else "members"
+    shared = {
+        "stored": stored,
+        "grid": grid,
+        "fields": fields,
+        "attrs": attrs,
+        "folder": ctx.path(folder),
+    }
     groups = member_groups(stored.open())
     rows = ctx.map(_write_member_group, groups, "gridding members", "groups", shared=shared)
     named = [(n, f"{folder}/{name}", trait, "", v) for own in rows for n, name, trait, v in own]
     if len(files.walk(ctx.path(folder))) < len({row[1] for row in named}):
         raise LostChunksError(f"{folder} lacks files that were recorded as written")
-    if not plan.fields:
+    if not fields:
         ctx.write_table(MEMBERS, pd.DataFrame(named, columns=_MEMBER_COLUMNS))
 
 
@@ -315,33 +321,28 @@ def _write_member_group(
     group: slice,
     stored: Stored,
     grid: TargetGrid,
-    plan: Regridding,
+    fields: Fields | None,
     attrs: dict[str, Any],
     folder: str,
 ) -> list[tuple[int, str, str, float]]:
     """Write the files of members that are stored together. Returns their means over the grid."""
-    ensemble, fields = stored.open().isel(member=group), plan.fields
+    ensemble = stored.open().isel(member=group)
+    chunks = Tiling.of(ensemble).block_shape(grid, _MEMBER_BLOCK_SIDE)
+    coords, topounits = (fields.coords(), fields.topounits) if fields else ({}, 0)
     means = MemberMeans([f"{trait}_mean" for trait in ensemble.attrs["traits"]])
     names = {int(n): f"traits_member{n:04d}.nc" for n in ensemble["member"].values}
     totals, area = np.zeros((len(means.names), len(names))), 0.0
     if fields:
         donors = fields.donors(sum_here([fields.leaves], ensemble, fields.donor_grid)[0])
-        declared = fields.variables(grid, plan.chunks)
+        declared = fields.variables(grid, chunks)
+    create = functools.partial(gridded_files.CfFile, grid=grid, chunks=chunks, coords=coords)
     with tempfile.TemporaryDirectory() as local:
         with ExitStack() as stack:
             opened = [
-                stack.enter_context(
-                    gridded_files.CfFile(
-                        Path(local, name),
-                        grid,
-                        plan.chunks,
-                        plan.model_coords(),
-                        attrs | {"member": n},
-                    )
-                )
+                stack.enter_context(create(Path(local, name), attrs=attrs | {"member": n}))
                 for n, name in names.items()
             ]
-            for block in blocks_of(grid.shape, plan.chunks):
+            for block in blocks_of(grid.shape, chunks):
                 cells = grid.part(*block)
                 sums = sum_here([means, *([fields.leaves] if fields else [])], ensemble, cells)
                 if len(sums[0].cells):
@@ -349,14 +350,13 @@ def _write_member_group(
                     area += sums[0].values["mapped"].sum()
                 for member, file in enumerate(opened):
                     for name, values in means.layers(sums[0], cells, member).items():
-                        file.write(
-                            name, xr.Variable(grid.dims, values, ensemble[name].attrs), block
-                        )
+                        layer = xr.Variable(grid.dims, values, ensemble[name].attrs)
+                        file.write(name, layer, block)
                 by_member = fields.by_member(sums[1], cells, donors) if fields else ()
                 for file, layers in zip(opened, by_member, strict=False):
                     for name, values in layers.items():
                         layer = declared_layer(declared[name], values)
-                        file.write(name, by_topounit(layer, plan.topounits), block)
+                        file.write(name, by_topounit(layer, topounits), block)
         for name in names.values():
             filesystem, path = files.locate(files.join(folder, name))
             filesystem.put_file(str(Path(local, name)), path)

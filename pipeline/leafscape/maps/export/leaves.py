@@ -77,13 +77,13 @@ class MeanLeaves:
             first = tile.isel(member=0, missing_dims="ignore")
             land = np.isfinite(read_flat(first, potential_names(used[0])[0]))
             weights["absent"] = 1.0 * (land & (np.diff(areas.indptr) > 0))
-        if not len(cells := np.flatnonzero(np.any(list(weights.values()), axis=(0, 1)))):
+        if not len(used_cells := np.flatnonzero(np.any(list(weights.values()), axis=(0, 1)))):
             return Sums()
-        cells, areas = reached(areas, cells)
+        cells, areas = reached(areas, used_cells)
         groups = [tile.isel(member=g) for g in member_groups(tile)] if "member" in tile else [tile]
         values = {}
         for where, weight in weights.items():
-            pft, cell = np.nonzero(weight * self.shares.any(axis=1)[:, None])
+            pft, cell = np.nonzero(weight * self.shares.sum(axis=1)[:, None])
             summing = self._summing(areas[:, cell], pft, weight[pft, cell])
             totals = [
                 np.hstack([summing @ _means(g, factors, pft, cell, where) for g in groups])

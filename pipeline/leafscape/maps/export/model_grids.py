@@ -65,7 +65,7 @@ def site_cell(maps: xr.Dataset, site: Sequence[float], within_km: float) -> Grid
     reach = np.degrees(within_km / EARTH_RADIUS_KM) + grid.y.step
     sideways = reach / np.cos(np.radians(min(abs(lat) + reach, 90)))
     rows, columns = grid.y.near(lat, lat, reach), grid.x.near(lon, lon, sideways)
-    found = (rows[:0], columns[:0])
+    found: tuple[np.ndarray, ...] = (rows[:0], columns[:0])
     if len(rows) and len(columns):
         shares = maps["pft_fraction"].isel(lat=rows, lon=columns).values
         found = np.nonzero((shares > 0).any(axis=0))

@@ -23,7 +23,7 @@ from leafscape.maps.export.model_grids import describe, one_cell, site_cell
 from leafscape.maps.export.parameters import UNITS, VCMAX, VCMAX_UNITS, Parameter, Values
 from leafscape.maps.export.settings import JULES_ENTRIES, OUTPUTS, ExportSettings, quantile_label
 from leafscape.maps.layout import component_names, mapped_traits, pft_names
-from leafscape.maps.regridding import Stored, Sums, sum_tiles
+from leafscape.maps.regridding import Stored, Summer, Sums, sum_tiles
 from leafscape.maps.traits import BUILT_IN_TRAITS, Trait
 from leafscape.stats.ragged_mixtures import (
     Components,
@@ -234,7 +234,7 @@ class ParameterExport:
 
     def sums(self, maps: xr.Dataset | Stored, runner: Runner) -> tuple[Sums, Sums]:
         """Return the totals of the mean leaves, and those of the plants."""
-        summers = [self.leaves, self.plants]
+        summers: list[Summer] = [self.leaves, self.plants]
         totals, plants = sum_tiles(summers, maps, self.place, runner, "weighting PFTs")
         return self._covered(totals), plants
 
