@@ -3,7 +3,8 @@ description: Each map model's accuracy and calibration on cells that it was not 
 
 parameters:
   seed: 0
-  # Tables with species, lat, lon, pft and traits. Default: the table of Butler et al. (2017).
+  # Tables with species, lat, lon and traits. Default: the catalogue of public records, or with
+  # split=paper the table of Butler et al. (2017), untouched.
   # A table with covariate columns keeps them; any other is joined to the public grids.
   records: null
   # Default: each of sla, leaf_n and leaf_p that the records have.
@@ -20,6 +21,7 @@ steps:
     kind: sites
     records: ${records}
     traits: ${traits}
+    split: ${split}
   comparison:
     kind: map_validation
     sites: ${steps.sites}

@@ -57,7 +57,7 @@ def _pooled(applicability: list[Any], rounds: int, tuned_terms: int, **rest: Any
     each = np.ones(len(applicability), int)
     areas = dict(zip(rest["traits"], applicability, strict=True))
     return PooledFit(
-        applicability=areas, rounds=each * rounds, tuned_terms=each * tuned_terms, **rest
+        trees={}, applicability=areas, rounds=each * rounds, tuned_terms=each * tuned_terms, **rest
     )
 
 

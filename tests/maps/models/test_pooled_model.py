@@ -79,10 +79,11 @@ def test_derived_traits_are_ratios_with_the_traits_correlation(world, fitted):
     assert (found["n_to_p"].mean_variance < found["leaf_n"].mean_variance).all()
 
 
-def test_a_prediction_depends_on_neither_other_points_nor_other_cover(world, fitted):
+def test_a_prediction_depends_on_neither_other_points_nor_the_pfts_wanted(world, fitted):
     points = world.points(UNSAMPLED)
     together = fitted.predict(points).traits["sla"]
     alone = replace(world.points(UNSAMPLED[7:8]), cover=np.array([[0.0, 1, 0]]))
+    alone = replace(alone, vegetation=points.cover[:1])
     found = fitted.predict(alone).traits["sla"]
     assert found.mean[0, 1] == pytest.approx(together.mean[7, 1], abs=1e-10)
     assert found.mean_variance[0, 1] == pytest.approx(together.mean_variance[7, 1], abs=1e-10)
@@ -125,6 +126,7 @@ def test_a_scenarios_change_and_its_doubt_match_paired_draws(world, fitted):
     before = world.points(np.arange(140, 160))
     cover = np.tile([0.8, 0.0, 0.2], (20, 1))
     after = replace(before, covariates=before.covariates + np.array([6, 0]), cover=cover)
+    after = replace(after, vegetation=before.cover)
     layers = fitted.predict(after, before).layers
     old, new = (draw_members(fitted, each, 1, range(500), False) for each in (before, after))
     for name in old:
@@ -134,6 +136,41 @@ def test_a_scenarios_change_and_its_doubt_match_paired_draws(world, fitted):
     same = fitted.predict(before, before).layers
     assert not same["sla_change_se"].any()
     np.testing.assert_allclose(same["sla_change"], 0, atol=1e-12)
+
+
+def test_trees_find_a_step_that_the_process_smooths_over():
+    world = World(4, cells=900)
+    world.means += 0.8 * (np.sin(5 * world.covariates[:, 1]) > 0)[:, None, None]
+    fitted, cells = fit(world.records(np.arange(600)).select(["sla"])), np.arange(600, 900)
+    assert fitted.trees["sla"].pft_weight >= 0.4
+    with_trees, without = (
+        errors(world, f, "sla", cells)[0] for f in (fitted, replace(fitted, trees={}))
+    )
+    assert rmse(with_trees) < 0.96 * rmse(without)
+
+
+def test_trees_cost_little_where_they_have_nothing_to_add(world, fitted):
+    for trait in fitted.traits:
+        with_trees, without = (
+            errors(world, f, trait)[0] for f in (fitted, replace(fitted, trees={}))
+        )
+        assert rmse(with_trees) < 1.04 * rmse(without)
+
+
+def test_trees_learn_what_the_cover_gets_wrong_and_a_new_cover_only_mixes_anew(world, records):
+    # The cover says evergreens, whose SLA is low, and mostly other plants are recorded.
+    data = replace(records, cover=np.tile([1.0, 0, 0], (len(records), 1))).select(["sla"])
+    fitted, points = fit(data), world.points(UNSAMPLED)
+    points = replace(points, cover=data.cover[: len(UNSAMPLED)])
+    found, plain = (f.predict(points).traits["sla"] for f in (fitted, replace(fitted, trees={})))
+    assert fitted.trees["sla"].cell_weight > 0
+    assert 0.02 < np.mean(found.mean[:, 0] - plain.mean[:, 0]) < 0.15
+    cleared = fitted.predict(replace(points, cover=points.cover[:, ::-1]), points).traits["sla"]
+    np.testing.assert_allclose(cleared.pft_mean, found.pft_mean, rtol=0.03)
+    evergreens = fitted.predict(
+        replace(points, cover=np.tile([0.1, 0, 0.9], (len(UNSAMPLED), 1))), points
+    )
+    np.testing.assert_allclose(evergreens.traits["sla"].mean[:, 0], found.mean[:, 0], atol=1e-10)
 
 
 def test_the_search_reports_progress_and_resumes_from_its_last_round(records):

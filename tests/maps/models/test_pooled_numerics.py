@@ -132,12 +132,12 @@ def test_anchors_hold_their_nearest_sites_and_share_each_point_without_a_jump(se
 def test_shared_neighbours_predict_as_well_as_each_points_own():
     world = World(3, cells=500)
     world.lat, world.lon = world.lat / 2, (world.lon % 360 - 180) / 2
-    fitted, points = fit(world.records(np.arange(200))), world.points(np.arange(150, 500))
-    alone = replace(fitted, model=replace(fitted.model, lattices=()))
+    fitted = replace(fit(world.records(np.arange(200))), trees={})
+    points = world.points(np.arange(150, 500))
     place = points.lat, points.lon, points.covariates, np.zeros(350, int)
     mean, variance = (each[:, 0] for each in dense_prediction(fitted.model, *place))
     gaps = []
-    for each in fitted, alone:
+    for each in fitted, fitted.unshared():
         found = each.predict(points).traits["sla"]
         gaps.append(np.std((found.mean[:, 0] - mean) / np.sqrt(variance)))
         np.testing.assert_allclose(found.mean_variance[:, 0], variance, rtol=0.2)

@@ -1,5 +1,7 @@
 """The pooled model on the paper's table."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from pooled_reference import dense_prediction, fit
@@ -19,10 +21,12 @@ def test_the_papers_split_is_beaten(data, run_job):
 
 
 def test_the_approximation_is_within_one_percent_of_the_dense_model(data, run_step):
-    records = training_data(read_sites(str(run_step("sites"))), [get_model("pooled")])
+    records = training_data(
+        read_sites(str(run_step("sites", split="paper"))), [get_model("pooled")]
+    )
     held_out = block_folds(*records.cell_position.T, generator(0, "blocks")) < 2
     fitted, test = fit(records.take(~held_out), shards=4), records.take(held_out)
-    found = fitted.predict(test.points()).traits
+    found = replace(fitted, trees={}).predict(test.points()).traits
     dense = dense_prediction(fitted.model, test.lat, test.lon, test.covariates, test.pft)
     own = np.arange(len(test)), test.pft
     for column, trait in enumerate(records.traits):

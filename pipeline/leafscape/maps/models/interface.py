@@ -109,7 +109,7 @@ class TrainingData:
     def points(self) -> "Points":
         """Give the records' places, each wholly covered by its record's PFT."""
         cover = np.eye(len(self.pft_names))[self.pft]
-        return Points(self.lat, self.lon, self.covariates, cover, self.cell_position)
+        return Points(self.lat, self.lon, self.covariates, cover, self.cell_position, self.cover)
 
 
 _BY_RECORD = ("lat", "lon", "cell", "cell_position", "pft", "species", "covariates", "cover")
@@ -125,6 +125,8 @@ class Points:
     covariates: np.ndarray  # (point, covariate), finite, ordered as in the training data
     cover: np.ndarray  # (point, PFT); each row sums to 1, or is all zero
     cell_position: np.ndarray | None = None  # for records, as in the training data
+    # For records, whose `cover` only says which PFTs are wanted: the cover of their cell.
+    vegetation: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Points":
         """Keep these points."""

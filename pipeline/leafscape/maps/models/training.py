@@ -101,11 +101,13 @@ def describe_sites(url: str, planned: Planned) -> dict[str, Any]:
     return dict(facts)
 
 
-def fit_memory(
-    model: str, sites: Mapping[str, Any], settings: FittingSettings, whole: bool = False
-) -> float:
+def fit_memory(model: str, sites: Mapping[str, Any], whole: bool = False) -> float:
     """Estimate the bytes of a fit's largest task, or of the ``whole`` fit done in one."""
-    return 5e7
+    records, traits = sites["records"], len(sites["traits"])
+    if model != "pooled":
+        return (1.5e7 + 250 * records) * (2 if whole else 1)
+    weights = traits * (69 + len(sites["covariates"]) + 9 * len(sites["scheme"]["pfts"]))
+    return 2.5e7 + (7 if whole else 4) * 8 * weights**2 + (300 if whole else 120) * records * traits
 
 
 def offered_predictors(described: Mapping[str, Any], model: Model) -> list[str]:

@@ -13,6 +13,7 @@ from leafscape.maps.models.training import (
     FittingSettings,
     ModelName,
     describe_sites,
+    fit_memory,
     offered_predictors,
 )
 from leafscape.report.blocks import Section
@@ -39,10 +40,10 @@ def check(settings: FitSettings, planned: Planned) -> Estimate:
     facts = {name: sites[name] for name in ("traits", "scheme", "records")}
     return Estimate(
         tasks=traits * (settings.shards or max(2, records // 16384)),
-        task_memory=records * (200 + 16 * len(predictors) + 12 * (settings.neighbours or 15)) + 5e7,
+        task_memory=fit_memory(settings.model, sites),
         disk=records * (traits + 1) * (60 + 8 * len(predictors)),
         facts=facts | {"model": settings.model, "predictors": predictors},
-        lower="neighbours",
+        lower="traits",
     )
 
 
@@ -71,7 +72,7 @@ STEP = StepKind(
     run=run,
     report=report,
     outputs={
-        "fit.zarr": "The fitted model and its records, for maps, scenarios and ensembles.",
+        "fit.zarr": "The fitted model and its records as named arrays, for maps and ensembles.",
         "posterior.csv": "Each parameter's posterior mean, median and 95% interval.",
         "convergence.csv": "Each fit's sites, records, rounds and effective draws.",
     },

@@ -13,7 +13,7 @@ from leafscape.maps.models.interface import Fitted, TrainingData
 from leafscape.stats import scores
 from leafscape.stats.mixture import crps
 
-_BATCH = 16_384
+_BATCH = 8192
 _MOST_FITTED = 20_000  # records on which pseudo-R2 is measured
 _LEVELS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99])
 _DISTANCES_KM = np.array([0, 50, 100, 200, 400, 800, 1600])
@@ -32,18 +32,26 @@ class Forecast:
 
 def _forecasts(fitted: Fitted, data: TrainingData) -> dict[str, Forecast]:
     """Predict each fitted trait at each record's place and PFT, allowing for its own error."""
-    first, same = data.distinct_points()
-    parts: dict[str, list[np.ndarray]] = {}
-    for rows in np.array_split(first, -(-len(first) // _BATCH)):
-        own = np.arange(len(rows)), data.pft[rows]
-        for trait, found in fitted.predict(data.take(rows).points()).traits.items():
+    first, place = data.distinct_points(by_pft=False)
+    parts: dict[str, np.ndarray] = {}
+    for start in range(0, len(first), _BATCH):
+        rows = np.flatnonzero((place >= start) & (place < start + _BATCH))
+        own, points = (
+            (place[rows] - start, data.pft[rows]),
+            data.take(first[start : start + _BATCH]).points(),
+        )
+        points.cover[own] = 1
+        points.cover[:] /= points.cover.sum(axis=1, keepdims=True)
+        for trait, found in fitted.predict(points).traits.items():
             variance = found.mean_variance + found.within_variance
             layers = found.mean, variance, found.best_guess, found.lower, found.upper
-            parts.setdefault(trait, []).append(np.array([a[own] for a in layers if a is not None]))
+            values = [layer[own] for layer in layers if layer is not None]
+            if trait in data.traits:
+                parts.setdefault(trait, np.empty((len(values), len(data))))[:, rows] = values
     results, stated = {}, data.stated_variance()
     for column, trait in enumerate(data.traits):
         if trait in parts:
-            mean, variance, *rules = np.hstack(parts[trait])[:, same]
+            mean, variance, *rules = parts[trait]
             sd, log_scale = np.sqrt(variance + stated[:, column]), data.log_scale[column]
             reach = ndtri(0.975) * sd
             usual = np.array([mean + log_scale * variance / 2, mean - reach, mean + reach])
@@ -59,6 +67,7 @@ def forecast(fitted: Fitted, data: TrainingData, trait: str) -> Forecast:
 def pseudo_r2(fitted: Fitted, training: TrainingData) -> dict[str, float]:
     """Give the squared correlation of fitted and observed values on the model's scale."""
     some = training.take(np.arange(0, len(training), -(-len(training) // _MOST_FITTED)))
+    fitted = fitted.unshared() if hasattr(fitted, "unshared") else fitted
     scores = dict.fromkeys(some.traits, np.nan)
     for observed, (trait, found) in zip(
         some.values.T, _forecasts(fitted, some).items(), strict=True

@@ -81,9 +81,9 @@ def check(settings: ValidationSettings, planned: Planned) -> Estimate:
     whole = sites["records"] <= MOST_RECORDS_IN_ONE_TASK
     return Estimate(
         tasks=fits * len(traits),
-        task_memory=max(fit_memory(model, sites, settings, whole) for model in settings.models),
+        task_memory=max(fit_memory(model, sites, whole) for model in settings.models),
         disk=sites["records"] * len(traits) * len(settings.models) * 60,
-        lower="neighbours",
+        lower="traits",
     )
 
 

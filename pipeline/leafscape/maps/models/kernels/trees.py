@@ -32,18 +32,22 @@ class Trees:
         roots, children = (map(np.add, each, starts) for each in (roots, children))
         return cls(*(np.concatenate(list(a)) for a in (roots, feature, threshold, children, value)))
 
-    def total(self, features: np.ndarray) -> np.ndarray:
-        """Sum the trees' predictions for (row, feature) values."""
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """Average the trees' predictions for (row, feature) values."""
         total = np.zeros(len(features))
         links = (frozen(each, np.uint32) for each in (self.roots, self.feature, self.children))
-        _descend(
-            *links, frozen(self.threshold), frozen(self.value), frozen(features, np.float32), total
-        )
-        return total
+        numbers = frozen(self.threshold), frozen(self.value), frozen(features, np.float32)
+        _descend(*links, *numbers, total)
+        return total / len(self.roots)
 
-    def predict(self, features: np.ndarray) -> np.ndarray:
-        """Average the trees."""
-        return self.total(features) / len(self.roots)
+    def predict_each(self, features: np.ndarray, endings: np.ndarray) -> np.ndarray:
+        """Predict each row with each of several sets of last features: (row, ending)."""
+        rows = np.empty((len(features), len(endings), features.shape[1] + endings.shape[1]), "f4")
+        rows[:, :, : features.shape[1]], rows[:, :, features.shape[1] :] = (
+            features[:, None],
+            endings,
+        )
+        return self.predict(rows.reshape(-1, rows.shape[2])).reshape(rows.shape[:2])
 
 
 @kernel

@@ -39,6 +39,8 @@ def draw_members(
     size = max(_VALUES_AT_ONCE // (len(members) * len(fit.model.table)), 1)
     for rows, some in compact_batches(points, size):
         values = draw(fit.model, members, some.lat, some.lon, some.covariates)
+        if fit.trees:
+            values += fit.joint([some], np.eye(len(fit.traits)))[1].transpose(2, 1, 0, 3)
         for name, output in outputs.items():
             means = output.powers @ values
             plants = np.exp(means + output.within / 2) if output.log_scale else means

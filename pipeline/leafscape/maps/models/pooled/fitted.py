@@ -1,16 +1,18 @@
 """A fitted pooled model: its predictions, derived traits and area of applicability."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from leafscape.geo.sphere import unit_vectors
 from leafscape.maps.models.interface import Layer, Points, Prediction, TraitPrediction
 from leafscape.maps.models.kernels.applicability import Applicability
 from leafscape.maps.models.pooled import summaries
 from leafscape.maps.models.pooled.kernels.anchors import z_order
+from leafscape.maps.models.pooled.kernels.blending import Blend, Cells
 from leafscape.maps.models.pooled.kernels.posterior import Joint, Posterior
 from leafscape.stats.labels import Label
 
@@ -43,7 +45,7 @@ def _summarise(joint: Joint, index: int, output: Output, covers: np.ndarray) -> 
     """Give one output's ``TraitPrediction`` fields in state 0, then its change from state 1."""
     point, state, pft = joint.slots
     covariance, variance = joint.covariance[index], joint.variance(index)
-    mean, remote, now = joint.mean[index, 0], joint.remote_variance[index], state == 0
+    mean, remote, now = joint.mean[index, 0], joint.remote_variance[index, 0], state == 0
     share, expected = covers[state, point, pft], joint.mean[index, state, point, pft]
     weights, natural = share, covariance
     if output.log_scale:
@@ -52,8 +54,7 @@ def _summarise(joint: Joint, index: int, output: Output, covers: np.ndarray) -> 
     error = joint.sum_variance(natural, weights * now)
 
     # Nearby records are taken to remove as much from an absent PFT's variance as from the others'.
-    removed = np.bincount(point, share * now * (1 - variance / remote[point, pft]), len(mean))
-    every = remote * (1 - removed[:, None])
+    every = remote * (1 - joint.removed(index, share * now)[:, None])
     every[point[now], pft[now]] = variance[now]
     plants = np.exp(mean + (every + output.within) / 2) if output.log_scale else mean
     pixel = joint.sum_variance(covariance, share * now)
@@ -75,6 +76,7 @@ class PooledFit:
     has_field: ClassVar[bool] = True
 
     model: Posterior
+    trees: dict[str, Blend]
     traits: tuple[str, ...]
     log_scale: tuple[bool, ...]
     pft_names: tuple[str, ...]
@@ -104,17 +106,34 @@ class PooledFit:
             for name, mix in powers.items()
         }
 
-    def means(self, points: Points) -> np.ndarray:
-        """Give only the fitted traits' means, on the model's scale: (trait, point, PFT)."""
-        means = np.empty((len(self.traits), *points.cover.shape))
-        for rows, some in compact_batches(points, _VALUES_AT_ONCE // len(self.model.table)):
-            nothing = np.zeros((1, *some.cover.shape), bool)
-            means[:, rows] = self._joint([some], nothing, np.eye(len(self.traits))).mean[:, 0]
-        return means
+    def unshared(self) -> "PooledFit":
+        """Let each point pick its own neighbours, which is quicker for a few scattered points."""
+        return replace(self, model=replace(self.model, lattices=()))
 
-    def _joint(self, states: list[Points], wanted: np.ndarray, powers: np.ndarray) -> Joint:
-        place, covariates = (states[0].lat, states[0].lon), [each.covariates for each in states]
-        return self.model.joint(*place, covariates, wanted, powers)
+    def joint(self, states: list[Points], powers: np.ndarray) -> tuple[Joint, np.ndarray]:
+        """Give the process at the same places in each state, and the trees' shift of each trait.
+
+        The trees see the last state's vegetation in all, so a scenario's new cover changes only
+        how the PFTs mix. The first rows of ``powers`` are the fitted traits.
+        """
+        model, last = self.model, states[-1]
+        vegetation = last.cover if last.vegetation is None else last.vegetation
+        wanted = np.array([each.cover + vegetation > 0 for each in states])
+        covariates = [each.covariates for each in states]
+        joint = model.joint(last.lat, last.lon, covariates, wanted, powers)
+
+        shifts = np.zeros((len(self.traits), *wanted.shape))
+        point, state, pft = joint.slots
+        for index, each in enumerate(covariates):
+            cells = Cells(last.lat, last.lon, unit_vectors(last.lat, last.lon), each, vegetation)
+            shares = vegetation[point, pft] * (state == index)
+            for name, blend in self.trees.items():
+                trait = self.traits.index(name)
+                # The weights were chosen far from records. Where these say much, the trees fade.
+                strength = model.scale[trait] * np.clip(2 - 2 * joint.removed(trait, shares), 0, 1)
+                mean = (joint.mean[trait, index] - model.centre[trait]) / model.scale[trait]
+                shifts[trait, index] = strength[:, None] * blend.shift(model.structure, cells, mean)
+        return joint, shifts
 
     def predict(self, points: Points, baseline: Points | None = None) -> Prediction:
         """Predict every fitted and derived trait.
@@ -129,7 +148,8 @@ class PooledFit:
         for rows, some in compact_batches(points, size):
             states = [some] if baseline is None else [some, baseline.take(rows)]
             covers = np.array([each.cover for each in states])
-            joint = self._joint(states, covers > 0, powers)
+            joint, shifts = self.joint(states, powers)
+            joint = joint._replace(mean=joint.mean + np.tensordot(powers, shifts, 1))
             for index, (name, output) in enumerate(outputs.items()):
                 found = _summarise(joint, index, output, covers)
                 for whole, part in zip(results[name], found, strict=False):

@@ -1,4 +1,4 @@
-"""The pooled fit: a search for the covariance parameters, then two passes over all the data."""
+"""The pooled fit: a search for the covariance, two passes over the data, then trees."""
 
 import itertools
 import time
@@ -14,7 +14,7 @@ from leafscape.errors import RunError
 from leafscape.maps.models.interface import FitOptions, TrainingData
 from leafscape.maps.models.kernels.site_tree import SiteTree
 from leafscape.maps.models.pooled.fitted import PooledFit
-from leafscape.maps.models.pooled.kernels import likelihood, tuning
+from leafscape.maps.models.pooled.kernels import blending, likelihood, tuning
 from leafscape.maps.models.pooled.kernels.anchors import LATTICE_DEGREES
 from leafscape.maps.models.pooled.kernels.covariance import Variances
 from leafscape.maps.models.pooled.kernels.observations import Observations, arrange
@@ -177,8 +177,16 @@ def fit_pooled(data: TrainingData, options: FitOptions, runner: Runner) -> Poole
     """Fit every trait of ``data`` together."""
     prepared = prepare(data)
     variances, rough, modes = _search(prepared, data.traits, options, runner)
+    model = _posterior(prepared, variances, rough, options, runner)
+    samples = {
+        name: sample
+        for trait, (name, mode) in enumerate(zip(data.traits, modes, strict=True))
+        if (sample := prepared.sample(trait, model, mode.variances))
+    }
+    blends = runner.map(blending.fit_blend, samples.values(), "growing trees", "traits")
     return PooledFit(
-        model=_posterior(prepared, variances, rough, options, runner),
+        model=model,
+        trees=dict(zip(samples, blends, strict=True)),
         traits=data.traits,
         log_scale=data.log_scale,
         pft_names=data.pft_names,

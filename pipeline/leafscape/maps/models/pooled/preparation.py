@@ -1,6 +1,6 @@
 """From records to the standardised unit means that the pooled model is fitted to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from leafscape.maps.models.interface import TrainingData
 from leafscape.maps.models.kernels.applicability import Applicability
 from leafscape.maps.models.kernels.site_tree import SiteTree
 from leafscape.maps.models.pooled.kernels.basis import build_basis
-from leafscape.maps.models.pooled.kernels.covariance import Structure
+from leafscape.maps.models.pooled.kernels.blending import FEWEST_CELLS, MOST_CELLS, Cells, Sample
+from leafscape.maps.models.pooled.kernels.covariance import Structure, Variances
 from leafscape.maps.models.pooled.kernels.observations import Observations, arrange
+from leafscape.maps.models.pooled.kernels.posterior import Posterior
 from leafscape.maps.models.pooled.kernels.units import (
     Diversity,
     Units,
@@ -42,6 +44,29 @@ class Prepared:
     applicability: list[Applicability]
     records: np.ndarray  # (trait, PFT)
     cells: np.ndarray  # (trait,)
+    places: Cells
+    cell_of_unit: np.ndarray
+
+    def sample(self, trait: int, model: Posterior, variances: Variances) -> Sample | None:
+        """Gather what one trait's trees learn from, if it has cells enough to validate them."""
+        stated = self.observations.units
+        measured = np.isfinite(stated.value[:, trait])
+        cells = np.unique(self.cell_of_unit[measured])
+        if len(cells) < FEWEST_CELLS:
+            return None
+        cells = np.sort(generator(0, "pooled cells").permutation(cells)[:MOST_CELLS])
+        kept = np.flatnonzero(measured & np.isin(self.cell_of_unit, cells))
+        units, biases = model.observations.units.take(kept).of_trait(trait)
+        offsets = np.append(model.weights[len(model.weights) - self.structure.biases + biases], 0)
+        values = units.value - units.bias_loading * offsets[units.bias_index]
+        noise = (
+            stated.overlap[kept, trait, trait] + stated.error[kept, trait] / variances.within.item()
+        )
+        cell = np.searchsorted(cells, self.cell_of_unit[kept])
+        structure = replace(self.structure, traits=1, biases=len(biases))
+        return Sample(
+            units, values[:, 0], 1 / noise, cell, self.places.take(cells), structure, variances
+        )
 
 
 def prepare(data: TrainingData) -> Prepared:
@@ -94,6 +119,9 @@ def prepare(data: TrainingData) -> Prepared:
     sampled = (unit_sums(cell, measured) > 0).T
     row, column = (axis[first_in_cell] // _BLOCK_DEGREES for axis in (data.lat, data.lon % 360))
     blocks = row * 360 + column
+    cover = covariates[:, :0] if data.cover is None else data.cover[first_in_cell]
+    x, y, z = places.T
+    lat, lon = np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
     return Prepared(
         *arrange(units, pfts, generator(0, "pooled ordering")),
         Structure(basis, data.pft_group, _habits(data), traits, biases),
@@ -106,6 +134,8 @@ def prepare(data: TrainingData) -> Prepared:
         ],
         np.array([np.bincount(data.pft[has], minlength=pfts) for has in measured.T]),
         sampled.sum(axis=1),
+        Cells(lat, lon, places, covariates, cover),
+        cell[first],
     )
 
 

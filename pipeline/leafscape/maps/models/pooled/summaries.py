@@ -80,6 +80,9 @@ def parameters(fit: "PooledFit") -> pd.DataFrame:
                 np.hypot.reduce(level_of_pft[1:]),
             )
             add(trait, name, "SD among plants", np.sqrt(model.within()[pft, trait, trait]))
+        if blend := fit.trees.get(fit.traits[trait]):
+            for whom, weight in ("each PFT", blend.pft_weight), ("the cell", blend.cell_weight):
+                add(trait, _SHARED_BY["all"], f"weight of the trees for {whom}", weight, units="1")
     for label, (_, matrix) in zip(("plants", "means"), fit.correlations().values(), strict=True):
         for one, other in combinations(range(len(fit.traits)), 2):
             name = f"correlation of {label} with {fit.traits[other]}"

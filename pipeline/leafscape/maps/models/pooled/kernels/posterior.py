@@ -38,7 +38,7 @@ class Joint(NamedTuple):
     """The normal distribution of some outputs' means, under one or more sets of covariates."""
 
     mean: np.ndarray  # (output, state, point, PFT)
-    remote_variance: np.ndarray  # (output, point, PFT): in state 0, were no record near
+    remote_variance: np.ndarray  # (output, state, point, PFT): were no record near
     slots: tuple[np.ndarray, ...]  # the point, state and PFT of each mean whose variance is wanted
     left: np.ndarray  # the two slots of each entry of `covariance`: every pair within a point
     right: np.ndarray
@@ -47,6 +47,12 @@ class Joint(NamedTuple):
     def variance(self, output: int) -> np.ndarray:
         """Give each slot's variance."""
         return self.covariance[output, self.left == self.right]
+
+    def removed(self, output: int, shares: np.ndarray) -> np.ndarray:
+        """Give the part of each point's variance that records near it remove, over these slots."""
+        point, state, pft = self.slots
+        left = self.variance(output) / self.remote_variance[output, state, point, pft]
+        return np.bincount(point, shares * (1 - left), self.mean.shape[2])
 
     def sum_variance(self, covariance: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Give the variance of each point's sum of its slots, which have these weights."""
@@ -182,7 +188,7 @@ class Posterior:
         excess = np.stack([basis.excess(each) for each in covariates], axis=1)
         unseen = np.einsum("nac,nbc->nab", excess, excess)
         covariance = np.empty((len(mixes), targets.entries[-1]))
-        variance = np.empty((len(mixes), len(targets.xyz), pfts))
+        variance = np.empty((len(mixes), len(covariates), len(targets.xyz), pfts))
         at_one_place = self.table.sum(axis=2)
         for output, mix in enumerate(mixes):
             weights = mixed(self.weight_covariance[: traits * size, : traits * size], mix)

@@ -276,7 +276,7 @@ def remote_covariance(
     out: np.ndarray,
     variance: np.ndarray,
 ) -> None:
-    """Give one output's covariance were no record near, and each PFT's variance in state 0.
+    """Give one output's covariance were no record near, and (state, point, PFT) variances.
 
     The weights' covariance comes as ``by_shared`` (shared column, column) and ``by_own`` (PFT,
     PFT, term * term). ``fields`` is (PFT, PFT), and ``unseen`` (point, state, state).
@@ -303,9 +303,9 @@ def remote_covariance(
                     for i in range(terms):
                         for j in range(terms):
                             outer[a, b, i * terms + j] = left[i] * right[j]
-            for p in range(pfts):
-                own = _dot(outer[0, 0], by_own[p, p], terms * terms)
-                variance[point, p] = level[0, 0] + 2 * side[0, 0, p] + own + fields[p, p]
+                for p in range(pfts):
+                    own = _dot(outer[a, a], by_own[p, p], terms * terms)
+                    variance[a, point, p] = level[a, a] + 2 * side[a, a, p] + own + fields[p, p]
             start, entry = targets.starts[point], targets.entries[point]
             slots = targets.starts[point + 1] - start
             for i in range(slots):
