@@ -13,6 +13,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 import leafscape
 from leafscape.engine import execution
 from leafscape.errors import InputError, RunError
+from leafscape.shapes import measure_leaves
 from leafscape.shapes.descriptors import store as shape_store
 from leafscape.shapes.morphospace import fitting as morphospace
 from leafscape.shapes.outlines import importing, library
@@ -224,3 +225,48 @@ def test_real_leaves_are_told_apart(data, tmp_path, run_job, no_report):
     assert len(table(output, "leaves.csv")) == len(chosen)
     assert accuracy["persistent_homology"] > 0.85
     assert accuracy["all"] > 0.97
+
+
+def test_the_model_is_labelled_arrays_that_plain_xarray_reads(labelled):
+    model = xr.open_zarr(labelled[1] / "classes/shape_model.zarr")
+    assert model["axes"].dims == ("component", "ring", "threshold")
+    weights = model["classifiers_traditional_weights"]
+    assert weights.sel({"classifiers_traditional_feature": "solidity"})["class"].size == 6
+    assert all({"units", "long_name"} <= set(x.attrs) for x in model.data_vars.values())
+
+
+def test_exports_hold_the_leaves_of_the_table(labelled):
+    _, output = labelled
+    leaves = table(output, "leaves.csv")
+    for name in ("outlines.csv", "outlines.tps"):
+        again = measure_leaves(output / "export" / name)
+        assert again["name"].astype(int).tolist() == list(range(1, 74))
+        np.testing.assert_allclose(again["area"], leaves["area"], rtol=1e-3)
+        np.testing.assert_allclose(again["aspect_ratio"], leaves["aspect_ratio"], rtol=0.02)
+    fourier = curves(output)["elliptic_fourier"].sel(harmonic=2, coefficient="c")
+    np.testing.assert_allclose(table(output, "fourier.csv")["C2"], fourier, rtol=1e-5)
+    scores = table(output, "morphospace_scores.csv")
+    pd.testing.assert_frame_equal(scores[["file", "pc2"]], leaves[["file", "pc2"]], rtol=1e-5)
+
+
+def test_overlapping_leaves_are_measured_but_not_analysed(tmp_path, run_job, no_report):
+    folder = write_leaves(tmp_path / "leaves", range(3), families=2)
+    scene = Scene().paint(blade(300, 250, degrees=0)).paint(blade(440, 275, degrees=10))
+    scene.image().save(folder / "family0/heap.png")
+    output = run_job("leaf_shapes", leaves=folder, **SMALL)
+    leaves, summary = table(output, "leaves.csv"), (output / "classes/summary.json").read_text()
+    assert leaves["file"][leaves["predicted"].isna()].tolist() == ["family0/heap.png"]
+    assert json.loads(summary)["flagged"] == leaves["flags"].notna().sum() > 0
+    assert leaves["pc1"][leaves["predicted"].notna()].mean() == pytest.approx(0, abs=1e-3)
+    assert len(table(output, "fourier.csv")) == 6
+
+
+def test_a_treatment_that_does_nothing_is_not_significant(data, run_job, no_report):
+    files = {"leaves": "null_treatment.zip", "labels": "null_treatment.csv"}
+    files = {name: data / "cases/shapes" / file for name, file in files.items()}
+    output = run_job(
+        "leaf_shapes", **files, label="treatment", group="plant", permutations=199, folds=2
+    )
+    for name in ("permutations.csv", "permanova.csv"):
+        assert table(output, name)["p_value"].min() > 0.05
+        assert set(table(output, name)["permuted"]) == {"whole groups"}

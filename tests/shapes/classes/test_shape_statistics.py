@@ -1,13 +1,18 @@
 import numpy as np
 import pytest
 import scipy.stats
+from drawn_leaves import leaf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from leafscape.shapes.classes.kernels import discriminant, diversity
+from leafscape.shapes.classes import classification
+from leafscape.shapes.classes.kernels import discriminant, diversity, permutation
+from leafscape.shapes.classes.kernels.procrustes import mean_outline
+from leafscape.shapes.descriptors.kernels.euler import normalise
 from leafscape.shapes.morphospace import kernels as components
+from leafscape.shapes.outlines.kernels.geometry import as_complex, resample
 
 
 def clusters(seed, classes, columns, apart=0.7):
@@ -89,3 +94,73 @@ def test_diversity_is_the_residual_of_median_rank_on_log_count():
     np.testing.assert_allclose(result.residual, expected, atol=1e-8)
     assert result.residual.argmax() == 4
     assert diversity.signed_rank_p(np.arange(1.0, 7)) == pytest.approx(2 / 2**6)
+
+
+def null_design(rng, kind):
+    """Plants that differ, and a treatment that does nothing."""
+    plants = int(rng.integers(10, 17))
+    groups = np.repeat(np.arange(plants), rng.integers(3, 8, plants))
+    labels = (groups % 2) if kind == "between" else np.arange(len(groups)) % 2
+    if kind == "both":
+        labels = np.where(groups < 6, groups % 2, labels)
+    features = (
+        rng.normal(size=(len(groups), 6)) + 3 * rng.random() * rng.normal(size=(plants, 6))[groups]
+    )
+    return features, permutation.Design.of(labels, groups)
+
+
+def p_values(features, design, count, seed=0):
+    matrices = [(discriminant.whiten(features, np.zeros(6)), features - features.mean(axis=0))]
+    [(_, statistics, explained)] = classification._permute(
+        range(-1, count), (design, matrices), seed
+    )
+    return [permutation.p_value(x[0], x[1:]) for x in (statistics, np.array(explained)[:, None])]
+
+
+def test_one_null_design_in_twenty_is_significant():
+    rng, kinds = np.random.default_rng(0), ["between", "between", "within", "both"] * 250
+    found = [p_values(*null_design(rng, kind), 19, seed) for seed, kind in enumerate(kinds)]
+    assert np.mean(np.array(found) <= 0.05, axis=0) == pytest.approx([0.05, 0.05], abs=0.02)
+
+
+@pytest.mark.parametrize("kind", ["between", "within", "both"])
+def test_a_real_effect_is_found_and_groups_stay_whole(kind):
+    features, design = null_design(np.random.default_rng(1), kind)
+    assert max(p_values(features + 6 * design.labels[:, None], design, 99)) < 0.05
+    labels, whole = design.permuted(np.random.default_rng(0)), design.group_of >= 0
+    assert len(set(zip(design.group_of[whole], labels[whole], strict=True))) == len(design.whole)
+    before, after = (
+        np.bincount(design.mixed_groups, x[design.mixed]) for x in (design.labels, labels)
+    )
+    np.testing.assert_array_equal(before, after)
+
+
+def test_permanova_equals_andersons_sums_of_distances():
+    features, labels = clusters(2, 4, 5)
+    squares = ((features[:, None] - features) ** 2).sum(axis=2) / 2
+    within = sum(squares[labels == k][:, labels == k].sum() / np.sum(labels == k) for k in range(4))
+    found = permutation.between_classes(features - features.mean(axis=0), labels)
+    assert found == pytest.approx(squares.sum() / len(labels) - within)
+
+
+def test_new_leaves_of_a_class_are_near_it_and_others_are_not():
+    rng = np.random.default_rng(0)
+    labels, means = np.arange(400) % 4, 6 * rng.normal(size=(4, 12))
+    features, fresh = means[labels] + rng.normal(size=(2, 400, 12))
+    classifier = discriminant.fit(features, labels, 4, np.zeros(12))
+    spread = discriminant.spread_of(features, labels, np.zeros(12))
+    between = means[:2].mean(axis=0) + rng.normal(size=(50, 12))
+    near, far = (spread.nearest(x, classifier.scores(x)) for x in (fresh, between))
+    assert near.mean() == pytest.approx(12, rel=0.1)
+    assert np.mean(near > spread.limit) < 0.02
+    assert (far > spread.limit).all()
+
+
+def test_the_mean_of_turned_and_restarted_copies_is_their_shape():
+    rng, shape = np.random.default_rng(0), as_complex(normalise(resample(leaf(3), 256)))
+    copies = [
+        np.roll(shape, start) * np.exp(rng.normal() + 6j * rng.random())
+        for start in range(0, 256, 16)
+    ]
+    mean = mean_outline(np.array(copies) + 5 + 0.01 * rng.normal(size=(16, 256)))
+    np.testing.assert_allclose(np.sort(np.abs(mean)), np.sort(np.abs(shape)), atol=0.02)

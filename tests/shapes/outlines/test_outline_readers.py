@@ -1,9 +1,11 @@
+import json
 import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 from drawn_leaves import area, as_text, disc, leaf
+from roifile import ImagejRoi
 
 from fuzzing import assert_survives_damage
 from leafscape.errors import InputError
@@ -205,3 +207,62 @@ def test_ambiguous_labels_are_refused(tmp_path, table, files, message):
 def test_folders_label_below_what_all_share():
     columns = folder_columns(pd.Series(["all/oak.zip/red/1.png", "all/elm/2.png"]))
     assert columns.to_numpy().tolist() == [["oak/red", "oak", "red"], ["elm", "elm", ""]]
+
+
+OUTLINES = [RING, 0.5 * RING + (20, 10), np.add(POINTS, (400, 0))]
+
+
+def long_table(header, row):
+    rows = (row(k, n, x, y) for k, ring in enumerate(OUTLINES) for n, (x, y) in enumerate(ring))
+    return header + "".join(rows)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n".join(map(as_text, OUTLINES)),
+        "".join(map(as_text, OUTLINES)),
+        "".join(f"x\ty\n{as_text(ring)}" for ring in OUTLINES),
+        "".join(f"# leaf\n{as_text(ring)}" for ring in OUTLINES),
+        long_table("", lambda k, n, x, y: f"{k} {x} {y}\n"),
+        long_table("", lambda k, n, x, y: f"leaf{k},{n},{x},{y}\n"),
+        long_table("point,x,y,thing,side\n", lambda k, n, x, y: f"{n},{x},{y},t{k},{n > 25}\n"),
+        long_table("name,part,x,y\n", lambda k, n, x, y: f"p{k // 2},{k % 2},{x},{y}\n"),
+        "id,wkt\n"
+        + "".join(f'a,"POLYGON (({as_text(r, " ")[:-1]}))"|' for r in OUTLINES)
+        .replace("\n", ", ")
+        .replace("|", "\n"),
+        "".join(f'a,"{r[:, 0].tolist()}","{r[:, 1].tolist()}"\n' for r in OUTLINES),
+        pd.concat(
+            [pd.DataFrame(r, columns=[f"x{k}", f"y{k}"]) for k, r in enumerate(OUTLINES)], axis=1
+        ).to_csv(index=False),
+        pd.DataFrame(
+            [
+                {
+                    f"{a}.{n}": v
+                    for a, line in zip("XY", r.T, strict=True)
+                    for n, v in enumerate(line)
+                }
+                for r in OUTLINES
+            ]
+        ).to_csv(),
+    ],
+)
+def test_outlines_in_one_table_are_never_fused(text):
+    assert [x.area for x in read(text)] == pytest.approx([*map(area, OUTLINES)], rel=1e-4)
+
+
+def test_outlines_that_cannot_be_told_apart_are_refused():
+    [problem] = read(as_text(RING) + as_text(0.99 * RING))
+    assert "go round more than once" in problem.reason
+
+
+def test_damaged_annotations(tmp_path):
+    polygon = {"label": "leaf", "points": RING[::4].round().tolist(), "shape_type": "polygon"}
+    (tmp_path / "a.json").write_text(json.dumps({"shapes": [polygon], "imagePath": "a.jpg"}))
+    ImagejRoi.frompoints(RING.astype(int) + 200).tofile(tmp_path / "a.roi")
+    for name, [outline] in read_all(tmp_path).items():
+        assert outline.area == pytest.approx(area(RING), rel=0.04)
+        assert_survives_damage(
+            lambda p: read_leaves(read_bytes(p), False, Reading()), tmp_path / name, 200
+        )

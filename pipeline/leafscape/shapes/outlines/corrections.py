@@ -10,7 +10,7 @@ from leafscape.errors import InputError
 from leafscape.io.tables import read_table
 from leafscape.shapes.labels import Labels
 from leafscape.shapes.outlines.kernels import contacts
-from leafscape.shapes.outlines.kernels.objects import Blob, faint_object_at
+from leafscape.shapes.outlines.kernels.objects import Blob, object_at
 from leafscape.shapes.outlines.kernels.segmentation import Segmentation
 
 DROPPED = "dropped by corrections"
@@ -84,7 +84,7 @@ def correct(found: Segmentation, correction: Correction, points: np.ndarray, sid
         """The leaf at a point, which is made one if it was not."""
         blob = _at(leaves + others, point, 0)
         if blob is None and found.scene is not None:
-            blob = faint_object_at(found.scene, point)
+            blob = object_at(found.scene, point, leaves)
         if (blob := blob or _at(leaves + others, point, slack)) is None:
             raise correction.missed("nothing stands out from the background there")
         found.others = [pair for pair in found.others if pair[0] is not blob]

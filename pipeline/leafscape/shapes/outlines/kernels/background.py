@@ -22,6 +22,8 @@ SAME_COLOUR = 24.0
 BORDER_BAND = 0.07
 _OVERVIEW_SIDE = 200
 _RULING_SIDE = 900
+# A surface changes by under this share of its brightness, plus a little, over two overview pixels.
+_SMOOTH = 0.06
 
 
 @dataclass
@@ -105,9 +107,9 @@ class _Overview:
         small = cv2.medianBlur(sample, 3)
         self.colours = np.atleast_3d(small).astype(np.float32)
         steps = np.atleast_3d(cv2.morphologyEx(small, cv2.MORPH_GRADIENT, square(1)))
-        smooth = np.logical_and.reduce(
-            [steps[..., c] < 8 + 0.06 * self.colours[..., c] for c in range(steps.shape[2])]
-        )
+        ratios = (steps[..., c] / (self.colours[..., c] + 133) for c in range(steps.shape[2]))
+        self.steps = functools.reduce(np.maximum, ratios)
+        smooth = self.steps < _SMOOTH
         _, self.regions = cv2.connectedComponents(smooth.view(np.uint8), connectivity=4)
         self.sizes = np.bincount(self.regions.ravel())
         self.sizes[0] = 0
@@ -119,14 +121,36 @@ class _Overview:
         sizes = self.sizes * (shares > 0.03 * self.sizes)
         if sizes.sum() < 0.5 * np.count_nonzero(alike):  # a texture, such as cloth
             return alike, alike
-        size = sizes[self.regions]
+        size = (sizes + self._shaded(sizes, colour))[self.regions]
         known = size > 0
         if self.colours.shape[2] == 3:  # light fades and yellows, but does not turn paper green
             axis = (colour + 20) / np.linalg.norm(colour + 20)
             hue = self.colours - colour
             hue -= (hue @ axis)[..., None] * axis
-            known &= (hue[..., 1] < SAME_COLOUR / 2) & (np.abs(hue[..., 2]) < 1.5 * SAME_COLOUR)
+            # A small patch may be the gap between the veins of a pale leaf.
+            greenest = np.where(size > 0.1 * sizes.max(), SAME_COLOUR / 2, SAME_COLOUR / 6)
+            known &= (hue[..., 1] < greenest) & (np.abs(hue[..., 2]) < 1.5 * SAME_COLOUR)
         return (known if known.any() else size > 0), size > 0.1 * sizes.max()
+
+    def _shaded(self, sizes: np.ndarray, colour: np.ndarray) -> np.ndarray:
+        """The sizes of the regions beside these that are the same surface in shade or in sun."""
+        found = np.zeros_like(sizes)
+        others = np.flatnonzero((self.sizes > 0.01 * self.regions.size) & (sizes == 0))
+        if len(colour) == 1 or not len(others):
+            return found
+        own = (sizes > 0.1 * sizes.max())[self.regions]
+        hull = cv2.fillConvexPoly(np.zeros(own.shape, np.uint8), _hull(own), 1)
+        # The edge of a shadow is steeper than a surface, but not as steep as a thing's.
+        _, joined = cv2.connectedComponents(
+            (self.steps < 2.2 * _SMOOTH).view(np.uint8), connectivity=4
+        )
+        for region in others:
+            mask = self.regions == region
+            ratios = (self.colours[mask].mean(axis=0) + 1) / (colour + 1)
+            is_alike = np.ptp(ratios) < 0.12 * ratios.mean() and 0.4 < ratios.mean() < 2.5
+            if is_alike and hull[mask].mean() < 0.3 and own[joined == joined[mask][0]].any():
+                found[region] = self.sizes[region]
+        return found
 
     def placed(self, points: np.ndarray) -> np.ndarray:
         """Points of the overview in the image."""
@@ -336,59 +360,78 @@ def _ruled_lines(lines: np.ndarray, is_ink: np.ndarray, shape: tuple) -> tuple[n
     return ruled | (framing & (sides == 2)), pairs == 2
 
 
+def _ruled_band(
+    contrast: Contrast, thin: np.ndarray, colours: np.ndarray, radius: int
+) -> np.ndarray:
+    """Where ruled lines may lie in a reduced image, and the frame if they make one."""
+    band, shortest = np.zeros(thin.shape, np.uint8), int(0.25 * min(thin.shape))
+    if np.count_nonzero(thin) < shortest or shortest < 20:
+        return band.view(bool)
+    found = cv2.HoughLinesP(
+        thin.view(np.uint8), 1, np.pi / 360, shortest // 2, None, shortest, 4 * radius
+    )
+    lines, is_ink = [], []
+    for line in [] if found is None else found.reshape(-1, 4)[:2000]:
+        x, y = np.linspace(line[:2], line[2:], 60).round().astype(int).T
+        on = thin[y, x]
+        if (
+            on.mean() > 0.6
+            and (name := contrast.tint(np.median(colours[y[on], x[on]], axis=0))) != "green"
+        ):
+            lines.append(line)
+            is_ink.append(name == "blue")
+    if not lines:
+        return band.view(bool)
+    ruled, is_frame = _ruled_lines(np.array(lines), np.array(is_ink), thin.shape)
+    ends = np.array(lines)[ruled].reshape(-1, 2, 2)
+    if is_frame:
+        contrast.frame = cv2.convexHull(ends.reshape(-1, 2) * (len(contrast.distance) // len(thin)))
+    for start, end in ends:
+        # A line is followed past its ends, since it may go on behind a leaf or a faint stretch.
+        extra = (end - start) * (max(thin.shape) / np.hypot(*(end - start)))
+        cv2.line(
+            band, *np.array([start - extra, end + extra]).astype(int).tolist(), 1, 2 * radius + 1
+        )  # type: ignore[call-overload]
+    return band.view(bool)
+
+
 def erase_rulings(contrast: Contrast) -> None:
-    """Take frames and grid lines out of the contrast, but not the leaves that lie over them."""
+    """Take frames, grid lines and blue ink out of the contrast, but not the leaves over them."""
     distance = contrast.distance
-    step = -(-max(distance.shape) // _RULING_SIDE)
-    size = tuple(max(1, side // step) for side in distance.shape[::-1])
+    step = min(-(-max(distance.shape) // _RULING_SIDE), *distance.shape)
+    size = tuple(side // step for side in distance.shape[::-1])
     whole = np.s_[: size[1] * step, : size[0] * step]
     small = cv2.resize(distance[whole], size, interpolation=cv2.INTER_AREA)
     radius = max(2, round(0.006 * max(size)))
     ridges = cv2.morphologyEx(small, cv2.MORPH_TOPHAT, square(radius))
     thin = (ridges > 0.6 * contrast.detection) & (ridges > 0.6 * small)
     colours = contrast.pixels[step // 2 :: step, step // 2 :: step][: size[1], : size[0]]
-    shortest = int(0.25 * min(size))
-    if np.count_nonzero(thin) < shortest or shortest < 20:
+    band = _ruled_band(contrast, thin, colours, radius)
+    is_blue, is_green = np.zeros((2, *small.shape), bool)
+    if colours.shape[2] == 3:
+        seen = np.nonzero(small > 0.6 * contrast.detection)
+        own = colours[seen].astype(np.float32)
+        red, green, blue = (own / (contrast.colour + 1)).T
+        is_green[seen] = (green > 1.2 * blue) & (green > 0.9 * red)
+        is_blue[seen] = (blue > 1.15 * red) & (own[:, 2] > np.maximum(own[:, 0] + 10, own[:, 1]))
+    ink = grown(is_blue & thin, 1)
+    if not band.any() and not ink.any():
         return
-    found = cv2.HoughLinesP(
-        thin.view(np.uint8), 1, np.pi / 360, shortest // 2, None, shortest, 4 * radius
-    )
-    lines, tints = [], []
-    for line in [] if found is None else found.reshape(-1, 4)[:2000]:
-        x, y = np.linspace(line[:2], line[2:], 60).round().astype(int).T
-        on = thin[y, x]
-        if on.mean() > 0.6:
-            lines.append(line)
-            tints.append(contrast.tint(np.median(colours[y[on], x[on]], axis=0)))
-    drawn = np.array([name != "green" for name in tints], bool)
-    if not drawn.any():
-        return
-    candidates = np.array(lines)[drawn]
-    ruled, is_frame = _ruled_lines(candidates, np.array(tints)[drawn] == "blue", small.shape)
-    if not ruled.any():
-        return
-    if is_frame:
-        contrast.frame = cv2.convexHull(candidates[ruled].reshape(-1, 2) * step)
-    band = np.zeros(small.shape, np.uint8)
-    for start, end in candidates[ruled].reshape(-1, 2, 2):
-        # A line is followed a little past its ends, where it fades or meets a leaf.
-        extra = (end - start) * (4 * radius / np.hypot(*(end - start)))
-        ends = np.array([start - extra, end + extra]).astype(int).tolist()
-        cv2.line(band, *ends, 1, 2 * radius + 1)  # type: ignore[call-overload]
     # A leaf is broad, or green, or goes on past the band on both sides.
     solid = small > np.maximum(contrast.detection, 0.4 * cv2.dilate(small, square(1)))
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)
-    kept = cv2.morphologyEx(solid.view(np.uint8), cv2.MORPH_OPEN, disc)
-    if colours.shape[2] == 3:
-        red, green, blue = np.moveaxis(colours / (contrast.colour + 1), 2, 0)
-        kept |= solid & (green > 1.2 * blue) & (green > 0.9 * red)
-    kept = cv2.dilate(kept, square(1))
-    crossing = cv2.morphologyEx(
-        (solid & (band == 0)).view(np.uint8), cv2.MORPH_CLOSE, square(radius + 2)
+    kept = grown(
+        cv2.morphologyEx(solid.view(np.uint8), cv2.MORPH_OPEN, disc).view(bool) | solid & is_green,
+        1,
     )
-    erased = (band > 0) & (kept == 0) & (crossing == 0)
-    shape = distance[whole].shape[::-1]
-    erased = cv2.resize(erased.view(np.uint8), shape, interpolation=cv2.INTER_NEAREST)
+    beside = grown(solid & ~band & ~ink, radius + 2)
+    # Among blue lines, any other colour near a leaf is the leaf's.
+    if np.count_nonzero(band & thin & ink) < 0.5 * np.count_nonzero(band & thin):
+        beside = ~grown(~beside, radius + 2)
+    erased = (ink | band & ~beside) & ~kept
+    erased = cv2.resize(
+        erased.view(np.uint8), distance[whole].shape[::-1], interpolation=cv2.INTER_NEAREST
+    )
     np.putmask(distance[whole], erased.view(bool), 0)
 
 

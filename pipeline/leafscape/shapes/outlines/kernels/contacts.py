@@ -16,7 +16,8 @@ from leafscape.shapes.outlines.kernels.objects import Blob
 
 OVERLAP = "overlaps another leaf"
 _SAMPLES, _REACH = 512, 4
-_NOTCH_TURN = np.radians(55)
+# Leaves that overlap cross at shallower angles than those that only touch.
+_SHARP, _SHALLOW = np.radians(55), np.radians(30)
 _MOST_NOTCHES = 24
 # The square of a cut's length over the smaller part's area. A quarter is about 0.6 of its width.
 _TOUCHING, _OVERLAPPING = 0.22, 1.3
@@ -26,13 +27,13 @@ _RASTER_AREA = 4000
 Cut = tuple[complex, complex]
 
 
-def _notches(ring: np.ndarray) -> np.ndarray:
+def _notches(ring: np.ndarray, angle: float) -> np.ndarray:
     """Which points of an anticlockwise ring of x + iy are the sharpest of a notch."""
     wide = np.concatenate([ring[-2 * _REACH :], ring, ring[: 2 * _REACH]])
     steps = wide[_REACH:] - wide[:-_REACH]
     turn = np.angle(steps[_REACH:] * steps[:-_REACH].conj())
     least = cv2.erode(turn[None], np.ones((1, 2 * _REACH + 1), np.uint8))[0]
-    return ((turn == least) & (turn < -_NOTCH_TURN))[_REACH:-_REACH]
+    return ((turn == least) & (turn < -angle))[_REACH:-_REACH]
 
 
 def _is_blade(ring: np.ndarray, cuts: list[Cut], least_solidity: float) -> bool:
@@ -114,31 +115,30 @@ def parted(blob: Blob, has_company: bool) -> list[Blob]:
         return [blob]
     ring = geometry.as_complex(geometry.resample(blob.outline, _SAMPLES))
     ring -= (middle := ring.mean())
-    notches = _notches(ring)
-    if not 2 <= notches.sum() <= _MOST_NOTCHES:
-        return [blob]
-    if cuts := _cuts(ring, notches, _TOUCHING, 0.92):
+    notches = _notches(ring, _SHARP)
+    if 2 <= notches.sum() <= _MOST_NOTCHES and (cuts := _cuts(ring, notches, _TOUCHING, 0.92)):
         parts = cut_along(blob, [(start + middle, end + middle) for start, end in cuts])
         if len(parts) == len(cuts) + 1:
             return parts
     # Bites leave notches too, but little of the hull empty.
-    may_overlap = blob.solidity < 0.92 and notches.sum() <= (6 if has_company else 4)
-    if may_overlap and _cuts(ring, notches, _OVERLAPPING, 0.96):
-        blob.doubts.append(OVERLAP)
+    if blob.solidity < 0.94:
+        notches = _notches(ring, _SHALLOW)
+        if notches.sum() <= (6 if has_company else 3) and _cuts(ring, notches, _OVERLAPPING, 0.96):
+            blob.doubts.append(OVERLAP)
     return [blob]
 
 
 def is_a_heap(blob: Blob, others: list[Blob]) -> bool:
     """Whether it is larger than the plain leaves beside it, and has the notches of a crossing."""
     area, solidity = np.median([(other.enclosed, other.solidity) for other in others], axis=0)
-    if blob.enclosed < 1.35 * area or solidity < 0.9 or blob.solidity > solidity - 0.08:
+    if blob.enclosed < 1.35 * area or solidity < 0.9 or blob.solidity > solidity - 0.05:
         return False
     ring = geometry.as_complex(geometry.resample(blob.outline, _SAMPLES))
     depths = [
         cv2.pointPolygonTest(blob.hull, (point.real, point.imag), True)
-        for point in ring[_notches(ring)]
+        for point in ring[_notches(ring, _SHALLOW)]
     ]
-    return len(depths) <= 10 and sum(depth > 0.3 * blob.thickness for depth in depths) >= 2
+    return len(depths) <= 8 and sum(depth > 0.15 * blob.thickness for depth in depths) >= 2
 
 
 def nearest_points(first: Blob, second: Blob) -> tuple[float, int, int]:

@@ -220,7 +220,7 @@ class Blob:
     @cached_property
     def is_rectangle(self) -> bool:
         """Whether it is one, but for notches such as a ruler's ticks, or what touches it."""
-        if self.boxiness > (0.93 if self.solidity > 0.9 else 0.96):
+        if self.boxiness > (0.93 if self.solidity > 0.92 else 0.97):
             return True
         return self.boxiness > 0.75 and _has_four_straight_sides(self.outline)
 
@@ -325,17 +325,17 @@ def _shadows(scene: Contrast, window: Window, body: np.ndarray) -> np.ndarray | 
         return None
     across, light = scene.across[window], scene.light[window]
     hue = _sample(across, body)
-    if _middle(hue) <= _CLEAR_HUE:
+    if _middle(hue) <= 0.7 * _CLEAR_HUE:
         return None
     saturation = float(_middle(hue / _sample(light, body)))
     least = np.minimum(cv2.convertScaleAbs(light, alpha=0.5 * saturation), int(_CLEAR_HUE))
     # Black spots have no hue either, and the last pixel of an edge has little.
-    shaded = (light < 128) & (light > 0.3 * 128) & ~grown((across >= least) & body, 1)
+    shaded = (light < 128) & (light > 0.36 * 128) & ~grown((across >= least) & body, 1)
     # Nor has a black rim, which unlike a deep shadow ends sharply.
     dark = shaded & body & (light < 0.55 * 128)
     if np.count_nonzero(dark) > SPECK_PIXELS:
         distance, blur = scene.distance[window], _blur(scene)
-        halo = _halo(distance, dark, blur, grown(body, blur))
+        halo = _halo(distance, dark, blur, grown(body, blur) | (across > _CLEAR_HUE))
         shaded &= ~grown(dark, 2) if halo < 0.28 * _middle(distance[dark]) else True
     return shaded
 
@@ -348,14 +348,30 @@ def _beside(pieces: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _links(mask: np.ndarray, pieces: np.ndarray, reach: int) -> np.ndarray:
-    """The parts of a mask that come near two pieces, specks apart."""
-    pieces = pieces * (np.bincount(pieces.ravel()) >= SPECK_PIXELS)[pieces]
+    """The parts of a mask that come near two pieces."""
     count, parts = cv2.connectedComponents(mask.view(np.uint8))
     least, greatest = np.full(count, np.inf), np.zeros(count)
     lows, highs = _beside(pieces, reach)
     np.minimum.at(least, parts[mask], lows[mask])
     np.maximum.at(greatest, parts[mask], highs[mask])
     return (least < greatest)[parts]
+
+
+def _off_the_rim(scene: Contrast, window: Window, mask: np.ndarray, reach: int) -> np.ndarray:
+    """The parts of a mask that do not run along the edge of the image or a border, as tape does."""
+    rows, columns = (
+        np.arange(size)[part] for size, part in zip(scene.distance.shape, window, strict=True)
+    )
+    height, width = scene.distance.shape
+    rim = (np.minimum(rows, height - rows)[:, None] < reach) | (
+        np.minimum(columns, width - columns) < reach
+    )
+    if scene.outside is not None:
+        rim |= grown(scene.outside[window], reach)
+    if not (rim & mask).any():
+        return mask
+    parts = cv2.connectedComponents(mask.view(np.uint8))[1]
+    return mask & (np.bincount(parts[mask], rim[mask]) < 0.5 * np.bincount(parts[mask]))[parts]
 
 
 def _add_weak_parts(
@@ -365,27 +381,36 @@ def _add_weak_parts(
     distance, blur = scene.distance[window], _blur(scene)
     body = (strength > 127) & mask
     floor = max(scene.detection, 0.15 * level)
-    faint = int(0.3 * level)
-    hued = None if scene.across is None else scene.across[window] > 0.7 * _CLEAR_HUE
-    weak = distance > faint
-    if hued is not None:
-        weak |= hued & (distance > int(floor))
-    if np.count_nonzero(weak := weak & mask & ~body) >= 3:
-        weak &= ~grown(body, 2)
-    if np.count_nonzero(weak) < 3:
+    faint = (distance > int(floor)) & mask
+    if np.count_nonzero(faint & ~grown(body, 1)) < 3:
         return
+    # The strong specks of a weak stalk are part of it.
+    _, pieces, stats, _ = cv2.connectedComponentsWithStats(body.view(np.uint8))
+    for number in np.flatnonzero(stats[:, cv2.CC_STAT_AREA] < SPECK_PIXELS):
+        x, y, width, height = stats[number, :4]
+        part = np.s_[y : y + height, x : x + width]
+        body[part] &= pieces[part] != number
+    if not (weak := faint & ~grown(body, 2)).any():
+        return
+    hued = None if scene.across is None else scene.across[window] > 0.7 * _CLEAR_HUE
     radius = max(3, round(0.012 * max(mask.shape)))
-    ridges = cv2.morphologyEx(distance, cv2.MORPH_TOPHAT, square(radius))
+    weak = _off_the_rim(scene, window, weak, 2 * radius)
+    smooth = cv2.blur(distance, (3, 3)) if blur > 4 else distance  # a scanner's stripes are ridges
+    ridges = cv2.morphologyEx(smooth, cv2.MORPH_TOPHAT, square(radius))
     crest = weak & (ridges > int(floor)) & (ridges > distance // 2)
     if crest.any():
+        # Without a hue it may be a scratch or a stalk's shadow, and so must be plainer.
+        clear = crest & ((distance > int(0.3 * level)) | (False if hued is None else hued))
         # The soft flank of a strong stalk is a ridge too, but leads nowhere.
-        leading = crest & grown(crest & ~grown(body, radius + 2), radius + 1)
-        count, pieces = cv2.connectedComponents(body.view(np.uint8))
-        if count > 2:
-            leading |= _links(crest, pieces, 3)
+        far = max(radius + 2, 3 * blur)
+        leading = clear & grown(clear & ~grown(body, far), far - 1)
         nearby = cv2.dilate(ridges * leading, square(blur))
         own = cv2.divide(ridges, nearby, scale=255, dtype=cv2.CV_8U)
         np.maximum(strength, own, out=strength)
+        if np.count_nonzero(stats[1:, cv2.CC_STAT_AREA] >= SPECK_PIXELS) > 1:
+            links = grown(_links(crest, pieces * body, 3), 2) & (distance > int(floor))
+            links &= ridges > 0.6 * cv2.dilate(ridges * ~body, square(1))
+            np.maximum(strength, links * np.uint8(150), out=strength)
     if hued is None:
         return
     broad = cv2.morphologyEx(
@@ -505,18 +530,21 @@ def find_objects(scene: Contrast) -> list[Blob]:
     return blobs
 
 
-def faint_object_at(scene: Contrast, point: np.ndarray) -> Blob | None:
-    """What lies at a point that a person chose, even if it is too faint to have been found."""
+def object_at(scene: Contrast, point: np.ndarray, taken: list[Blob]) -> Blob | None:
+    """What has the colour of a point that a person chose, however faint, besides these objects."""
     x, y = point.round().astype(int).tolist()
     if not (0 <= y < scene.distance.shape[0] and 0 <= x < scene.distance.shape[1]):
         return None
-    smooth = cv2.blur(scene.distance, (3, 3))
-    level = float(np.median(smooth[max(0, y - 2) : y + 3, max(0, x - 2) : x + 3]))
-    if level < max(6, 3 * scene.noise):
+    smooth = np.atleast_3d(cv2.blur(scene.pixels, (3, 3)))
+    change = smooth[max(0, y - 2) : y + 3, max(0, x - 2) : x + 3].mean(axis=(0, 1)) - scene.colour
+    if (level := float(np.sqrt(np.mean(change**2)))) < max(6, scene.noise):
         return None
-    strength = cv2.convertScaleAbs(smooth, alpha=255 / level)
+    weights = 255 * change / (change @ change)
+    strength = cv2.transform(smooth, np.append(weights, -weights @ scene.colour)[None])
+    for blob in taken:
+        strength[blob.window][grown(blob.mask, 2)] = 0
     blobs = _blobs(scene, np.s_[0:, 0:], strength > 127, strength, level, SPECK_PIXELS)
-    return next((blob for blob in blobs if blob.distance_to(point) <= 0), None)
+    return next((b for b in blobs if b.distance_to(point) <= 0 and not b.cut), None)
 
 
 def instances(pixels: np.ndarray, labels: np.ndarray) -> list[Blob]:

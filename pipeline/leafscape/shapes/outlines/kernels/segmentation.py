@@ -136,8 +136,9 @@ def _surest_leaves(blobs: list[Blob]) -> list[Blob]:
         least_green = 300 if test is not _is_coloured else floor / 5
         if any(b.area > floor or (b.tint == "green" and b.area > least_green) for b in passing):
             blobs = passing
-    largest = max(blob.area for blob in blobs)
-    return [blob for blob in blobs if blob.area > _DEBRIS_SHARE * largest]
+    largest = max(blobs, key=lambda blob: blob.area)
+    blobs = [blob for blob in blobs if blob.contrast > 0.45 * largest.contrast]
+    return [blob for blob in blobs if blob.area > _DEBRIS_SHARE * largest.area]
 
 
 class _Judge:
@@ -200,20 +201,24 @@ class _Judge:
         is_faint = blob.contrast < (0.25 if is_green else 0.35) * largest.contrast
         if (is_faint and not is_green) or ((is_faint or not is_green) and blob.is_soft):
             return "stain or shadow"
-        if blob.is_rectangle or (blob.cut and blob.boxiness > 0.9):
+        if blob.is_rectangle or (blob.cut and blob.boxiness > 0.83):
             return self._rectangle(blob)
         frame = blob.scene.frame
         is_outside = frame is not None and _holds(frame, largest) and not _holds(frame, blob)
         if is_outside and (blob.cut or not is_green):
             return "outside the frame"
-        is_pale = blob.contrast < 0.5 * largest.contrast and not _resembles(blob, [largest], 60)
-        if blob.cut and (is_pale or blob.area < 0.1 * self.typical):
+        is_odd = not _resembles(blob, self.sure if blob not in self.sure else [largest], 60)
+        is_pale = is_odd and np.abs(blob.colour - blob.scene.colour).mean() < 0.4 * largest.contrast
+        is_sliver = blob.area < 0.1 * self.typical
+        if (blob.cut and (is_pale or is_sliver)) or (blob.marginal and is_odd and is_sliver):
             return BORDER
         is_boxed = any(box is not blob and _holds(box.hull, blob) for box in self.boxes)
         if is_boxed and (not is_green or blob.area < 0.2 * self.typical):
             return "writing"
         if is_green:
             return None
+        if blob.elongation > 12 and not _is_coloured(blob) and largest.elongation < 6:
+            return "line or scratch"
         foreign = not _resembles(blob, [other for other in self.sure if other is not blob])
         if _is_disc(blob) and foreign:
             return "coin or marker"
@@ -263,7 +268,7 @@ def doubts(leaves: list[Blob]) -> list[list[str]]:
 def _pick_reference(blobs: list[Blob]) -> Blob | None:
     """The square, or else the disc, or else the plain rectangle, that gives the scale."""
     smallest = max(100, _DEBRIS_SHARE / 5 * max(blob.area for blob in blobs))
-    whole = [b for b in blobs if b.enclosed > smallest and not b.cut and b.solidity > 0.93]
+    whole = [b for b in blobs if b.enclosed > smallest and not b.cut and b.solidity > 0.88]
     boxes = [blob for blob in whole if blob.is_rectangle]
     plain = [blob for blob in boxes if blob.mottling < 0.25 and blob.holes < 0.02 * blob.area]
     for fitting in (
@@ -288,12 +293,19 @@ def _pick_reference(blobs: list[Blob]) -> Blob | None:
 
 def measure_reference(blob: Blob) -> tuple[float, list[str]]:
     """The area of the reference, and any reason to doubt it."""
-    _, spread, stretch = geometry.moments(blob.outline)
-    ratio = float(np.sqrt((spread + abs(stretch)) / (spread - abs(stretch))))
-    if not blob.is_rectangle or ratio > 1.1:
+    if not blob.is_rectangle:
         return blob.enclosed, []
+    # The middles of its sides are where they are, whatever specks or shadows cling to them.
+    corners = geometry.as_complex(blob.outline) - complex(*blob.centre)
+    corners *= np.exp(-1j * np.radians(cv2.minAreaRect(blob.hull)[2]))
+    x, y = corners.real / np.ptp(corners.real), corners.imag / np.ptp(corners.imag)
+    sides = [corners.real[x > abs(y)], -corners.real[-x > abs(y)]]
+    sides += [corners.imag[y > abs(x)], -corners.imag[-y > abs(x)]]
+    short, long = np.sort(np.reshape([*map(np.median, sides)], (2, 2)).sum(axis=1)).tolist()
+    if long > 1.1 * short:
+        return short * long, []
     # A shadow or a thick edge only ever adds to a square, so its shorter side is the truer one.
-    return blob.enclosed / ratio, ["reference not quite square"] if ratio > 1.03 else []
+    return short**2, ["reference not quite square"] * (long > 1.03 * short)
 
 
 def _find_markers(blobs: list[Blob], expected: bool) -> list[Blob]:
@@ -381,7 +393,7 @@ def segment(
     leaves = [part for leaf in leaves for part in contacts.parted(leaf, len(leaves) > 1)]
     for leaf in leaves if len(leaves) > 1 else []:
         others = [other for other in leaves[:50] if other is not leaf]
-        if not leaf.doubts and leaf.solidity < 0.9 and contacts.is_a_heap(leaf, others):
+        if not leaf.doubts and leaf.solidity < 0.95 and contacts.is_a_heap(leaf, others):
             leaf.doubts.append(contacts.OVERLAP)
     result.leaves = _gathered(leaves)
     return result

@@ -31,7 +31,7 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _LIST = re.compile(r"[\[(][-+\d\s.,;eE\[\]()]{40,}")
 _NUMBERED_AXIS = re.compile(r"([xy])(\d+)|(?:p|pt|point|lm)?(\d+)([xy])")
 # A step this many times the usual longest may be the jump from one outline to the next.
-_JUMP = 3.0
+_JUMP = 2.5
 
 
 def _split(text: str, separator: str) -> list[str]:

@@ -83,7 +83,7 @@ def checked(points: np.ndarray, name: str = "") -> Outline:
         raise InputError("the points jump about; they must be in order along the outline")
     if area < 1e-6 * extent**2:
         raise InputError("the points enclose no area: they lie on a line, or cross over")
-    if area > 1.3 * cv2.contourArea(cv2.convexHull((points - points[0]).astype(np.float32))):
+    if area > 1.02 * cv2.contourArea(cv2.convexHull((points - points[0]).astype(np.float32))):
         raise InputError("the points go round more than once; name each outline in a column id")
     flags = ["closed across a gap"] if has_gap and gap > _DOUBTFUL_GAP * drawn else []
     return Outline(points, area, name=name, flags=flags)
