@@ -281,7 +281,7 @@ def mean_tables(folder: str, traits: Sequence[Trait]) -> list[Block]:
     for by, caption in captions.items():
         means = read_result(folder, f"means_by_{by}.csv", dtype={by: str})
         table = means.filter([by, "records"])
-        table["million km²"] = means["million_km2"].map("{:.3g}".format)
+        table["million km² of cover"] = means["million_km2"].map("{:.3g}".format)
         for trait in traits:
             pairs = zip(means[f"{trait.name}_mean"], means[f"{trait.name}_sd"], strict=True)
             heading = f"{trait.name} ({typeset(trait.units)})".removesuffix(" ()")

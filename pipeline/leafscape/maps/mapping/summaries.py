@@ -24,12 +24,11 @@ if TYPE_CHECKING:
 
 SPARSE = 0.1
 """Vegetation that covers less of its cell than this is sparse."""
-# Open and wooded land in each zone, then sparse vegetation in any.
 BIOMES = (
     *("tropical savanna and farmland", "tropical forest"),
     *("temperate grass, shrubs and farmland", "temperate forest"),
     *("cold steppe and shrubland", "boreal forest"),
-    *("tundra", "forest tundra"),
+    "tundra",
     "desert and other sparse cover",
 )
 SUMMARY_OUTPUTS = {
@@ -37,6 +36,8 @@ SUMMARY_OUTPUTS = {
     "means_by_biome.csv": "The same for each biome, and the share that is extrapolated.",
     "preview.zarr": "Coarser maps, for the report; only if the maps are too fine for it.",
 }
+# By zone, the biome of open and of wooded land. CLM's arctic zone takes in much of the taiga.
+_BIOME_OF = np.array([(0, 1), (2, 3), (4, 5), (6, 5)])
 _WOODED = 0.4  # of the vegetation
 _SPECIES_SHOWN = 4
 _SITE_COLUMNS = ["trait", "lat", "lon", "records", "species"]
@@ -45,7 +46,8 @@ _SITE_COLUMNS = ["trait", "lat", "lon", "records", "species"]
 def _biomes(tile: Tile, scheme: PftScheme) -> np.ndarray:
     total = tile.fractions.sum(axis=1)
     trees = tile.fractions @ [pft.growth_form == ["tree"] for pft in scheme.pfts]
-    return np.where(total < SPARSE, len(BIOMES) - 1, 2 * tile.zone + (trees >= _WOODED * total))
+    wooded = (trees >= _WOODED * total).astype(int)
+    return np.where(total < SPARSE, len(BIOMES) - 1, _BIOME_OF[tile.zone, wooded])
 
 
 def _flat(layout: Layout) -> list[str]:
@@ -135,7 +137,7 @@ def _write_preview(
     """A cell of the preview holds the mixture of the cells whose centres lie in it."""
     shown, flat = preview_grid(layout.grid), _flat(layout)
     ids = np.unique(np.concatenate([tile["ids"] for tile in tiles]))
-    sums = {n: np.zeros((*v.shape[:-1], len(ids))) for n, v in tiles[0]["preview"].items()}
+    sums = {n: np.zeros((*v.shape[:-1], len(ids)), "f4") for n, v in tiles[0]["preview"].items()}
     for tile in tiles:
         own = np.searchsorted(ids, tile["ids"])
         for name, values in tile["preview"].items():

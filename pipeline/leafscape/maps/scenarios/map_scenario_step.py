@@ -68,7 +68,7 @@ def _write_tile(
     area, traits = area[mapped], []
     for trait in fit.mapped_traits():
         mean, shift, error, inside = (
-            cells.held.get(f"{trait.name}_{end}", np.full(len(mapped), np.nan))[mapped]
+            cells.held.get(f"{trait.name}_{end}", np.full(len(after.lat), np.nan))[mapped]
             for end in ("mean", "change", "change_se", "applicable")
         )
         clear = np.abs(shift) > np.maximum(_CLEAR * error, 1e-5 * np.abs(mean))
