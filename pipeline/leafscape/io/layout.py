@@ -11,7 +11,6 @@ from leafscape.io.rows import Row
 
 TITLE_ROWS = 50
 _DECIMAL = re.compile(r"([+-]?\d*)[.,](\d+)")
-listing_skipped_rows = omissions.collecting
 
 
 def filled(row: list[Any]) -> int:

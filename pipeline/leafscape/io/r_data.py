@@ -53,7 +53,7 @@ class _Classes(dict[Any, Any]):
     @staticmethod
     def _build(value: Any, attributes: Any) -> Any:
         if "factor" in attributes["class"]:
-            levels = np.append(np.asarray(attributes["levels"], object), None)
+            levels = np.array([*attributes["levels"], None], dtype=object)
             return levels[np.ma.filled(value, 0) - 1]
         if "data.frame" in attributes["class"] and isinstance(value, dict):
             flat = {

@@ -298,3 +298,17 @@ def test_herbs_and_unlocated_records_are_kept_if_asked(data, settings, rows):
     table = [("Fagus sylvatica", *PARIS, 15), ("Ranunculus repens", *PARIS, 25)]
     table += [("Acer campestre", None, None, 15), ("Acer campestre", 95, 200, 15)]
     assert len(trait_records(frame_of(*table), bad_coordinates="leave_out", **settings)) == rows
+
+
+def test_declared_traits_come_from_the_papers_table_or_from_the_users_alone(data):
+    ratio = TableSettings(declared_traits={"np": {"columns": ["lnp"]}, "height": {}})
+    assert catalogue.catalogue_traits(ratio) == {"sla", "leaf_n", "leaf_p", "np"}
+    own = pd.DataFrame({"species": ["Fagus sylvatica"], "lat": 48.6, "lon": 2.3, "height": 30})
+    records = trait_records(["public", own], traits="height", declared_traits={"height": {}})
+    assert records["height"].tolist() == [30]
+
+
+def test_a_scheme_with_herbs_takes_the_catalogues_herbs(data):
+    pfts = [{"name": "wood", "growth_form": "tree shrub"}, {"name": "forb", "growth_form": "herb"}]
+    counts = trait_records("public", traits="vcmax25", pfts=pfts)["pft"].value_counts()
+    assert counts["wood"] > 1_500 and counts["forb"] > 100

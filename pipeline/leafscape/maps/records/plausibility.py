@@ -113,7 +113,8 @@ def check_values(
     usual = BUILT_IN_TRAITS.get(trait.name)
     if not usual or trait.typical != usual.typical or not units.suits(trait.units, usual):
         return {}
-    values, found = frame[trait.name].to_numpy(), {}
+    values = frame[trait.name].to_numpy()
+    found: dict[str, np.ndarray] = {}
     rows = np.flatnonzero((values > 0) & np.isfinite(values))
     own = frame[["line", "species", "label", "study", "lat", "lon"]].iloc[rows]
     model = public_model() if model is None else model

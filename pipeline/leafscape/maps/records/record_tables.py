@@ -166,8 +166,8 @@ def _matching(texts: np.ndarray, patterns: Sequence[str]) -> np.ndarray:
     positions, distinct = pd.factorize(texts)
     # Only * is special: brackets and question marks are common in labels.
     plain = [p.casefold().replace("[", "[[]").replace("?", "[?]") for p in patterns]
-    found = [[fnmatch.fnmatchcase(text.casefold(), p) for p in plain] for text in distinct]
-    return np.array(found, bool).reshape(len(distinct), len(plain)).any(axis=1)[positions]
+    found = [any(fnmatch.fnmatchcase(text.casefold(), p) for p in plain) for text in distinct]
+    return np.array(found, bool)[positions]
 
 
 def filtered_out(table: Table, settings: TableSettings) -> np.ndarray:

@@ -214,9 +214,9 @@ def public_entries() -> tuple[pd.DataFrame, pd.DataFrame]:
     for pathway, genera in tomllib.loads(_GRASS_GENERA.read_text("utf-8")).items():
         frames.append(pd.DataFrame({"name": genera.split(), "pathway": pathway, "basis": ""}))
     entries = pd.concat(frames, ignore_index=True).fillna("").drop_duplicates()
-    entries["genus"], names = zip(*map(_taxa, entries["name"].tolist()), strict=True)
+    entries["genus"], taxa = zip(*map(_taxa, entries["name"].tolist()), strict=True)
     # Each life form of a genus with no epithet stands for one of its species.
-    entries["name"] = [name or str(row) for row, name in enumerate(names)]
+    entries["name"] = [name or str(row) for row, name in enumerate(taxa)]
     table = read(_FAMILIES)
     families = pd.DataFrame({n: table.text(n) for n in ("genus", "family", "group")}, dtype=str)
     families = families.apply(lambda column: column.str.lower()).set_index("genus")

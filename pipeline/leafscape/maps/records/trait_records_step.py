@@ -17,7 +17,7 @@ from leafscape.maps.records.settings import CATALOGUE
 from leafscape.maps.traits import resolve_traits
 from leafscape.report.blocks import Section
 
-_PART_MEMORY = 100e6
+_PART_MEMORY = 80e6
 
 
 def check(settings: TraitRecordsSettings, planned: Planned) -> Estimate:

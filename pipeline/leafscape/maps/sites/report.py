@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 
 from leafscape.io.tables import read_result
 from leafscape.maps.covariates.report import ZONE_RULES
+from leafscape.maps.pfts import UNKNOWN
 from leafscape.maps.records.report import account_table, by_pft, cleaning_blocks, columns_tables
 from leafscape.maps.sites import Sites, read_sites
 from leafscape.maps.sites.kernels.screening import MAX_CORRELATION, MAX_KEPT
-from leafscape.report.blocks import Block, Facts, Picture, Section, Table, Text
+from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
 from leafscape.report.figures import figure, literal
 
 
@@ -79,6 +80,10 @@ def site_sections(folder: str) -> list[Section]:
             records.assign(pft=sites.scheme.labels(records["pft"].to_numpy())), list(sites.traits)
         ),
     ]
+    if unknown := int((records["pft"] == UNKNOWN).sum()):
+        advice = "The job trait_records shows what is missing, and takes a table of life forms."
+        said = f"{unknown:,} records have no PFT, so only PFT-free models use them. {advice}"
+        described.insert(1, Note(said, "warning"))
     screening = read_result(folder, "screening.csv")
     kept = screening[screening["screening"] == "kept"].groupby("trait", sort=False)["covariate"]
     used = "those kept" if sites.screened else ", ".join(sites.predictors)
