@@ -23,9 +23,8 @@ _MOST_FOLDS = 10
 _DISTANCE_RIDGE, _OPINION_RIDGE = 1e-4, 0.1
 # The error that another campaign adds even where two models agree: a share of the prediction, but
 # no more than this many SDs of the calibration's values.
-_UNSEEN_SHARE, _UNSEEN_SDS = 0.3, 2.0
-# Errors that a batch shares are bounded more tightly than normal ones, which would need 1.96.
-REACH = 1.8
+_UNSEEN_SHARE, _UNSEEN_SDS = 0.4, 4.0
+REACH = 1.96  # SDs to either end of an interval
 
 
 def log_bins(spectra: np.ndarray, quantity: str) -> np.ndarray:
