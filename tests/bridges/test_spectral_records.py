@@ -274,9 +274,9 @@ def test_spectra_improve_the_map_and_its_intervals_cover_despite_a_bias(data, cl
 def test_shapes_are_mapped_where_their_leaves_grew(data, run_step, run_job, tmp_path):
     leaves = run_step("simulate_leaves", leaves=40, families=2, species=1)
     labels = pd.read_csv(leaves / "labels.csv")
-    north, number = labels["family"] == "Simulated 1", np.arange(40)
+    east, number = labels["family"] == "Simulated 1", np.arange(40)
     labels = labels.assign(
-        lat=np.where(north, 56, -12) + number % 3, lon=22 + number % 7, pft=GRASS
+        lat=49 + number % 3, lon=np.where(east, 33, -105) + number % 5 - 2, pft=GRASS
     )
     labels.loc[0, "lat"] = np.nan
     labels.to_csv(path := tmp_path / "labels.csv", index=False)
@@ -285,9 +285,8 @@ def test_shapes_are_mapped_where_their_leaves_grew(data, run_step, run_job, tmp_
 
     scores = pd.read_csv(output / "classes/leaves.csv").groupby("family")["pc1"].mean()
     maps = xr.open_zarr(output / "maps/maps.zarr")
-    grass = maps["pc1_pft_mean"].isel(pft=-2).sel(lon=slice(20, 32))
-    mapped = [grass.where(abs(grass["lat"] - lat) < 7).mean() for lat in (57, -11)]
-    assert np.array(mapped) == pytest.approx(scores.values, rel=0.2)
+    mapped = maps["pc1_pft_mean"].sel(lat=50, lon=[33, -105], method="nearest")
+    assert mapped.isel(pft=-2).values == pytest.approx(scores.values, rel=0.2)
     assert float(maps["aspect_ratio_mean"].min()) > 0
     left_out = pd.read_csv(output / "shape_records/left_out.csv")
     assert left_out["reason"].str.endswith("no coordinates").sum() == 2

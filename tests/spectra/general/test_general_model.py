@@ -135,7 +135,7 @@ def test_powder_and_soil_are_refused(data, name):
 
 def test_what_is_no_leaf_among_leaves_is_listed_or_flagged(crops, run_job):
     mixed = crops.isel(sample=slice(20)).copy(deep=True)
-    mixed["reflectance"][0] = 0.98
+    mixed["reflectance"][0] = 0.3 + BANDS / 20_000  # dry soil
     mixed["reflectance"][1] += 0.3
     mixed["reflectance"][2] = 0.3 - 0.15 * np.exp(-(((BANDS - 1450) / 70) ** 2))  # wet soil
     output = run_job("prediction", model="general", table=as_table(mixed))

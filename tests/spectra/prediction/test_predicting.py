@@ -140,7 +140,8 @@ def test_a_changed_raster_of_a_stored_local_model_is_predicted_anew(run_step, tm
     rain = xr.DataArray([[1.0, 1, 9, 9]] * 4, dict.fromkeys(["lat", "lon"], np.arange(4) + 0.5))
     rain.to_dataset(name="rain").to_netcdf(raster := tmp_path / "rain.nc")
     library = run_step("spectral_library", source=table, values="reflectance")
-    stored = run_step("local_models", table=library, trait="leaf_n", covariates=[raster])
+    quick = {"clusters": 2, "permutations": 99}
+    stored = run_step("local_models", table=library, trait="leaf_n", covariates=[raster], **quick)
 
     def predicted():
         folder = run_step("prediction", tmp_path / "out", model=stored, table=library)
@@ -152,7 +153,7 @@ def test_a_changed_raster_of_a_stored_local_model_is_predicted_anew(run_step, tm
 
 
 class TestPublishedCoefficients:
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def serbin(self, data):
         return data / "spectra/published/serbin2019_sqrt_lma.csv"
 
@@ -196,8 +197,11 @@ class TestPublishedCoefficients:
         library = run_step("spectral_library", source=as_table(crops))
         quick = {"method": "pls", "pretreatment": recipe, "factors": 5, "learning_curves": False}
         folder = run_step("calibration", table=library, trait="N", **quick)
-        from_table = predict(folder / "pls_equation.csv", crops)["predicted"]
-        xr.testing.assert_allclose(from_table, predict(folder, crops)["predicted"], rtol=1e-6)
+        from_table = predict(folder / "pls_equation.csv", crops)
+        stored = predict(folder, crops)["predicted"]
+        # A stored model of a positive trait has a floor; the table's negative values are flagged.
+        xr.testing.assert_allclose(from_table["predicted"].clip(stored.min()), stored, rtol=1e-6)
+        assert (from_table["outlier"] == (from_table["predicted"] < 0)).all()
 
     @pytest.mark.parametrize(
         ("labels", "values", "message"),

@@ -306,7 +306,7 @@ class Published(Model):
         if self.transform == "sqrt":
             return Rows(np.maximum(sums, 0) ** 2, flagged=sums < 0)
         if self.transform == "none":
-            return Rows(sums)
+            return Rows(sums, flagged=(sums < 0) & bool(general_trait(self.trait)))
         with np.errstate(over="ignore"):
             return Rows(np.exp(sums) if self.transform == "log" else 10**sums)
 

@@ -54,12 +54,12 @@ def check_models(
 
 
 def check(settings: ModelSettings, planned: Planned) -> Estimate:
-    """Size the work: a task holds a chunk of spectra, and a few treated copies of it."""
+    """Size the work: a task holds a chunk of spectra, and a treated copy or two."""
     library, models = check_models(settings, planned)
     size = 8 * library.rows * len(library.wavelengths)
     return Estimate(
         tasks=1 + size // (8 * CHUNK_BYTES),
-        task_memory=8 * min(size, CHUNK_BYTES),
+        task_memory=2.5 * min(size, CHUNK_BYTES),
         disk=_BYTES_PER_PREDICTION * library.rows * len(models or [None]),
     )
 
