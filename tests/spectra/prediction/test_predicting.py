@@ -7,16 +7,18 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from leafscape.spectra.calibration.calibrating import calibrate
 from real_leaves import as_table, campaign, covered, rmse
 from scipy.spatial.distance import mahalanobis
 from sklearn.linear_model import Ridge
 
 from fuzzing import assert_survives_damage
+from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
+from leafscape.spectra.calibration.calibrating import calibrate
+from leafscape.spectra.library.reading import as_library
 from leafscape.spectra.prediction import kernels
 from leafscape.spectra.prediction.loading import load_models
-from leafscape.spectra.prediction.predicting import predict
+from leafscape.spectra.prediction.predicting import predict, predict_library
 
 NEW_SITES = ["BH", "PB", "PM"]
 EVERY_OTHER = slice(None, None, 2)
@@ -110,6 +112,18 @@ def test_censored_values_are_listed_and_the_others_scored(run_job, model, new_si
     assert "say nothing of the low end" in (folder.parent / "report.html").read_text()
 
 
+def test_values_under_another_heading_are_scored_and_text_is_reported(model, new_site):
+    library = as_library(
+        new_site.drop_vars(["LMA", "N"]).assign(
+            LMA_kg_m2=new_site["LMA"] / 1000,
+            N=new_site["N"].astype(str).where(new_site["N"] > 2, "lost"),
+        )
+    )
+    mass, nitrogen = predict_library(Runner(), library, load_models(model))
+    assert mass.frame()["observed"].values == pytest.approx(new_site["LMA"].values)
+    assert "'lost' is not a number" in nitrogen.findings["unusable"]
+
+
 @pytest.mark.parametrize("name", ["general", "stored"])
 def test_dask_input_stays_lazy_and_chunks_change_nothing(model, crops, name):
     chosen = model if name == "stored" else name
@@ -140,7 +154,7 @@ def test_a_changed_raster_of_a_stored_local_model_is_predicted_anew(run_step, tm
     rain = xr.DataArray([[1.0, 1, 9, 9]] * 4, dict.fromkeys(["lat", "lon"], np.arange(4) + 0.5))
     rain.to_dataset(name="rain").to_netcdf(raster := tmp_path / "rain.nc")
     library = run_step("spectral_library", source=table, values="reflectance")
-    quick = {"clusters": 2, "permutations": 99}
+    quick = {"clusters": 2, "folds": 3, "permutations": 39, "restarts": 1}
     stored = run_step("local_models", table=library, trait="leaf_n", covariates=[raster], **quick)
 
     def predicted():

@@ -125,7 +125,6 @@ def test_a_transferred_model_knows_a_third_campaign_for_another(data, model, cro
 def test_replicates_are_held_out_together_and_count_once(model, crops):
     known = split(crops, 8)[0]
     thrice = xr.concat([known] * 3, "sample")
-    thrice = thrice.assign(sample_name=thrice["sample"]).assign_coords(sample=np.arange(24))
     once, repeated = transfer_model(model, known), transfer_model(model, thrice)
     assert repeated["predicted"][0, :8].values == pytest.approx(once["predicted"][0].values)
     with pytest.raises(InputError, match=r"needs 5 samples .* there are 4"):
@@ -175,7 +174,7 @@ def test_by_default_each_trait_with_laboratory_values_is_adapted(crops):
         (lambda leaves: leaves.drop_vars("N"), {"trait": "N"}, "no column of laboratory values"),
         (lambda leaves: leaves, {"column": "N"}, "say with `trait`"),
         (lambda leaves: leaves.assign(N=0 * leaves["N"] + 2), {}, "is the same"),
-        (lambda leaves: leaves.assign(N=10 * leaves["N"]), {}, "cannot be in percent"),
+        (lambda leaves: leaves.assign(N=10 * leaves["N"]), {}, "cannot be in the model's units"),
     ],
 )
 def test_unfit_laboratory_values_are_refused(crops, change, settings, message):

@@ -55,7 +55,7 @@ def _means_with_gaps(spectra: np.ndarray, grid: np.ndarray, weights: np.ndarray)
 def _band_weights(grid: bytes) -> tuple[list[tuple[slice, slice, np.ndarray]], np.ndarray]:
     """Each band's integral over the interpolated spectrum, in dense blocks that BLAS is quick on.
 
-    Also marks the bands that the grid does not cover.
+    Also lists the bands that the grid does not cover.
     """
     wavelengths = np.frombuffer(grid)
     offsets = np.arange(-2 * SPACING, 2 * SPACING + 0.1, 0.25)
@@ -73,7 +73,7 @@ def _band_weights(grid: bytes) -> tuple[list[tuple[slice, slice, np.ndarray]], n
         outputs = slice(start, start + _BANDS_PER_PRODUCT)
         inputs = slice(left[outputs].min(), left[outputs].max() + 2)
         blocks.append((inputs, outputs, weights[inputs, outputs].copy()))
-    return blocks, ~inside[:, np.abs(offsets) <= SPACING / 2].all(axis=1)
+    return blocks, np.flatnonzero(~inside[:, np.abs(offsets) <= SPACING / 2].all(axis=1))
 
 
 def bands_within(low: float, high: float) -> slice:

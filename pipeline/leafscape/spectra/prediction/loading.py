@@ -77,8 +77,8 @@ def _chosen(models: list[Any], traits: list[str] | None) -> list[Model]:
     for trait in traits or ():
         named = [m for m in models if m.trait == trait]
         named = named or [m for m in models if cells.key(m.trait) == cells.key(trait)]
-        if not named and isinstance(models[0], General) and (found := general_trait(trait)):
-            named = [model for model in models if model.trait == found[0]]
+        if not named and (found := general_trait(trait)):
+            named = [m for m in models if (own := m.as_general()) and own[0] == found[0]]
         if not named:
             known = ", ".join(model.trait for model in models)
             raise InputError(f"trait: the model has no {trait!r}; choose from {known}")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,25 @@ _UNITS = {
     "LMA": {"": 1, "gm2": 1, "gdwm2": 1, "kgm2": 1e3, "gcm2": 1e4, "mgcm2": 10},
     "N": {"": 1, "percent": 1, "pct": 1, "pctmass": 1, "percentmass": 1, "mgg": 0.1, "gkg": 0.1},
 }
+# No leaves have a median beyond these, in the general model's units.
+_MEDIANS = {"LMA": (5.0, 1000.0), "N": (0.2, 9.0)}
+
+
+class LaboratoryColumn(NamedTuple):
+    """A column of a model's trait, and the factor that gives it the model's units."""
+
+    heading: str
+    factor: float = 1.0
+    medians: tuple[float, float] = (-np.inf, np.inf)  # beyond which its unit must be another
+
+
+def general_trait(heading: str, units: str = "") -> tuple[str, float] | None:
+    """The general model's trait under this heading, and the factor that gives its units."""
+    for trait, pattern in _HEADINGS.items():
+        found = re.fullmatch(f"(?:{pattern})({'|'.join(_UNITS[trait])})", key(heading))
+        if found and (unit := found[1] or key(units)) in _UNITS[trait]:
+            return trait, _UNITS[trait][unit]
+    return None
 
 
 @dataclass(frozen=True)
@@ -110,9 +129,26 @@ class Model:
         """The samples that it was fitted to, if it knows them again."""
         return None
 
-    def laboratory_column(self, library: LibraryFacts) -> tuple[str, float] | None:
-        """The library's column of this trait, and the factor that gives it the model's units."""
-        return (self.trait, 1) if applying.has_trait(library, self.trait) else None
+    @property
+    def credits(self) -> list[str]:
+        """The sources that its predictions owe credit to."""
+        return []
+
+    def as_general(self) -> tuple[str, float] | None:
+        """Which of the general model's traits this is, and the factor that gives those units."""
+        return general_trait(self.trait, self.units)
+
+    def laboratory_column(self, library: LibraryFacts) -> LaboratoryColumn | None:
+        """The library's column of this trait: under its own heading, or another for LMA or N."""
+        if applying.has_trait(library, self.trait) and not isinstance(self, General):
+            return LaboratoryColumn(self.trait)
+        if named := self.as_general():
+            for column in library.numeric:
+                found = general_trait(column, library.units.get(column, ""))
+                if found and found[0] == named[0]:
+                    low, high = np.divide(_MEDIANS[named[0]], named[1])
+                    return LaboratoryColumn(column, found[1] / named[1], (low, high))
+        return None
 
     def check(self, library: LibraryFacts) -> None:
         """Refuse a library that it cannot be applied to."""
@@ -162,7 +198,14 @@ class Calibrated(Model):
 
     @property
     def is_positive(self) -> bool:
-        return self.fitted.positive
+        return bool(self.fitted.fingerprints.observed.min() >= 0)
+
+    def as_general(self) -> tuple[str, float] | None:
+        if named := general_trait(self.trait, self.units):
+            low, high = _MEDIANS[named[0]]
+            if low <= named[1] * np.median(self.fitted.fingerprints.observed) <= high:
+                return named
+        return None
 
     @cached_property
     def _judges(self) -> tuple[Yardstick, Ridge] | None:
@@ -212,15 +255,6 @@ class Calibrated(Model):
         return _range_facts(self.fitted.wavelengths, library) | facts
 
 
-def general_trait(heading: str, units: str = "") -> tuple[str, float] | None:
-    """The general model's trait under this heading, and the factor that gives its units."""
-    for trait, pattern in _HEADINGS.items():
-        found = re.fullmatch(f"(?:{pattern})({'|'.join(_UNITS[trait])})", key(heading))
-        if found and (unit := found[1] or key(units)) in _UNITS[trait]:
-            return trait, _UNITS[trait][unit]
-    return None
-
-
 @dataclass(frozen=True)
 class General(Model):
     """One trait of the general model of fresh leaves."""
@@ -238,12 +272,9 @@ class General(Model):
     def units(self) -> str:
         return self.fitted.units[self.position]
 
-    def laboratory_column(self, library: LibraryFacts) -> tuple[str, float] | None:
-        for column in library.numeric:
-            found = general_trait(column, library.units.get(column, ""))
-            if found and found[0] == self.trait:
-                return column, found[1]
-        return None
+    @property
+    def credits(self) -> list[str]:
+        return [shipped.CREDIT]
 
     def check(self, library: LibraryFacts) -> None:
         given = library.wavelengths
@@ -306,7 +337,7 @@ class Published(Model):
         if self.transform == "sqrt":
             return Rows(np.maximum(sums, 0) ** 2, flagged=sums < 0)
         if self.transform == "none":
-            return Rows(sums, flagged=(sums < 0) & bool(general_trait(self.trait)))
+            return Rows(sums, flagged=(sums < 0) & bool(self.as_general()))
         with np.errstate(over="ignore"):
             return Rows(np.exp(sums) if self.transform == "log" else 10**sums)
 
@@ -383,7 +414,14 @@ class Transferred(Model):
     def known_samples(self) -> Fingerprints:
         return self.fingerprints
 
-    def laboratory_column(self, library: LibraryFacts) -> tuple[str, float] | None:
+    @property
+    def credits(self) -> list[str]:
+        return (self.opinions.general or self.opinions.base).credits
+
+    def as_general(self) -> tuple[str, float] | None:
+        return self.opinions.base.as_general()
+
+    def laboratory_column(self, library: LibraryFacts) -> LaboratoryColumn | None:
         return self.opinions.base.laboratory_column(library)
 
     def check(self, library: LibraryFacts) -> None:

@@ -11,12 +11,11 @@ import xarray as xr
 
 from leafscape.engine.runner import Runner, current_runner
 from leafscape.errors import InputError
-from leafscape.spectra.general import shipped
 from leafscape.spectra.library.reading import as_library
 from leafscape.spectra.library.store import Library
 from leafscape.spectra.models import applying
 from leafscape.spectra.prediction.loading import load_models
-from leafscape.spectra.prediction.models import General, Model, Rows, Scans, Transferred
+from leafscape.spectra.prediction.models import General, LaboratoryColumn, Model, Rows, Scans
 from leafscape.stats import scores
 
 SPLIT = "new_samples"
@@ -35,8 +34,6 @@ VARIABLES = {
     "in_calibration": "the model was fitted to this sample",
     "widening": "factor by which the interval grew, because the spectra lie apart",
 }
-# No fresh leaves have a median beyond these, in the general model's units.
-_PLAUSIBLE_MEDIANS = {"LMA": (5, 1000), "N": (0.2, 9)}
 
 
 def predict(
@@ -76,7 +73,7 @@ def predict(
         If the model cannot be applied to these spectra.
     """
     models = load_models(model, [trait] if isinstance(trait, str) else list(trait or ()), transform)
-    runner, library = current_runner(), as_library(spectra)
+    library = as_library(spectra, runner := current_runner())
     if library.held is not None and library.held[library.quantity].chunks:
         return runner.annotated(_predict_lazily(runner, library, models))
     results = predict_library(runner, library, models)
@@ -145,24 +142,30 @@ def laboratory_values(
     runner: Runner, library: Library, model: Model, fate: str, column: str | None = None
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """A library's values of a model's trait, in its units. Censored cells are NaN, and listed."""
-    found = (column, 1) if column else model.laboratory_column(library)
+    unknown, findings = np.full(library.rows, np.nan), {"unusable": None, "censored": 0}
+    found = LaboratoryColumn(column) if column else model.laboratory_column(library)
     if not found:
-        return np.full(library.rows, np.nan), {"column": None, "censored": 0}
-    heading, factor = found
+        try:
+            if written := library.find(model.trait):
+                library.check_numeric(written)
+        except InputError as error:
+            return unknown, findings | {"unusable": str(error)}
+        return unknown, findings
+    heading, factor, (low, high) = found
     observed = applying.trait_values(library, heading) * factor
-    base = model.opinions.base if isinstance(model, Transferred) else model
-    if isinstance(base, General) and len(known := observed[np.isfinite(observed)]):
-        low, high = _PLAUSIBLE_MEDIANS[base.trait]
-        if not low <= np.median(known) <= high:
-            doubt = {"column": heading, "censored": 0, "other_units": True}
-            return np.full(library.rows, np.nan), doubt
+    if np.isfinite(observed).any() and not low <= np.nanmedian(observed) <= high:
+        doubt = (
+            f"{library.source}: the column {heading!r} cannot be in the model's units; put its "
+            "unit in its heading, as in N_mg_g or LMA_kg_m2"
+        )
+        return unknown, findings | {"unusable": doubt}
     limits = np.full(library.rows, "", dtype=object)
     for compound in applying.compounds_of(library, heading):
         limits = np.where(limits == "", library.censored(compound), limits)
     if (censored := limits != "").any():
         reasons = f"{fate}: its {heading} is censored (" + limits[censored] + ")"
         runner.leave_out(library.source, library.labels()[censored], reasons)
-    return observed, {"column": heading, "censored": int(censored.sum())}
+    return observed, findings | {"column": heading, "censored": int(censored.sum())}
 
 
 def _start(runner: Runner, library: Library, models: list[Model]) -> dict[str, np.ndarray]:
@@ -170,8 +173,8 @@ def _start(runner: Runner, library: Library, models: list[Model]) -> dict[str, n
     for model in models:
         model.check(library)
         model.yardstick()  # fitted once here, and not in every task
-        if isinstance(model, General):
-            runner.credit(shipped.CREDIT)
+        for credit in model.credits:
+            runner.credit(credit)
     return {column: library.values(column) for model in models for column in model.columns}
 
 

@@ -146,9 +146,8 @@ def _counts(model: Entry, own: pd.DataFrame, made: pd.DataFrame) -> Iterator[Not
     yield from (Note(f"{count:,} spectra {text}.") for text, count in counts.items() if count)
     if (model["distance"] or 0) <= NEAR and (wider := (made["widening"] > 1).sum()):
         yield Note(f"{wider:,} spectra lie apart from the rest, and have wider intervals.")
-    if model.get("other_units"):
-        text = f"The column {model['column']!r} cannot be in {model['units']}, so it is not scored."
-        yield Note(f"{text} Put its unit in its heading.", "warning")
+    if model["unusable"]:
+        yield Note(f"The laboratory values are not scored. {model['unusable']}.", "warning")
 
 
 def _picture(model: Entry, made: pd.DataFrame) -> Picture:

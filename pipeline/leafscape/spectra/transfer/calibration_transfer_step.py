@@ -62,10 +62,9 @@ def run(settings: TransferSettings, ctx: Context) -> None:
     results = [adapt(ctx, library, model, settings.column) for model in models]
     ctx.write_store(STORE, KIND, model_dataset(results))
     ctx.write_table("scores.csv", pd.DataFrame([row for each in results for row in each.scores]))
-    shown = ["observed", ORIGINAL, "predicted", "lower", "upper"]
-    frames = {each.model.trait: each.leaves[shown] for each in results}
-    leaves = pd.concat(frames, names=["trait", "sample"]).swaplevel().reset_index()
-    ctx.write_table(LEAVES, leaves)
+    frames = [each.leaves.assign(trait=each.model.trait) for each in results]
+    shown = ["sample", "trait", "observed", ORIGINAL, "predicted", "lower", "upper"]
+    ctx.write_table(LEAVES, pd.concat(frames)[shown])
     ctx.write_json(SUMMARY, [_summary(each) for each in results])
 
 
@@ -79,7 +78,7 @@ def _summary(result: Transfer) -> dict[str, Any]:
         "method": model.method,
         "samples": int(result.leaves["group"].nunique()),
         "censored": result.censored,
-        "with_general": bool(model.opinions.general) and model.method == kernels.REFIT,
+        "with_general": bool(model.opinions.general),
     }
 
 
@@ -129,7 +128,7 @@ def _findings(
         text = f"With only {summary['samples']} samples the error is poorly known"
         yield Note(f"{text}, so the intervals are wide. About 20 are better.", "warning")
     yield Text(
-        f"Cross-validation chose {_METHODS[summary['method']]} ({summary['original']} model). "
+        f"Cross-validation chose {_METHODS[summary['method']]}. "
         + "The general model of fresh leaves has a share in it. " * summary["with_general"]
         + "The scores repeat that choice without each sample. They and the intervals hold for more "
         "leaves like these, on the same instrument; give this folder to prediction as its model."

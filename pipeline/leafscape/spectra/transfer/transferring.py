@@ -31,7 +31,6 @@ from leafscape.spectra.prediction.models import (
     Scans,
     StoredTransfers,
     Transferred,
-    general_trait,
 )
 from leafscape.spectra.prediction.predicting import NO_LEAF, laboratory_values
 from leafscape.spectra.transfer import kernels
@@ -85,7 +84,7 @@ def transfer_model(
         If the model cannot be applied to these spectra, or too few have a laboratory value.
     """
     traits = [trait] if isinstance(trait, str) else list(trait or ())
-    runner, library = current_runner(), as_library(spectra)
+    library = as_library(spectra, runner := current_runner())
     models = adaptable(load_models(model, traits, transform), library, traits, column)
     results = [adapt(runner, library, each, column) for each in models]
     rows = [row for each in results for row in each.scores]
@@ -119,7 +118,7 @@ class Transfer:
     """A transferred model, and the evidence for it."""
 
     model: Transferred
-    leaves: pd.DataFrame  # a row for each new spectrum, indexed by its label
+    leaves: pd.DataFrame  # the new spectra, indexed by their rows in the library
     scores: list[dict[str, Any]]
     censored: int
 
@@ -133,19 +132,17 @@ def adapt(
 ) -> Transfer:
     """Adapt one trait's model. ``general`` stands in for the general model that is shipped."""
     base.check(library)
-    scans, rows, observed, censored = _reference_scans(runner, library, base, column)
-    samples = pd.factorize(library.replicates()[rows])[0]
+    scans, rows, samples, observed, censored = _reference_scans(runner, library, base, column)
     opinions, covariance = _opinions(base, scans, observed, general or shipped.general_model())
-    if opinions.general or isinstance(base, General):
-        runner.credit(shipped.CREDIT)
     answer, predictions, bins = opinions.of(scans)
     leaves, axes = kernels.Leaves(predictions, bins, observed), _update_axes(covariance, bins)
     corrections, method = kernels.fit_methods(leaves.by_sample(samples), axes)
     chosen, by_method = kernels.cross_validate(leaves, samples, samples % _MOST_FOLDS, axes)
     is_positive = observed.min() >= 0 and base.is_positive
     floor = float(observed.min() / 10) if is_positive else None
+    least = -np.inf if floor is None else floor
     held_out = {Transferred.KIND: chosen, **by_method}
-    held_out = {name: own.clip(floor if is_positive else -np.inf) for name, own in held_out.items()}
+    held_out = {name: own.clip(least) for name, own in held_out.items()}
     predicted = held_out[Transferred.KIND]
     widths = kernels.fit_widths(predicted, observed, samples.max() + 1)
     further = 0.0 if covariance is None else covariance
@@ -155,11 +152,15 @@ def adapt(
     usual = replace(usual, disagreement=0.0)
     t2_ratio = usual.distances(bins) / usual.far
     has_q = np.isfinite(answer.q_ratio).all()
+    correction = corrections[method]
+    if method != kernels.REFIT:
+        opinions = replace(opinions, refitted=None, general=None)
+        correction = replace(correction, weights=correction.weights[:1])
     model = Transferred(
         trait=base.trait,
         method=method,
         opinions=opinions,
-        correction=corrections[method],
+        correction=correction,
         floor=floor,
         widths=widths,
         usual=usual,
@@ -167,12 +168,15 @@ def adapt(
         scores=applying.metrics_of(observed, predicted),
         fingerprints=Fingerprints(observed, t2_ratio),
     )
+    for credit in model.credits:
+        runner.credit(credit)
     reach = half_widths(widths, predicted)
     evidence = {
+        "sample": library.labels()[rows],
         "observed": observed,
         ORIGINAL: answer.predicted,
         "predicted": predicted,
-        "lower": (predicted - reach).clip(0 if is_positive else -np.inf),
+        "lower": (predicted - reach).clip(min(least, 0)),
         "upper": predicted + reach,
         "group": samples,
         "t2_ratio": t2_ratio,
@@ -182,20 +186,17 @@ def adapt(
         for name, own in (held_out | {ORIGINAL: answer.predicted}).items()
         for row in scores.score_rows(base.trait, name, SPLIT, applying.metrics_of(observed, own))
     ]
-    return Transfer(model, pd.DataFrame(evidence, library.labels()[rows]), scored, censored)
+    return Transfer(model, pd.DataFrame(evidence, rows), scored, censored)
 
 
 def _reference_scans(
     runner: Runner, library: Library, base: Base, column: str | None
-) -> tuple[Scans, np.ndarray, np.ndarray, int]:
-    """The scans that have a laboratory value and a prediction, their rows, and those values."""
+) -> tuple[Scans, np.ndarray, np.ndarray, np.ndarray, int]:
+    """The scans that have a laboratory value and a prediction; their rows, samples and values."""
     fate = f"not used to transfer {base.trait}"
     observed, found = laboratory_values(runner, library, base, fate, column)
-    if found.get("other_units"):
-        raise InputError(
-            f"{library.source}: the column {found['column']!r} cannot be in {base.units}; put its "
-            "unit in its heading, as in N_mg_g or LMA_kg_m2"
-        )
+    if found["unusable"]:
+        raise InputError(found["unusable"])
     rows = np.flatnonzero(np.isfinite(observed))
     if len(rows) > MOST_SPECTRA:
         raise InputError(
@@ -216,15 +217,19 @@ def _reference_scans(
         gaps = rows[~usable & ~no_leaf]
         applying.leave_out(runner, library, gaps, f"{fate}: {applying.NO_PREDICTION}")
         rows = rows[usable]
-    if (count := len(np.unique(library.replicates()[rows]))) < FEWEST_SAMPLES:
+    heading = found["column"]
+    samples, distinct = pd.factorize(
+        library.replicates(applying.compounds_of(library, heading))[rows]
+    )
+    if (count := len(distinct)) < FEWEST_SAMPLES:
         unfit = f" The model cannot predict {given - len(rows)} more." * (given > len(rows))
         raise InputError(
             f"{library.source}: a transfer needs {FEWEST_SAMPLES} samples with a laboratory value "
             f"of {base.trait}, and there are {count}; 20 are better.{unfit}"
         )
     if np.ptp(observed[rows]) == 0:
-        raise InputError(f"{library.source}: every value of {found['column']!r} is the same")
-    return read(rows), rows, observed[rows], found["censored"]
+        raise InputError(f"{library.source}: every value of {heading!r} is the same")
+    return read(rows), rows, samples, observed[rows], found["censored"]
 
 
 def _opinions(
@@ -239,7 +244,7 @@ def _opinions(
         bins = judging.log_bins(samples.spectra, base.fitted.quantity)
         refitted = judging.fit_ridge(bins, samples.observed, _REFIT_RIDGE)
         covariance = judging.covariance_of(bins)
-    if named := general_trait(base.trait, base.units):
+    if named := base.as_general():
         second = General(named[0], general)
         try:
             second.check(scans.library)
@@ -270,13 +275,13 @@ _EVIDENCE = {
 
 def model_dataset(results: list[Transfer]) -> xr.Dataset:
     """The contents of model.zarr: the models, beside the new leaves' predictions."""
-    labels = pd.Index(np.concatenate([each.leaves.index for each in results])).unique()
+    labels = pd.concat([each.leaves["sample"] for each in results]).groupby(level=0).first()
     traits, units = zip(*((each.model.trait, each.model.units) for each in results), strict=True)
     dataset = to_dataset(StoredTransfers({each.model.trait: each.model for each in results}))
     dataset = dataset.assign_coords(trait=list(traits), sample=labels.to_numpy(object))
     of_traits = units[0] if len(set(units)) == 1 and units[0] else "those of each trait"
     for name, meaning in _EVIDENCE.items():
         attrs = {"long_name": meaning, "units": "1" if name in ("group", "t2_ratio") else of_traits}
-        values = [each.leaves[name].reindex(labels).to_numpy(float) for each in results]
+        values = [each.leaves[name].reindex(labels.index).to_numpy(float) for each in results]
         dataset[name] = (("trait", "sample"), np.array(values), attrs)
     return dataset.assign_attrs({TRANSFERRED: 1, **stores.stamp(KIND)})
