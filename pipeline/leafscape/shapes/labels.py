@@ -53,7 +53,8 @@ class Labels:
         """A column named like a label, or else the only column of text."""
         if named := self.table.find(*_LABEL_NAMES):
             return named
-        others = (column for column in self.table.columns if column != self.key)
+        unfit = (self.key, self.table.find(SAMPLE))
+        others = (column for column in self.table.columns if column not in unfit)
         texts = [column for column in others if self.table.values(column).dtype == object]
         return texts[0] if len(texts) == 1 else None
 

@@ -70,6 +70,14 @@ def test_the_kernel_matches_counting_every_cell(recipe):
     assert np.mean(euler_curves(points, recipe) == slow_curves(points, recipe)) >= 0.999
 
 
+@settings(max_examples=6)
+@given(seeds, st.integers(1, 300), st.floats(0.02, 0.3), st.floats(0.03, 0.4))
+def test_no_critical_vertex_of_scattered_points_is_missed(seed, count, bandwidth, spacing):
+    points = np.random.default_rng(seed).normal(size=(count, 2))
+    recipe = CurveRecipe(4, 200, bandwidth, spacing)
+    assert np.mean(euler_curves(points, recipe) == slow_curves(points, recipe)) >= 0.995
+
+
 @settings(max_examples=12)
 @given(seeds, st.floats(-1e4, 1e4), st.floats(1e-3, 1e3), st.integers(1, 499), st.booleans())
 def test_position_size_start_and_direction_change_nothing(seed, shift, scale, start, reverse):

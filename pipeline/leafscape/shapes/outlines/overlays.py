@@ -55,7 +55,7 @@ def draw(finding: Finding, first: int) -> bytes:
     size = [max(1, round(scale * side)) for side in pixels.shape[1::-1]]
     code = cv2.COLOR_GRAY2BGR if pixels.shape[2] == 1 else cv2.COLOR_RGB2BGR
     picture = cv2.cvtColor(cv2.resize(pixels, size), code)
-    weight = 1 + max(size) // 700
+    weight = 1 + max(size) // 560
     if not is_plain:
         _add_positions(picture, scale / np.array(page.step))
     for box in finding.others:
@@ -68,5 +68,5 @@ def draw(finding: Finding, first: int) -> bytes:
         x, y = placed[:, 0].mean(), placed[:, 1].mean()
         if np.ptp(placed[:, 1]) < 30 * weight:  # the number would hide it
             y = placed[:, 1].max() + 8 * weight
-        _write(picture, str(number), x, y, 0.2 + 0.3 * weight)
+        _write(picture, str(number), x, y, 0.2 + 0.25 * weight)
     return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()

@@ -25,6 +25,8 @@ _SLACK = 0.02
 _NEVER = 1e30
 # Points that are spread by one small matrix product.
 _RUN = 48
+# Rows are a multiple of this long, so that vectorised loops leave no remainder.
+_LANES = 32
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class CurveRecipe:
 
 @dataclass(frozen=True)
 class _Tables:
-    """The grid has a border of one vertex with no density, which never joins the set."""
+    """The grid has a border with no density: one vertex before it, and more after it."""
 
     first_node: float
     refine: np.ndarray  # coarse node, fine position
@@ -75,13 +77,13 @@ class _Tables:
 @lru_cache(maxsize=2)
 def _tables(recipe: CurveRecipe) -> _Tables:
     axis, step = recipe.axis, recipe.bandwidth / 2
-    padded = axis[0] + GRID_STEP * np.arange(-1, len(axis) + 1)
-    half = int(np.ceil(axis[-1] / step)) + 2 * TAPS
+    padded = axis[0] + GRID_STEP * np.arange(-1, len(axis) + _LANES + 5)
+    half = int(np.ceil(padded[-1] / step)) + 2 * TAPS
     offsets = padded[:, None] / step - np.arange(-half, half + 1)
     refine = np.exp(-(offsets**2) / 4) * ((offsets < TAPS / 2) & (offsets >= -TAPS / 2))
     first_tap = (refine > 0).argmax(axis=1)
     refine *= step / (np.pi * recipe.bandwidth**2)
-    refine[[0, -1]] = 0
+    refine[0] = refine[len(axis) + 1 :] = 0
     taps = np.take_along_axis(refine, first_tap[:, None] + np.arange(TAPS), axis=1)
 
     radius = np.hypot(padded[:, None], padded) / recipe.ring_spacing
@@ -92,7 +94,7 @@ def _tables(recipe: CurveRecipe) -> _Tables:
     return _Tables(-half * step, np.ascontiguousarray(refine.T, np.float32), first_tap, *singles)
 
 
-@kernel(fastmath=True)
+@kernel(fastmath=True, error_model="numpy")
 def _spread(positions: np.ndarray, coarse: np.ndarray) -> None:
     """Add the Gaussians of points (axis, point), a run of neighbours at a time."""
     for start in range(0, positions.shape[1], _RUN):
@@ -102,14 +104,19 @@ def _spread(positions: np.ndarray, coarse: np.ndarray) -> None:
         columns = np.zeros((run.shape[1], int(run[1].max()) - left + TAPS), np.float32)
         for axis, first, taps in ((0, top, rows), (1, left, columns)):
             for point in range(run.shape[1]):
-                # exp(-(offset - tap)^2 / 4), by a recurrence that needs two exponentials.
+                # exp(-distance^2 / 4) at each node, from two exponentials.
                 node = int(run[axis, point])
-                offset = np.float32(run[axis, point] - node + TAPS // 2 - 1)
-                value, ratio = np.exp(-offset * offset / 4), np.exp(offset / 2 - 0.25)
-                for tap in range(TAPS):
-                    taps[point, np.uint64(node - first + tap)] = value
-                    value *= ratio
-                    ratio *= np.exp(-0.5)
+                offset = np.float32(run[axis, point] - node - 0.5)
+                # From the middle outwards, in two chains that the processor runs side by side.
+                rise = np.exp(offset * np.float32(0.25))
+                peak = np.exp(np.float32(-0.25) * offset * offset - np.float32(1 / 16))
+                upper, lower = peak * rise, peak / rise
+                up, down = rise * rise, np.float32(1) / (rise * rise)
+                for tap in range(TAPS // 2):
+                    fall = np.float32(np.exp(-tap * (tap + 1) / 4))
+                    taps[point, np.uint64(node - first + TAPS // 2 + tap)] = upper * fall
+                    taps[point, np.uint64(node - first + TAPS // 2 - 1 - tap)] = lower * fall
+                    upper, lower = upper * up, lower * down
         block = rows.T @ columns
         row, column = np.uint64(top - TAPS // 2 + 1), np.uint64(left - TAPS // 2 + 1)
         for i in range(block.shape[0]):
@@ -130,20 +137,21 @@ def _refine(half: np.ndarray, first_tap: np.ndarray, taps: np.ndarray, fine: np.
 
 
 @kernel(fastmath=True, error_model="numpy")
-def _logarithm(values: np.ndarray, logs: np.ndarray) -> None:
-    """Good to 1e-6, and -88 for zero. Unlike the library's, it is vectorised."""
-    single, bits = np.float32, values.view(np.int32)
-    for x in range(len(logs)):
-        exponent = np.int32(np.int32(bits[x] - np.int32(0x3F3504F3)) >> np.int32(23))
-        mantissa = np.int32(bits[x] - (exponent << np.int32(23))).view(np.float32)
+def _logarithm(values: np.ndarray) -> None:
+    """In place. Good to 1e-6, and -88 for zero. Unlike the library's, it is vectorised."""
+    single = np.float32
+    for x in range(len(values)):
+        bits = single(values[x]).view(np.int32)
+        exponent = np.int32(np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23))
+        mantissa = np.int32(bits - (exponent << np.int32(23))).view(np.float32)
         u = (mantissa - single(1)) / (mantissa + single(1))
         series = single(2) + u * u * (single(2 / 3) + u * u * single(0.41))
-        logs[x] = single(exponent) * single(0.6931471805599453) + u * series
+        values[x] = single(exponent) * single(0.6931471805599453) + u * series
 
 
 @kernel(fastmath=True)
 def _count_critical_vertices(
-    density: np.ndarray,
+    logs: np.ndarray,
     radii: np.ndarray,
     left: int,
     steepness: tuple[np.ndarray, np.ndarray],
@@ -153,55 +161,65 @@ def _count_critical_vertices(
 ) -> None:
     """Fill the curves with each vertex's change of them, from the level where it joins the set.
 
+    ``logs`` is the log density from column ``left`` on. Unsigned indices let loops vectorise.
+
     An edge turns from falling to rising, or back, at one ring. If the four rightward edges of a
     vertex's triangles all rise or all fall, it is no peak, pit or saddle, and likewise the four
     downward ones. So it can be one only in the rings that lie among the turning rings of both.
     """
-    (height, width), single = density.shape, np.float32
-    logs, right, down = np.zeros((3, 3, width), single)
-    lows, highs = np.zeros((2, width), single)
-    is_open = np.zeros((width + 7) // 8 * 8, np.uint8)
-    words, rings, least = is_open.view(np.uint64), single(len(curves)), single(0.999 * level_step)
+    (height, width), single, index = logs.shape, np.float32, np.uint64
+    flat, shift, one = logs.ravel(), index(left), index(1)
+    right, down = np.zeros((4, width + 2), single), np.zeros((4, width + 2), single)
+    lows, highs = np.zeros(width, single), np.zeros(width, single)
+    is_open = np.zeros(width, np.uint8)
+    words, rings, count = is_open.view(np.uint64), single(len(curves)), curves.shape[1]
+    least, half = single(np.log(0.999 * level_step)), single(0.5)
     (down_steepness, right_steepness), (row_slack, column_slack) = steepness, slack
-    half, one, count = single(0.5), single(1), curves.shape[1]
-    for below in range(height):
-        row, new, now, old = max(below - 1, 0), below % 3, (below + 2) % 3, (below + 1) % 3
-        _logarithm(density[below], logs[new])
-        above, level, under = radii[max(row - 1, 0), left:], radii[row, left:], radii[below, left:]
-        for x in range(width - 1):
-            rise = (logs[new, x + 1] - logs[new, x]) * right_steepness[x]
-            right[new, x] = (under[x] + under[x + 1]) * (half - rise)
-        steep, spare = down_steepness[row], row_slack[row]
-        for x in range(width):
-            rise = (logs[new, x] - logs[now, x]) * steep
-            down[now, x] = (level[x] + under[x]) * (half - rise)
-        if below < 2:
-            continue
-        for x in range(width - 2):
-            p, q, r, s = right[now, x], right[now, x + 1], right[new, x + 1], right[old, x]
-            lows[x] = max(min(min(p, q), min(r, s)) - column_slack[x + 1], one)
-            highs[x] = min(max(max(p, q), max(r, s)) + column_slack[x + 1], rings)
-        for x in range(width - 2):
-            p, q, r, s = down[old, x + 1], down[now, x + 1], down[now, x + 2], down[old, x]
-            lows[x] = np.ceil(max(lows[x], min(min(p, q), min(r, s)) - spare))
-            highs[x] = min(highs[x], max(max(p, q), max(r, s)) + spare)
-        for x in range(width - 2):
-            is_open[x] = (lows[x] <= highs[x]) & (density[row, x + 1] >= least)
-        for word in range(len(words)):
+    for row in range(-2, height - 2):
+        # Edges are worked out ahead of their use, so that no loop waits for the stores of another.
+        ahead, edge = index(row + 2), index(max(row + 1, 0))
+        start, upper, steep = ahead * index(width), edge * index(width), down_steepness[edge]
+        if row >= 1:
+            old, now, new = index(row - 1) % index(4), index(row) % index(4), edge % index(4)
+            spare, here = row_slack[row], index(row * width + 1)
+            for x in range(index(width)):
+                p, q, r, s = right[now, x], right[now, x + one], right[new, x + one], right[old, x]
+                lows[x] = max(min(min(p, q), min(r, s)) - column_slack[x + one], single(1))
+                highs[x] = min(max(max(p, q), max(r, s)) + column_slack[x + one], rings)
+            for x in range(index(width)):
+                p, q = down[old, x], down[old, x + one]
+                r, s = down[now, x + one], down[now, x + one + one]
+                low = np.ceil(max(lows[x], min(min(p, q), min(r, s)) - spare))
+                high = min(highs[x], max(max(p, q), max(r, s)) + spare)
+                is_open[x] = (low <= high) & (flat[here + x] >= least)
+        for x in range(index(width - (row == height - 3))):
+            rise = (flat[start + x + one] - flat[start + x]) * right_steepness[x]
+            total = radii[ahead, shift + x] + radii[ahead, shift + x + one]
+            right[ahead % index(4), x] = total * (half - rise)
+        for x in range(index(width)):
+            rise = (flat[start + x] - flat[upper + x]) * steep
+            total = radii[edge, shift + x] + radii[ahead, shift + x]
+            down[edge % index(4), x] = total * (half - rise)
+        for word in range(len(words) * (row >= 1)):
             if words[word] == 0:
                 continue
-            for x in range(8 * word, 8 * word + 8):
-                if not is_open[x]:
+            for x in range(8 * word + 1, min(8 * word + 9, width - 1)):
+                if not is_open[x - 1]:
                     continue
-                for ring in range(int(lows[x]), int(highs[x]) + 1):
-                    own = logs[now, x + 1] - 0.5 * (level[x + 1] - ring) ** 2
+                p, q = down[(row - 1) % 4, x - 1], down[(row - 1) % 4, x]
+                r, s = down[row % 4, x], down[row % 4, x + 1]
+                low = np.ceil(max(lows[x - 1], min(p, q, r, s) - row_slack[row]))
+                high = min(highs[x - 1], max(p, q, r, s) + row_slack[row])
+                y, z = row, x + left
+                for ring in range(int(low), int(high) + 1):
+                    own = logs[y, x] - 0.5 * (radii[y, z] - ring) ** 2
                     # The six neighbours, in order around the vertex. Ties go to the earlier one.
-                    a = logs[now, x + 2] - 0.5 * (level[x + 2] - ring) ** 2 > own
-                    b = logs[new, x + 2] - 0.5 * (under[x + 2] - ring) ** 2 > own
-                    c = logs[new, x + 1] - 0.5 * (under[x + 1] - ring) ** 2 > own
-                    d = logs[now, x] - 0.5 * (level[x] - ring) ** 2 >= own
-                    e = logs[old, x] - 0.5 * (above[x] - ring) ** 2 >= own
-                    f = logs[old, x + 1] - 0.5 * (above[x + 1] - ring) ** 2 >= own
+                    a = logs[y, x + 1] - 0.5 * (radii[y, z + 1] - ring) ** 2 > own
+                    b = logs[y + 1, x + 1] - 0.5 * (radii[y + 1, z + 1] - ring) ** 2 > own
+                    c = logs[y + 1, x] - 0.5 * (radii[y + 1, z] - ring) ** 2 > own
+                    d = logs[y, x - 1] - 0.5 * (radii[y, z - 1] - ring) ** 2 >= own
+                    e = logs[y - 1, x - 1] - 0.5 * (radii[y - 1, z - 1] - ring) ** 2 >= own
+                    f = logs[y - 1, x] - 0.5 * (radii[y - 1, z] - ring) ** 2 >= own
                     # Edges less triangles is the number of runs of higher neighbours.
                     runs = (a > b) + (b > c) + (c > d) + (d > e) + (e > f) + (f > a)
                     if runs != 1:
@@ -240,7 +258,7 @@ def _density_in(points: np.ndarray, recipe: CurveRecipe, rows: slice, columns: s
 
 def density(points: np.ndarray, recipe: CurveRecipe) -> np.ndarray:
     """The Gaussian kernel density of normalised points, on ``recipe.axis`` in both directions."""
-    return _density_in(points, recipe, slice(1, -1), slice(1, -1))
+    return _density_in(points, recipe, *[slice(1, len(recipe.axis) + 1)] * 2)
 
 
 def euler_curves(points: np.ndarray, recipe: CurveRecipe) -> np.ndarray:
@@ -251,21 +269,25 @@ def euler_curves(points: np.ndarray, recipe: CurveRecipe) -> np.ndarray:
     # Farther than this from every point, the density is under the lowest level.
     peak = 1 / (2 * math.pi * recipe.bandwidth**2)
     reach = recipe.bandwidth * math.sqrt(2 * math.log(max(peak / step, 1))) + 3 * GRID_STEP
-    middle = (len(tables.radius) - 1) / 2
+    size = len(tables.radius) - _LANES - 4
+    middle = (size - 1) / 2
     rows, columns = (
         slice(
             max(0, int(middle + (line.min() - reach) / GRID_STEP)),
-            int(middle + (line.max() + reach) / GRID_STEP) + 1,
+            min(size, int(middle + (line.max() + reach) / GRID_STEP)) + 2,
         )
         for line in points.T
     )
+    columns = slice(columns.start, columns.stop + (columns.start - columns.stop) % _LANES)
     curves = np.zeros((recipe.rings, recipe.thresholds), np.int16)
+    logs = _density_in(points, recipe, rows, columns)
+    _logarithm(logs.ravel())
     _count_critical_vertices(
-        _density_in(points, recipe, rows, columns),
+        logs,
         tables.radius[rows],
         columns.start,
-        (tables.steepness[rows], tables.steepness[columns]),
-        (tables.slack[rows], tables.slack[columns]),
+        (tables.steepness[rows], tables.steepness[columns.start :]),
+        (tables.slack[rows], tables.slack[columns.start :]),
         step,
         curves,
     )
