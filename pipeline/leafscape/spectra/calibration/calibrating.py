@@ -112,40 +112,45 @@ def calibrate_library(
     )
     if any(problem.streamed for problem in problems):
         settings.refuse_learning_recipes()
-    work: list[Callable[[], Any]] = [partial(_plain_pls, runner, problems, settings, study)]
+    targets, factors = make_targets(problems, joint), settings.factors
+    name = "pls2" if joint else "pls"
+    work: list[Callable[[], Any]] = [
+        partial(calibrate_pls, runner, targets, settings.pretreatment, factors, name)
+    ]
     if settings.method == "auto":
         environment = None
         if settings.environment or settings.covariates:
             measured = [column for own in problems for column in compounds_of(library, own.trait)]
             environment = read_environment(settings, library, measured), settings
-        how = (settings.pretreatment, settings.factors, settings.tolerant, environment)
+        how = (settings.pretreatment, factors, settings.tolerant, environment)
         work += [partial(search_models, runner, problem, *how) for problem in problems]
-    (fits, found), *searched = runner.together(call, work)
+    fits, *searched = runner.together(call, work)
 
     chosen = [fit.calibrated for fit in fits]
-    tables: dict[str, list[pd.DataFrame]] = defaultdict(list, found.tables)
+    tables: dict[str, list[pd.DataFrame]] = defaultdict(list)
     for number, own in enumerate(searched):
         problem, baseline = problems[number], chosen[number]
         chosen[number] = own.beside(baseline)
         compared = {STRATEGIES: own.compared(problem, baseline, runner.seed)}
-        for name, table in (own.tables | compared).items():
-            tables[name].append(
-                pd.concat([pd.Series(problem.trait, table.index, name="trait"), table], axis=1)
-            )
-    results = assemble(runner, problems, chosen, found.scores)
+        for file, table in (own.tables | compared).items():
+            tables[file].append(table.assign(trait=problem.trait)[["trait", *table]])
+    studying = partial(_study, runner, problems, fits, settings) if study else _Findings
+    results, found = runner.together(call, [partial(assemble, runner, problems, chosen), studying])
+    tables.update(found.tables)
     for summary, own in zip(results.documents[SUMMARY], searched, strict=False):
         summary.update(own.details)
+    scores = []
     if validation:
         sets = external.name_sets(validation, settings.validation_group)
         validated = external.validate(runner, sets, results.models)
         tables[external.VALIDATION].append(validated)
-        results = results.with_scores(external.validation_scores(validated, results.models))
+        scores = external.validation_scores(validated, results.models)
         if study:
             curves = external.external_curves(runner, problems, fits, sets, validated)
             tables["curves.csv"].append(pd.DataFrame(curves))
-    results.tables.update({name: pd.concat(parts) for name, parts in tables.items() if parts})
+    results.tables.update({file: pd.concat(parts) for file, parts in tables.items() if parts})
     results.documents[DETAILS] = found.details
-    return results
+    return results.with_scores(scores + found.scores)
 
 
 @dataclass(frozen=True)
@@ -157,16 +162,10 @@ class _Findings:
     details: list[dict[str, Any]] = field(default_factory=list)
 
 
-def _plain_pls(
-    runner: Runner, problems: list[Problem], settings: CalibrationSettings, study: bool
-) -> tuple[list[PlsFit], _Findings]:
+def _study(
+    runner: Runner, problems: list[Problem], fits: list[PlsFit], settings: CalibrationSettings
+) -> _Findings:
     joint, factors = settings.method == "pls2", settings.factors
-    name = "pls2" if joint else "pls"
-    fits = calibrate_pls(
-        runner, make_targets(problems, joint), settings.pretreatment, factors, name
-    )
-    if not study:
-        return fits, _Findings()
     at_hand = [problem.in_memory() for problem in problems]
     learning = at_hand if settings.learning_curves else []
     leaks, compared, learnt, indices, described = runner.together(
@@ -199,11 +198,13 @@ def _plain_pls(
     tables |= {name: [equation] for name, (_, equation) in zip(names, described, strict=True)}
     scores = [
         row
-        for problem, leak in zip(problems, leaks, strict=True)
+        for problem, fit, leak in zip(problems, fits, leaks, strict=True)
         if not problem.streamed
-        for row in score_rows(problem.trait, name, schemes.LEAKY_SPLIT, leak["random"])
+        for row in score_rows(
+            problem.trait, fit.calibrated.model, schemes.LEAKY_SPLIT, leak["random"]
+        )
     ]
-    return fits, _Findings(tables, scores, list(map(_details, at_hand, fits, leaks)))
+    return _Findings(tables, scores, list(map(_details, at_hand, fits, leaks)))
 
 
 def _measure_leaks(

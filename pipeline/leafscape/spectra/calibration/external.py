@@ -20,6 +20,7 @@ from leafscape.spectra.pls.kernels.pls import PLS
 from leafscape.spectra.pretreat.kernels.pretreatments import crop
 from leafscape.spectra.pretreat.kernels.recipes import pretreat
 from leafscape.spectra.validation.problems import Problem
+from leafscape.stats.scores import coverage, score_rows
 
 VALIDATION = "validation.csv"
 SPLIT_PREFIX = "external_"
@@ -46,9 +47,7 @@ def name_sets(libraries: Sequence[Library], column: str | None) -> list[Validati
 
 
 def validate(
-    runner: Runner,
-    validation: Sequence[ValidationLibrary],
-    models: list[TraitModel],
+    runner: Runner, validation: Sequence[ValidationLibrary], models: list[TraitModel]
 ) -> pd.DataFrame:
     """Predict the validation samples, less any that are calibration samples too.
 
@@ -59,29 +58,35 @@ def validate(
         library = external.library
         for model in models:
             applying.check_applicable(library, model)
-        predictions = applying.apply_models(runner, library, models)
-        for frame, model in zip(predictions, models, strict=True):
-            applying.set_aside_calibration_samples(frame, model)
+        names = {"set": external.sets, "sample": library.labels()}
+        index = pd.MultiIndex.from_product([[number], range(library.rows)])
+        for model, columns in zip(
+            models, applying.apply_models(runner, library, models), strict=True
+        ):
+            seen = model.fingerprints.holds(columns["observed"], columns["t2_ratio"])
             for unfit, reason in [
-                (frame.pop("in_calibration"), "it is a calibration sample too"),
-                (frame["predicted"].isna(), applying.NO_PREDICTION),
+                (seen, "it is a calibration sample too"),
+                (np.isnan(columns["predicted"]), applying.NO_PREDICTION),
+                (applying.is_censored(library, model.trait), "its laboratory value is censored"),
             ]:
                 reason = f"not used to validate {model.trait}: {reason}"
                 leave_out(runner, library, np.flatnonzero(unfit), reason)
-            frame.insert(0, "set", external.sets)
-            frame.index = pd.MultiIndex.from_product([[number], frame.index])
-            frames.append(frame.dropna(subset=["observed", "predicted"]))
+            frame = pd.DataFrame({**names, "trait": model.trait, **columns}, index)
+            frames.append(frame[~seen].dropna(subset=["observed", "predicted"]))
     return pd.concat(frames)
 
 
 def validation_scores(validated: pd.DataFrame, models: list[TraitModel]) -> list[dict[str, Any]]:
     """The rows of scores.csv for each model and validation set."""
-    return [
-        row
-        for model in models
-        for name, frame in validated[validated["trait"] == model.trait].groupby("set")
-        for row in applying.score_new_samples(frame, model, f"{SPLIT_PREFIX}{name}")
-    ]
+    rows: list[dict[str, Any]] = []
+    for model in models:
+        for name, frame in validated[validated["trait"] == model.trait].groupby("set"):
+            metrics = applying.metrics_of(
+                frame["observed"].to_numpy(), frame["predicted"].to_numpy()
+            )
+            metrics["coverage"] = coverage(frame["observed"], frame["lower"], frame["upper"])
+            rows += score_rows(model.trait, model.model, f"{SPLIT_PREFIX}{name}", metrics)
+    return rows
 
 
 def external_curves(

@@ -1,9 +1,6 @@
 """Applying models to a library of any size, a chunk at a time."""
 
-from typing import Any
-
 import numpy as np
-import pandas as pd
 
 from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
@@ -54,8 +51,8 @@ def apply_models(
     library: Library,
     models: list[TraitModel],
     known: list[np.ndarray] | None = None,
-) -> list[pd.DataFrame]:
-    """For each model, a row of predictions.csv for each row of the library.
+) -> list[dict[str, np.ndarray]]:
+    """For each model, the numeric columns of predictions.csv, with every row of the library.
 
     ``known`` has, for each model, ascending rows that need their distances but no prediction.
     """
@@ -67,24 +64,23 @@ def apply_models(
         "known": known or [np.empty(0, dtype=np.int64)] * len(models),
     }
     parts = runner.map(_apply, batches(library), "predicting", "batches", shared)
-    labels, frames = library.labels(), []
+    found = []
     for model, values in zip(models, np.concatenate(parts, axis=1), strict=True):
         predicted, t2, q, unfamiliar = values.T
         lower, upper = model.interval(predicted)
-        observed = trait_values(library, model.trait) if has_trait(library, model.trait) else np.nan
-        columns = {
-            "sample": labels,
-            "trait": model.trait,
-            "predicted": predicted,
-            "lower": lower,
-            "upper": upper,
-            "outlier": ~((t2 <= 1) & (q <= 1) & (unfamiliar == 0)),
-            "observed": observed,
-            "t2_ratio": t2,
-            "q_ratio": q,
-        }
-        frames.append(pd.DataFrame(columns))
-    return frames
+        is_known = has_trait(library, model.trait)
+        found.append(
+            {
+                "predicted": predicted,
+                "lower": lower,
+                "upper": upper,
+                "outlier": ~((t2 <= 1) & (q <= 1) & (unfamiliar == 0)),
+                "observed": trait_values(library, model.trait) if is_known else np.nan * predicted,
+                "t2_ratio": t2,
+                "q_ratio": q,
+            }
+        )
+    return found
 
 
 def metrics_of(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
@@ -92,27 +88,6 @@ def metrics_of(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     measures = [scores.rmse, scores.r2, scores.bias, scores.rpd]
     measures = measures if np.ptp(observed) > 0 else [scores.rmse, scores.bias]
     return {measure.__name__: measure(observed, predicted) for measure in measures}
-
-
-def set_aside_calibration_samples(frame: pd.DataFrame, model: TraitModel) -> None:
-    """Mark the samples that the model was fitted to, and blank their ``observed``.
-
-    Their predictions are not out-of-fold, so comparing the two would flatter the model.
-    """
-    seen = model.fingerprints.holds(frame["observed"].to_numpy(), frame["t2_ratio"].to_numpy())
-    frame["in_calibration"] = seen
-    frame.loc[seen, "observed"] = np.nan
-
-
-def score_new_samples(frame: pd.DataFrame, model: TraitModel, split: str) -> list[dict[str, Any]]:
-    """The rows of scores.csv for the samples that have both an observation and a prediction."""
-    known = frame.dropna(subset=["observed", "predicted"])
-    if known.empty:
-        return []
-    observed = known["observed"].to_numpy()
-    metrics = metrics_of(observed, known["predicted"].to_numpy())
-    metrics["coverage"] = scores.coverage(observed, known["lower"], known["upper"])
-    return scores.score_rows(model.trait, model.model, split, metrics)
 
 
 def _apply(
@@ -168,6 +143,14 @@ def has_trait(library: LibraryFacts, trait: str) -> bool:
     """Whether the library has numbers for this trait."""
     names = [trait] if library.find(trait) else trait.split("+")
     return all(name.strip() and library.find(name) in library.numeric for name in names)
+
+
+def is_censored(library: Library, trait: str) -> np.ndarray:
+    """Mark the rows in which the laboratory gave a limit for the trait, or for a part of it."""
+    columns = compounds_of(library, trait) if has_trait(library, trait) else []
+    return np.any(
+        [np.zeros(library.rows), *(library.censored(own) != "" for own in columns)], axis=0
+    )
 
 
 def read_on_grid(

@@ -130,7 +130,7 @@ def task_memory(rows: int, wavelengths: np.ndarray, folds: int, treated: int | N
     if rows <= candidates.MOST_EXACT_ROWS:
         kernel = 3 * total**2
     else:
-        kernel = (3 * total + (folds + 2) * (features := ridge.features_of(treated))) * features
+        kernel = (2 * total + (folds + 2) * (features := ridge.features_of(treated))) * features
     return 8.0 * (total * (2 * len(wavelengths) + 2 * treated) + kernel)
 
 

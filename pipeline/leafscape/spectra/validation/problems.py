@@ -1,7 +1,9 @@
 """From a library and its settings to the problems that a calibration method solves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import call
 
 import numpy as np
 from pydantic import Field
@@ -215,10 +217,17 @@ def load_problems(
         for trait, rows in known.items()
     }
     measured = [column for trait in values for column in compounds_of(library, trait)]
-    replicates = library.replicates(measured, settings.group)
-    texts = {library.require(column): library.text(column) for column in settings.group}
-    held = _rows_to_hold(runner.seed, known, streamed, replicates, len(wavelengths))
-    survey = _survey_library(runner, library, wavelengths, _union(known), _union(held))
+    declared = library.replicates()
+    held = _rows_to_hold(runner.seed, known, streamed, declared, len(wavelengths))
+    rows_read = (union_of(known.values()), union_of(held.values()))
+    survey, replicates, texts = runner.together(
+        call,
+        [
+            partial(_survey_library, runner, library, wavelengths, *rows_read),
+            partial(library.replicates, measured, settings.group),
+            lambda: {library.require(column): library.text(column) for column in settings.group},
+        ],
+    )
     problems: list[Problem] = []
     for trait, rows in known.items():
         bands, whole = survey.usable(rows)
@@ -241,7 +250,7 @@ def load_problems(
             linked = link(samples, unnamed_scans(scans, leading, groups))
             samples = linked if linked.max() + 1 >= FEWEST_SAMPLES else samples
         grouping = group_rows(samples, {name: text[rows] for name, text in texts.items()}, leading)
-        notes = _replicate_notes(library.replicates()[rows], samples) + grouping.notes
+        notes = _replicate_notes(declared[rows], samples) + grouping.notes
         rng = generator(runner.seed, "calibration folds")
         problems.append(
             Problem(
@@ -303,14 +312,15 @@ def _rows_to_hold(
     return held
 
 
-def _union(rows: dict[str, np.ndarray]) -> np.ndarray:
-    return np.unique(np.concatenate(list(rows.values())))
+def union_of(rows: Iterable[np.ndarray]) -> np.ndarray:
+    """The rows that are in any of these sets, ascending."""
+    return np.flatnonzero(np.bincount(np.concatenate(list(rows))))
 
 
 def _obstacle(observed: np.ndarray, replicates: np.ndarray, bands: np.ndarray) -> str | None:
     if bands.sum() < 2:
         return "its spectra have no range of wavelengths in common"
-    if (count := len(np.unique(replicates))) < FEWEST_SAMPLES:
+    if (count := np.count_nonzero(np.bincount(replicates))) < FEWEST_SAMPLES:
         return f"{count} samples have a value and a spectrum; at least {FEWEST_SAMPLES} are needed"
     return "it has the same value in every sample" if np.ptp(observed) == 0 else None
 
@@ -327,7 +337,7 @@ def _headline_first(levels: dict[str, np.ndarray], level: str | None) -> dict[st
 
 
 def _replicate_notes(declared: np.ndarray, samples: np.ndarray) -> list[str]:
-    named, found = len(np.unique(declared)), len(np.unique(samples))
+    named, found = (np.count_nonzero(np.bincount(own)) for own in (declared, samples))
     if found == named:
         return []
     return [

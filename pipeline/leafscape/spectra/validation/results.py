@@ -1,7 +1,9 @@
 """From a method's out-of-fold predictions to intervals, outlier flags, scores and the model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import call
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from leafscape.engine.runner import Runner
+from leafscape.spectra.library.store import Library, row_chunks
 from leafscape.spectra.models import model as stored
 from leafscape.spectra.models.applying import NO_PREDICTION, apply_models, leave_out, metrics_of
 from leafscape.spectra.models.kernels import intervals
@@ -18,7 +21,7 @@ from leafscape.spectra.models.model import Fingerprints, Predictor, Samples, Tra
 from leafscape.spectra.pretreat.kernels.pretreatments import bands_between
 from leafscape.spectra.validation.kernels.errors import floor_of, gross_errors
 from leafscape.spectra.validation.kernels.folds import spread_rows
-from leafscape.spectra.validation.problems import Problem
+from leafscape.spectra.validation.problems import Problem, union_of
 from leafscape.stats import scores
 from leafscape.stats.seeds import generator
 
@@ -36,6 +39,7 @@ RESULT_OUTPUTS = {
     SUMMARY: "For each trait: its samples, groups, folds and wavelengths, and notes on them.",
 }
 MOST_SAMPLES_KEPT = 1000
+_ROWS_PER_PART, _MOST_PARTS = 25_000, 64
 _SCORE_DIMS = ["model", "split", "metric"]
 _EVIDENCE = {
     "observed": ("laboratory value", TRAIT_UNITS, np.nan),
@@ -68,8 +72,10 @@ class Calibrated:
 class Results:
     """The models, the contents of model.zarr, and tables and documents by file name."""
 
+    library: Library
     models: list[TraitModel]
     dataset: xr.Dataset
+    predictions: list[dict[str, np.ndarray]]  # each model's columns of predictions.csv
     tables: dict[str, pd.DataFrame]
     documents: dict[str, Any]
 
@@ -86,11 +92,20 @@ class Results:
 
     def write(self, ctx: "Context") -> None:
         """Write them all as a step's outputs."""
-        for name, table in self.tables.items():
-            ctx.write_table(name, table)
-        for name, document in self.documents.items():
-            ctx.write_json(name, document)
-        ctx.write_store(stored.STORE, stored.KIND, self.dataset)
+        size = max(_ROWS_PER_PART, -(-self.library.rows // _MOST_PARTS))
+        parts = [
+            (model.trait, rows, {name: values[rows] for name, values in columns.items()})
+            for model, columns in zip(self.models, self.predictions, strict=True)
+            for rows in row_chunks(self.library.rows, size)
+        ]
+        shared = {"library": self.library}
+        writes: list[Callable[[], Any]] = [
+            partial(ctx.write_parts, "predictions.csv", _prediction_rows, parts, shared=shared),
+            partial(ctx.write_store, stored.STORE, stored.KIND, self.dataset),
+            *(partial(ctx.write_table, *named) for named in self.tables.items()),
+            *(partial(ctx.write_json, *named) for named in self.documents.items()),
+        ]
+        ctx.together(call, writes)
 
 
 @dataclass(frozen=True)
@@ -113,25 +128,25 @@ def assemble(
     shared = {"problems": problems, "seed": runner.seed}
     finished = runner.map(_finish, enumerate(results), "setting intervals", "traits", shared)
     library, models = problems[0].library, [own.model for own in finished]
-    frames = apply_models(runner, library, models, [problem.rows for problem in problems])
+    applying = partial(apply_models, runner, library, models, [own.rows for own in problems])
+    predictions, labels = runner.together(call, [applying, library.labels])
     evidence = []
-    for number, (problem, own, frame) in enumerate(zip(problems, finished, frames, strict=True)):
-        known = Fingerprints(problem.observed, frame["t2_ratio"].to_numpy()[problem.rows].copy())
+    for number, (problem, own, columns) in enumerate(
+        zip(problems, finished, predictions, strict=True)
+    ):
+        known = Fingerprints(problem.observed, columns["t2_ratio"][problem.rows])
         models[number] = replace(own.model, fingerprints=known)
         folds = {"group": problem.folds.group, "fold": problem.folds.outer + 1}
         evidence.append(own.columns | vars(known) | folds)
-        _put_out_of_fold(frame, problem, own)
-        blank = np.flatnonzero(frame["predicted"].isna() & frame["observed"].isna())
+        _put_out_of_fold(columns, problem, own)
+        blank = np.flatnonzero(np.isnan(columns["predicted"]) & np.isnan(columns["observed"]))
         leave_out(runner, library, blank, f"no prediction of {problem.trait}: {NO_PREDICTION}")
-    rows = [row for own in finished for row in own.scores]
-    tables = {
-        "scores.csv": pd.DataFrame(rows),
-        "predictions.csv": pd.concat(frames, ignore_index=True),
-    }
-    labels = frames[0]["sample"].to_numpy(dtype=object)
+    tables = {"scores.csv": pd.DataFrame([row for own in finished for row in own.scores])}
     dataset = stored.model_dataset(models, _evidence(problems, models, labels, evidence))
     summaries = {SUMMARY: list(map(_summary, problems, models))}
-    return Results(models, dataset, tables, summaries).with_scores(extra_scores)
+    return Results(library, models, dataset, predictions, tables, summaries).with_scores(
+        extra_scores
+    )
 
 
 def _finish(task: tuple[int, Calibrated], problems: list[Problem], seed: int) -> _Finished:
@@ -186,17 +201,24 @@ def _floored(problem: Problem, predicted: np.ndarray) -> np.ndarray:
     return np.fmax(predicted, np.array(floors, dtype=float)[outer])
 
 
-def _put_out_of_fold(frame: pd.DataFrame, problem: Problem, finished: _Finished) -> None:
+def _put_out_of_fold(columns: dict[str, np.ndarray], problem: Problem, finished: _Finished) -> None:
     """Give the calibration samples values that owe nothing to their own folds."""
-    rows, distances = problem.rows, finished.distances
-    frame["group"] = pd.Series(problem.group_names, index=rows)
-    frame["fold"] = pd.Series(problem.folds.outer + 1, index=rows, dtype="Int64")
-    frame["suspect"] = False
-    for name, values in finished.columns.items():
-        frame.loc[rows, name] = values
-    screened = rows[problem.held] if problem.streamed else rows
-    frame.loc[screened, ["t2_ratio", "q_ratio"]] = distances
-    frame.loc[screened, "outlier"] = distances.max(axis=1) > 1
+    own = {"group": problem.group_names, "fold": problem.folds.outer + 1, **finished.columns}
+    for name, values in own.items():
+        columns.setdefault(name, np.zeros(problem.library.rows, values.dtype))[problem.rows] = (
+            values
+        )
+    screened = problem.rows[problem.held] if problem.streamed else problem.rows
+    columns["t2_ratio"][screened], columns["q_ratio"][screened] = finished.distances.T
+    columns["outlier"][screened] = finished.distances.max(axis=1) > 1
+
+
+def _prediction_rows(
+    part: tuple[str, slice, dict[str, np.ndarray]], library: Library
+) -> tuple[pd.DataFrame, None]:
+    trait, rows, columns = part
+    frame = pd.DataFrame({"sample": library.labels()[rows], "trait": trait, **columns})
+    return frame.assign(fold=frame["fold"].astype("Int64").where(frame["fold"] > 0)), None
 
 
 def _evidence(
@@ -205,7 +227,7 @@ def _evidence(
     labels: np.ndarray,
     columns: list[dict[str, np.ndarray]],
 ) -> xr.Dataset:
-    rows = np.unique(np.concatenate([problem.rows for problem in problems]))
+    rows = union_of([problem.rows for problem in problems])
     dataset = xr.Dataset(
         coords={"trait": [model.trait for model in models], "sample": labels[rows]}
     )

@@ -3,7 +3,8 @@
 The exact form costs the cube of the number of rows. The other costs in proportion to it.
 
 ``source`` is the row that each row is a perturbed copy of, or else itself. A copy is no further
-evidence of its sample's value: it says only that the two have the same.
+evidence of its sample's value: it says only that the two have the same, as surely as a
+laboratory value is known.
 """
 
 from collections.abc import Sequence
@@ -19,8 +20,8 @@ from leafscape.spectra.models.kernels.scales import Scale
 from leafscape.spectra.validation.kernels.folds import Split, rows_by_fold
 
 COSINES = 400
-COPY_NOISE = 1.0  # variance allowed between a copy and its sample, over that of a laboratory value
 _MOST_LINEAR_BANDS = 300
+_ROWS_FOR_AN_ORIGIN = 100
 
 
 class ExactKernel:
@@ -41,7 +42,7 @@ class ExactKernel:
         self._order, self._width = np.argsort(cell, kind="stable"), width
         same_sample = csr_array((np.ones(len(cell)), (np.arange(len(cell)), source[self._order])))
         self._shared_noise = (same_sample @ same_sample.T).nonzero()
-        self._own_noise = COPY_NOISE * (source != np.arange(len(cell)))[self._order]
+        self._own_noise = (source != np.arange(len(cell)))[self._order]
         self._cells = [slice(*ends) for ends in pairwise([0, *np.cumsum(np.bincount(cell))])]
         centred = spectra[self._order] - spectra.mean(axis=0)  # for precision only
         squares = np.vecdot(centred, centred)
@@ -115,17 +116,17 @@ class FourierKernel:
         self._frequencies = rng.normal(0, np.sqrt(4 / width), (bands, count)).astype("f4")
         self._phases = rng.uniform(0, 2 * np.pi, count)
         self._heights = np.repeat([np.sqrt(2 / width), np.sqrt(1 / count)], [self._linear, count])
-        waves = spectra @ self._frequencies + self._phases
-        features = np.hstack([spectra[:, : self._linear], np.cos(waves, out=waves)]) * self._heights
-        self._origin, self._level = features.mean(axis=0), targets.mean(axis=0)  # for precision
-        design = np.c_[features - self._origin, np.ones(len(features))]
-        centred, copies = targets - self._level, source != np.arange(len(source))
-        design[copies] = (design[copies] - design[source[copies]]) / np.sqrt(COPY_NOISE)
-        centred[copies] = 0
-        rows = rows_by_fold(cell)
-        self._designs = [design[own] for own in rows]
-        self._products = [own.T @ own for own in self._designs]
-        self._sides = [own.T @ centred[at] for own, at in zip(self._designs, rows, strict=True)]
+        self._origin = self._features(spectra[:_ROWS_FOR_AN_ORIGIN]).mean(axis=0)  # for precision
+        self._level = targets.mean(axis=0)
+        self._designs, self._products, self._sides = [], [], []
+        for rows in rows_by_fold(cell):
+            design = np.ones((len(rows), len(self._origin) + 1))
+            np.subtract(self._features(spectra[rows]), self._origin, out=design[:, :-1])
+            copies = source[rows] != rows
+            design[copies] -= design[rows.searchsorted(source[rows[copies]])]
+            self._designs.append(design)
+            self._products.append(design.T @ design)
+            self._sides.append(design.T @ ((targets[rows] - self._level) * ~copies[:, None]))
         self._total, self._total_sides = sum(self._products), sum(self._sides)
 
     def held_out(self, splits: Sequence[Split], ridge: float) -> list[np.ndarray]:
@@ -146,6 +147,10 @@ class FourierKernel:
         coefficients[: self._linear] = slopes[: self._linear]
         waves = self._frequencies, self._phases, slopes[self._linear :]
         return FourierMember(weight, scale, intercept, coefficients, *waves)
+
+    def _features(self, spectra: np.ndarray) -> np.ndarray:
+        waves = np.cos(spectra @ self._frequencies + self._phases)
+        return np.hstack([spectra[:, : self._linear], waves]) * self._heights
 
     def _solved(self, split: Split, ridge: float) -> np.ndarray:
         products = np.array(self._total)

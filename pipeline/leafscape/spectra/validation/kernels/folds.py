@@ -129,6 +129,12 @@ def held_out_rows(cell: np.ndarray, splits: Sequence[Split]) -> list[np.ndarray]
 
 def codes(values: np.ndarray) -> np.ndarray:
     """Number the distinct values from 0."""
+    if (
+        values.dtype.kind == "i"
+        and len(values)
+        and 0 <= values.min() <= values.max() <= 2 * len(values)
+    ):
+        return (np.cumsum(np.bincount(values) > 0) - 1)[values]  # no sorting
     return np.unique(values, return_inverse=True)[1]
 
 
