@@ -1,68 +1,112 @@
-"""`calibration` with method=auto against Au's recipe and plain PLS, with groups held out.
+"""`calibrate` with method=auto against Au's recipe and plain PLS, with groups held out.
 
-    python benchmarks/auto.py [four] [others]
+    python benchmarks/auto.py [four] [others] [growth]
 
-Needs the libraries in $LEAFSCAPE_DATA/spectra. `four` are the cases for which nested RMSEs of Au's
-recipe are on record; `others` are traits and libraries beside them.
+Needs the libraries in $LEAFSCAPE_DATA/spectra. `four` are the cases on which Au's recipe was first
+compared, and `others` are traits and libraries beside them. `growth` times simulated libraries.
 """
 
 import json
 import os
 import sys
-import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.interpolate import CubicSpline
 
-import leafscape
-from leafscape.engine.clusters.launch import Cluster
+from leafscape.simulate.kernels.spectra import simulate_library
+from leafscape.spectra import calibrate, read_spectra
+from leafscape.spectra.models.model import read_models
 
-# File, trait, group, and the nested RMSE of Au's recipe with a window of seven points.
 CASES = {
     "four": [
-        ("accp.csv.gz", "leaf_N_pct_mass", "site_code", 0.176),
-        ("accp.csv.gz", "leaf_lignin_pct_mass", "site_code", 2.03),
-        ("nasa_fft.csv.gz", "leaf_N_pct_mass", "site_code", 0.304),
-        ("nasa_fft.csv.gz", "leaf_lignin_pct_mass", "site_code", 7.29),
+        ("accp.csv.gz", "leaf_N_pct_mass", "site_code"),
+        ("accp.csv.gz", "leaf_lignin_pct_mass", "site_code"),
+        ("nasa_fft.csv.gz", "leaf_N_pct_mass", "site_code"),
+        ("nasa_fft.csv.gz", "leaf_lignin_pct_mass", "site_code"),
     ],
     "others": [
-        ("lopex.csv.gz", "leaf_N_pct_mass", "sample_id", np.nan),
-        ("ely2019.csv", "N_g_m2", "Species_Code", np.nan),
-        ("guiana_np.csv.gz", "leaf_P_pct_mass", "plot_code", np.nan),
+        ("nasa_fft.csv.gz", "lma_g_m2", "site_code"),
+        ("lopex.csv.gz", "leaf_N_pct_mass", "sample_id"),
+        ("ely2019.csv", "N_g_m2", "Species_Code"),
+        ("guiana_np.csv.gz", "leaf_P_pct_mass", "plot_code"),
     ],
 }
+SIZES = (500, 5000)
 
 
-def measure(client, file, trait, group, recipe_rmse):
-    table = Path(os.environ["LEAFSCAPE_DATA"]) / "spectra" / file
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        output = leafscape.run("calibration", folder, client, table=table, trait=trait, group=group)
-        seconds = time.perf_counter() - start
-        scores = pd.read_csv(output / "calibration" / "scores.csv")
-    scores = scores[scores["split"] == "nested_grouped"].set_index(["model", "metric"])["value"]
+@cache
+def library(file):
+    return read_spectra(Path(os.environ["LEAFSCAPE_DATA"], "spectra", file))
+
+
+def score(result, model, metric="rmse"):
+    return result["score"].sel(model=model, split="nested_grouped", metric=metric).item()
+
+
+def aus_rmse(leaves, trait, group):
+    """Au's recipe with its window of seven points, and the factors chosen in the inner folds."""
+    wavelengths = leaves["wavelength"].to_numpy()
+    if wavelengths[-1] < 2000:
+        return np.nan
+    recipe = f"absorbance + crop 1102 2498 + savgol {7 * np.diff(wavelengths)[0]:g} 2 1 + snv"
+    return score(calibrate(leaves, trait, group=group, method="pls", pretreatment=recipe), "pls")
+
+
+def moved_by_a_shift(result, leaves):
+    """The RMS change of the predictions when spectra are shifted by 2 nm."""
+    [model] = read_models(result)
+    scans = leaves[model.quantity].isel(sample=slice(None, None, 5)).dropna("wavelength")
+    grid = scans["wavelength"].to_numpy()
+    same, shifted = (
+        model.predict(model.prepare(CubicSpline(grid, scans, axis=1)(at), grid, model.quantity))
+        for at in (grid, np.minimum(grid + 2, grid[-1]))
+    )
+    return np.sqrt(np.mean((shifted - same) ** 2))
+
+
+def measure(file, trait, group):
+    leaves, start = library(file), time.process_time()
+    result = calibrate(leaves, trait, group=group)
+    seconds = time.process_time() - start
     return {
         "library": file,
         "trait": trait,
-        "au": recipe_rmse,
-        "pls": scores["pls", "rmse"],
-        "auto": scores["auto", "rmse"],
-        "r2": scores["auto", "r2"],
-        "coverage": scores["auto", "coverage"],
-        "seconds": seconds,
+        "au": aus_rmse(leaves, trait, group),
+        "pls": score(result, "pls"),
+        "auto": score(result, "auto"),
+        "coverage": score(result, "auto", "coverage"),
+        "shift_over_rmse": moved_by_a_shift(result, leaves) / score(result, "auto"),
+        "cpu_seconds": seconds,
     }
 
 
+def simulated_seconds(count):
+    grid = np.arange(400, 2501, 4.0)
+    _, spectra, columns = simulate_library(0, wavelengths=grid, samples=count, sites=50)
+    table = pd.DataFrame(spectra, columns=grid).assign(n=columns["leaf_n"], site=columns["site"])
+    leaves, start = read_spectra(table), time.process_time()
+    calibrate(leaves, "n", group="site")
+    return time.process_time() - start
+
+
 def main(parts):
-    with Cluster("threads") as cluster:
-        client = cluster.client()
-        rows = pd.DataFrame([measure(client, *case) for part in parts for case in CASES[part]])
-    print(rows.round(4).to_string(index=False))
-    gains = {name: 1 - np.exp(np.log(rows["auto"] / rows[name]).mean()) for name in ("au", "pls")}
-    print(json.dumps({f"gain_over_{name}": gain for name, gain in gains.items() if gain == gain}))
+    simulated_seconds(100)  # loads the compiled kernels
+    summary = {}
+    if cases := [case for part in parts for case in CASES.get(part, [])]:
+        rows = pd.DataFrame([measure(*case) for case in cases])
+        print(rows.round(4).to_string(index=False))
+        summary["gain_over_pls"] = 1 - np.exp(np.log(rows["auto"] / rows["pls"]).mean())
+        if four := [case in CASES["four"] for case in cases] * ("four" in parts):
+            summary["gain_over_au"] = 1 - np.exp(np.log(rows["auto"] / rows["au"])[four].mean())
+    if "growth" in parts:
+        few, many = map(simulated_seconds, SIZES)
+        summary |= {"cpu_seconds": dict(zip(SIZES, (few, many), strict=True)), "growth": many / few}
+    print(json.dumps(summary))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(CASES))
+    main(sys.argv[1:] or [*CASES, "growth"])

@@ -12,45 +12,47 @@ import numpy as np
 import pandas as pd
 
 import leafscape
-from leafscape.engine.clusters.launch import Cluster
+from leafscape.simulate.kernels.spectra import simulate_library
+from leafscape.spectra import calibrate
 
-PLAIN = {"method": "pls", "learning_curves": False}
 TRAITS = "leaf_N_pct_mass,leaf_lignin_pct_mass"
 LIBRARIES = {"accp": "site_code", "nasa_fft": "site_code", "lopex": "sample_id"}
 SEEDS = 8
-CALIBRATION_SITES = {"samples": 300, "sites": 20, "replicates": 1, "spacing": 10}
-NEW_SITES = {"samples": 2000, "sites": 200, "replicates": 1, "spacing": 10, "first_site": 100}
+GRID = np.arange(400, 2501, 10.0)
 
 
-def real_scores(client, folder):
-    results = {}
-    for name, group in LIBRARIES.items():
-        table = Path(os.environ["LEAFSCAPE_DATA"], "spectra", f"{name}.csv.gz")
-        settings = {"table": table, "trait": TRAITS, "group": group, **PLAIN}
-        job = leafscape.run("calibration", folder / name, client, **settings)
+def real_scores(name, group):
+    table = Path(os.environ["LEAFSCAPE_DATA"], "spectra", f"{name}.csv.gz")
+    settings = {"trait": TRAITS, "group": group, "method": "pls", "learning_curves": False}
+    with tempfile.TemporaryDirectory() as folder:
+        job = leafscape.run("calibration", folder, table=table, **settings)
         scores = pd.read_csv(job / "calibration/scores.csv").query("model == 'pls'")
-        for row in scores.query("metric in ['rmse', 'r2', 'coverage']").itertuples():
-            results[f"{name} {row.target} {row.split} {row.metric}"] = round(row.value, 3)
-    return results
+    return {
+        f"{name} {row.target} {row.split} {row.metric}": round(row.value, 3)
+        for row in scores.query("metric in ['rmse', 'r2', 'coverage']").itertuples()
+    }
 
 
-def coverage_at_new_sites(client, folder, seed):
-    def step(name, kind, **settings):
-        return leafscape.run_step(kind, folder / f"{name}{seed}", client, seed=seed, **settings)
+def coverage_at_new_sites(seed):
+    def simulated(**design):
+        _, spectra, columns = simulate_library(seed, wavelengths=GRID, **design)
+        return pd.DataFrame(spectra, columns=GRID).assign(n=columns["leaf_n"], site=columns["site"])
 
-    known = step("known", "simulate_spectra", **CALIBRATION_SITES)
-    new = step("new", "simulate_spectra", **NEW_SITES)
-    model = step("model", "calibration", table=known, trait="leaf_n", group="site", **PLAIN)
-    scores = pd.read_csv(step("predicted", "prediction", model=model, table=new) / "scores.csv")
-    return scores.set_index("metric")["value"]["coverage"]
+    known, new = (
+        simulated(samples=300, sites=20),
+        simulated(samples=2000, sites=200, first_site=100),
+    )
+    model = calibrate(known, "n", group="site", method="pls", validation=new, seed=seed)
+    coverage = model["score"].sel(model="pls", metric="coverage")
+    return coverage.drop_sel(split="nested_grouped").item()
 
 
 def main():
-    with tempfile.TemporaryDirectory() as scratch, Cluster("threads") as cluster:
-        client, folder = cluster.client(), Path(scratch)
-        results = real_scores(client, folder)
-        coverage = [coverage_at_new_sites(client, folder, seed) for seed in range(SEEDS)]
-    print(json.dumps({"coverage": np.mean(coverage), "coverage_by_seed": coverage, **results}))
+    coverage = list(map(coverage_at_new_sites, range(SEEDS)))
+    results = {"coverage": np.mean(coverage), "coverage_by_seed": coverage}
+    for name, group in LIBRARIES.items():
+        results |= real_scores(name, group)
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

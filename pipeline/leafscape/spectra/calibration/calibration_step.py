@@ -18,7 +18,7 @@ from leafscape.spectra.validation.results import RESULT_OUTPUTS
 if TYPE_CHECKING:
     from leafscape.engine.context import Context
 
-_COPIES_IN_MEMORY = 6
+_COPIES_IN_MEMORY = 3.5
 _COPIES_OF_SUMS = 4
 _BYTES_PER_PREDICTION = 300
 
