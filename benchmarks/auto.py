@@ -16,10 +16,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.interpolate import CubicSpline
+from scipy.signal import savgol_filter
 
 from leafscape.simulate.kernels.spectra import simulate_library
-from leafscape.spectra import calibrate, read_spectra
+from leafscape.spectra.calibration.calibrating import calibrate
+from leafscape.spectra.library.reading import read_spectra
 from leafscape.spectra.models.model import read_models
+from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
+from leafscape.spectra.pls.kernels.pls import fit_pls
+from leafscape.spectra.validation.kernels.folds import codes, rows_by_fold
 
 CASES = {
     "four": [
@@ -48,12 +53,19 @@ def score(result, model, metric="rmse"):
 
 
 def aus_rmse(leaves, trait, group):
-    """Au's recipe with its window of seven points, and the factors chosen in the inner folds."""
-    wavelengths = leaves["wavelength"].to_numpy()
-    if wavelengths[-1] < 2000:
-        return np.nan
-    recipe = f"absorbance + crop 1102 2498 + savgol {7 * np.diff(wavelengths)[0]:g} 2 1 + snv"
-    return score(calibrate(leaves, trait, group=group, method="pls", pretreatment=recipe), "pls")
+    """Au's recipe with seven points, and the factors that are best in an inner loop."""
+    leaves = leaves.sel(wavelength=slice(1102, 2498)).dropna("sample", subset=[trait])
+    x = leaves["absorbance"] if "absorbance" in leaves else -np.log10(leaves["reflectance"])
+    x = savgol_filter(x, 7, 2, deriv=1, axis=1)[:, 3:-3]
+    x = (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, ddof=1, keepdims=True)
+    y, groups, errors = leaves[trait].to_numpy(), pd.factorize(leaves[group].to_numpy())[0], []
+    for own in range(groups.max() + 1):
+        rest, inner = groups != own, rows_by_fold(codes(groups[groups != own]))
+        predicted = np.concatenate(held_out_predictions(x[rest], y[rest], inner, 30))[:, :, 0]
+        squares = ((predicted - y[rest][np.concatenate(inner), None]) ** 2).sum(axis=0)
+        model = fit_pls(x[rest], y[rest], squares.argmin() + 1)
+        errors += list(model.predict(x[~rest])[:, -1, 0] - y[~rest])
+    return np.sqrt(np.mean(np.square(errors)))
 
 
 def moved_by_a_shift(result, leaves):
@@ -75,7 +87,7 @@ def measure(file, trait, group):
     return {
         "library": file,
         "trait": trait,
-        "au": aus_rmse(leaves, trait, group),
+        "au": aus_rmse(leaves, trait, group) if (file, trait, group) in CASES["four"] else np.nan,
         "pls": score(result, "pls"),
         "auto": score(result, "auto"),
         "coverage": score(result, "auto", "coverage"),
@@ -100,8 +112,8 @@ def main(parts):
         rows = pd.DataFrame([measure(*case) for case in cases])
         print(rows.round(4).to_string(index=False))
         summary["gain_over_pls"] = 1 - np.exp(np.log(rows["auto"] / rows["pls"]).mean())
-        if four := [case in CASES["four"] for case in cases] * ("four" in parts):
-            summary["gain_over_au"] = 1 - np.exp(np.log(rows["auto"] / rows["au"])[four].mean())
+        if "four" in parts:
+            summary["gain_over_au"] = 1 - np.exp(np.log(rows["auto"] / rows["au"]).mean())
     if "growth" in parts:
         few, many = map(simulated_seconds, SIZES)
         summary |= {"cpu_seconds": dict(zip(SIZES, (few, many), strict=True)), "growth": many / few}

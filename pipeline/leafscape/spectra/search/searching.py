@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
+from leafscape.spectra.library.store import row_chunks
 from leafscape.spectra.lm_wevc.environment import Environment, EnvironmentSettings
 from leafscape.spectra.models.applying import batches
 from leafscape.spectra.models.kernels.members import Branch, KernelMember, Member
@@ -50,34 +52,39 @@ Field = list[tuple[str, Tuned]]
 class Search:
     """What the tasks share: the rows that are searched, and how."""
 
-    spectra: np.ndarray  # the samples', and then their perturbed copies
+    spectra: np.ndarray
     wavelengths: np.ndarray
     quantity: str
     observed: np.ndarray
     folds: Folds
-    copied: np.ndarray
     clusters: list[np.ndarray]  # each loop's cluster of every sample, if there is an environment
     factors: int
     seed: int
 
-    def treat(self, recipe: str, loop: int) -> Treated:
-        """Pretreat every row, a block at a time. ``msc`` learns from the loop's training rows."""
+    def treat(self, recipe: str, loop: int, tolerant: bool) -> tuple[Training, Treated]:
+        """Pretreat the samples, and perturbed copies of some if the models are to be tolerant.
+
+        Each recipe has its own copies, so that their chance effects cancel in the average. ``msc``
+        learns from the loop's training rows.
+        """
         given, reference = (self.wavelengths, self.quantity), None
         if learns(recipe):
             rows = np.flatnonzero(self.folds.training(loop))
             some = self.spectra[rows[:: 1 + len(rows) // _ROWS_TREATED_AT_ONCE]]
             reference = pretreat(recipe, some, *given).reference
-        starts = range(_ROWS_TREATED_AT_ONCE, len(self.spectra), _ROWS_TREATED_AT_ONCE)
-        parts = [
-            pretreat(recipe, rows, *given, reference) for rows in np.split(self.spectra, starts)
-        ]
-        return replace(parts[0], spectra=np.concatenate([part.spectra for part in parts]))
-
-    def training(self, treated: np.ndarray, tolerant: bool) -> Training:
-        """The pretreated samples, with their copies if the models are to be tolerant."""
-        copied = self.copied if tolerant else self.copied[:0]
-        rows = treated[: len(self.observed) + len(copied)]
-        return Training(rows, self.observed, self.folds, copied, self.seed)
+        rng, count = generator(self.seed, "other instruments", recipe), len(self.spectra)
+        copied = averaging.rows_to_copy(count, rng)[: None if tolerant else 0]
+        blocks = chain(
+            (self.spectra[rows] for rows in row_chunks(count, _ROWS_TREATED_AT_ONCE)),
+            (
+                averaging.perturb(self.spectra[copied[rows]], *given, rng)
+                for rows in row_chunks(len(copied), _ROWS_TREATED_AT_ONCE)
+            ),
+        )
+        parts = [pretreat(recipe, block, *given, reference) for block in blocks]
+        treated = np.concatenate([part.spectra for part in parts])
+        data = Training(treated, self.observed, self.folds, copied, self.seed)
+        return data, parts[0].without_spectra()
 
 
 @dataclass(frozen=True)
@@ -222,23 +229,15 @@ def _cluster(
 def _prepare(
     runner: Runner, problem: Problem, rows: np.ndarray, clusters: list[np.ndarray], factors: int
 ) -> Search:
-    folds, wavelengths, quantity = (
-        problem.folds.take(rows),
-        problem.wavelengths,
-        problem.library.quantity,
-    )
+    folds = problem.folds.take(rows)
     if folds.count == _FEWEST_INNER_FOLDS:
         # Each inner fit would see one group, which favours far too stiff a model.
         finer = [
             own[rows] for own in (*sorted(problem.levels.values(), key=np.max), problem.samples)
         ]
         folds = folds.subdivided(finer, generator(runner.seed, "inner folds"))
-    rng = generator(runner.seed, "other instruments")
-    spectra, copied = problem.gather(runner, rows), averaging.rows_to_copy(len(rows), rng)
-    copies = averaging.perturb(spectra[copied], wavelengths, quantity, rng)
-    spectra = np.concatenate([spectra, copies], dtype="f4" if problem.streamed else float)
-    given = (wavelengths, quantity, problem.observed[rows], folds, copied, clusters, factors)
-    return Search(spectra, *given, runner.seed)
+    given = (problem.wavelengths, problem.library.quantity, problem.observed[rows], folds)
+    return Search(problem.gather(runner, rows), *given, clusters, factors, runner.seed)
 
 
 def try_recipe(recipe: str, search: Search, copies: bool) -> dict[tuple[int, bool], list[Tuned]]:
@@ -247,14 +246,14 @@ def try_recipe(recipe: str, search: Search, copies: bool) -> dict[tuple[int, boo
     # A recipe that learns from the spectra is fitted in each loop, and so shares no work.
     for own in [[loop] for loop in loops] if learns(recipe) else [loops]:
         try:
-            treated = search.treat(recipe, own[0]).spectra
+            whole = search.treat(recipe, own[0], copies)[0]
         except InputError:
             return {}
-        if not np.isfinite(treated).all():
+        if not np.isfinite(whole.spectra).all():
             return {}
         found = None
         for tolerant in (False, True)[: 1 + copies]:
-            data = search.training(treated, tolerant)
+            data = whole if tolerant else whole.without_copies()
             found = candidates.tune_models(data, own, search.factors, search.clusters, found)
             tuned |= {(loop, tolerant): models for loop, models in found.items()}
     return tuned
@@ -344,8 +343,8 @@ def fit_recipe(task: tuple[tuple[str, bool], list[tuple]], search: Search) -> di
     (recipe, tolerant), wanted = task
     loops, branches = sorted({member[0] for member in wanted}), {}
     for own in [[loop] for loop in loops] if learns(recipe) else [loops]:
-        treated = search.treat(recipe, own[0])
-        data, some = search.training(treated.spectra, tolerant), [m for m in wanted if m[0] in own]
+        data, treated = search.treat(recipe, own[0], tolerant)
+        some = [m for m in wanted if m[0] in own]
         fitted: dict[int, list[Member]] = defaultdict(list)
         for (loop, *_), member in zip(
             some, candidates.fit_members(data, some, search.clusters), strict=True

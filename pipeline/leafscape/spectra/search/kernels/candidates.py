@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -66,6 +66,10 @@ class Training:
     def scales(self) -> tuple[Scale, ...]:
         """The scales that the trait allows."""
         return scales_for(self.observed)
+
+    def without_copies(self) -> "Training":
+        """The samples alone."""
+        return replace(self, spectra=self.spectra[: len(self.observed)], copied=self.copied[:0])
 
     def target(self, scale: Scale) -> np.ndarray:
         """What each row is fitted to."""
