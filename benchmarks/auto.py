@@ -19,8 +19,7 @@ from scipy.interpolate import CubicSpline
 from scipy.signal import savgol_filter
 
 from leafscape.simulate.kernels.spectra import simulate_library
-from leafscape.spectra.calibration.calibrating import calibrate
-from leafscape.spectra.library.reading import read_spectra
+from leafscape.spectra import calibrate, read_spectra
 from leafscape.spectra.models.model import read_models
 from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
 from leafscape.spectra.pls.kernels.pls import fit_pls

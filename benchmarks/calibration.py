@@ -13,7 +13,7 @@ import pandas as pd
 
 import leafscape
 from leafscape.simulate.kernels.spectra import simulate_library
-from leafscape.spectra.calibration.calibrating import calibrate
+from leafscape.spectra import calibrate
 
 TRAITS = "leaf_N_pct_mass,leaf_lignin_pct_mass"
 LIBRARIES = {"accp": "site_code", "nasa_fft": "site_code", "lopex": "sample_id"}

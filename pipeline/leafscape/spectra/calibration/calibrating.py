@@ -83,11 +83,12 @@ def calibrate(
     >>> model["predicted"].shape
     (1, 178)
     """
-    runner, library = current_runner(seed), as_library(spectra)
+    runner = current_runner(seed)
+    library = as_library(spectra, runner)
     given = (
         [] if validation is None else validation if isinstance(validation, list) else [validation]
     )
-    others = [as_library(source) for source in given]
+    others = [as_library(source, runner) for source in given]
     named = {"table": library.source, "trait": trait, "group": group, "method": method}
     options = CalibrationSettings.checked(**named, **settings)
     options.check_libraries(library, others)

@@ -44,7 +44,7 @@ class ExactKernel:
         self._shared_noise = (same_sample @ same_sample.T).nonzero()
         self._own_noise = (source != np.arange(len(cell)))[self._order]
         self._cells = [slice(*ends) for ends in pairwise([0, *np.cumsum(np.bincount(cell))])]
-        centred = spectra[self._order] - spectra.mean(axis=0)  # for precision only
+        centred = spectra[self._order] - np.median(spectra[::7], axis=0)  # for precision only
         squares = np.vecdot(centred, centred)
         distances = squared_distances(centred @ centred.T, squares, squares)
         distances /= -width
