@@ -131,6 +131,12 @@ def test_a_long_table_in_any_order_equals_the_wide_one(seed, columns):
     assert set(left_out(found)) == {"column sd", "column band"}
 
 
+def test_a_long_table_of_one_leaf_and_a_column_of_remarks():
+    one = pd.DataFrame({"Wavelength": GRID, "Reflectance": SPECTRA[0]})
+    assert read_spectra(one.assign(n=2.5))["n"].values.tolist() == [2.5]
+    assert list(left_out(read_spectra(one.assign(remarks=list("ab") * 53)))) == ["column remarks"]
+
+
 def test_scans_that_follow_each_other_under_one_name_are_replicates():
     long = {"leaf": np.repeat(list("aabb"), len(GRID)), "nm": np.tile(GRID, 4)}
     found = read_spectra(pd.DataFrame({**long, "value": SPECTRA.ravel()}), sample_column="leaf")

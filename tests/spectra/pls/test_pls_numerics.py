@@ -8,7 +8,7 @@ from sklearn.cross_decomposition import PLSRegression
 from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
 from leafscape.spectra.pls.kernels.moments import Moments, cross_products
 from leafscape.spectra.pls.kernels.pls import fit_pls
-from leafscape.spectra.pls.kernels.products import ScatterProduct
+from leafscape.spectra.pls.kernels.products import ScatterProduct, centred
 from leafscape.spectra.pretreat.kernels.recipes import pretreat
 from leafscape.spectra.validation.kernels import folds as nesting
 
@@ -117,7 +117,7 @@ def test_constant_spectra_or_traits_give_the_training_mean():
 
 @given(st.integers(0, 99), st.integers(1, 40), st.integers(1, 14))
 def test_packed_products_equal_plain_ones(seed, bands, count):
-    x, vectors = np.split(np.random.default_rng(seed).standard_normal((9 + count, bands)), [9])
+    x, vectors = np.split(centred(np.random.default_rng(seed).normal(size=(9 + count, bands))), [9])
     np.testing.assert_allclose(ScatterProduct(x)(vectors), vectors @ x.T @ x, atol=1e-11)
 
 

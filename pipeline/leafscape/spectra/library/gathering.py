@@ -136,7 +136,8 @@ def gather(survey: Survey, settings: LibrarySettings) -> tuple[Scans, pd.DataFra
 
 def _seams(blocks: list[Block], settings: LibrarySettings, survey: Survey) -> list[float]:
     """The measurable seams of one instrument's blocks. The survey is told what is done there."""
-    wavelengths, first = blocks[0].wavelengths, []
+    wavelengths = blocks[0].wavelengths
+    first: list[np.ndarray] = []
     for block in blocks:
         if (room := SEAM_SPECTRA - sum(map(len, first))) > 0:
             first.append(_load(block.spectra, block.rows[:room]) / block.divisor)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leafscape.io import files
+from leafscape.io import files, stores
 from leafscape.io.cells import as_text
 from leafscape.io.documents import read_json
 from leafscape.io.tables import read_result
@@ -58,7 +58,7 @@ class _Chart:
         self.parts: list[str] = []
 
     def _place(self, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        across = np.interp(x, self.x, (_LEFT, _WIDTH - 2 * _MARGIN))
+        across = np.interp(x, self.x, (_LEFT, _WIDTH - 3 * _MARGIN))
         return across, np.interp(y, self.y, (self.height - _BOTTOM, _MARGIN))
 
     def draw(self, x: Any, y: Any, style: str) -> None:
@@ -75,7 +75,7 @@ class _Chart:
         for tick, label in x_ticks.items():
             across, down = self._place(tick, bottom)
             self.parts.append(text(across, down + 17, "middle", "", label))
-        for tick, label in _ticks(bottom, top, 5).items():
+        for tick, label in _ticks(bottom, top, 7).items():
             across, down = self._place(left, tick)
             self.parts.append(text(across - 6, down + 4, "end", "", label))
         upright = 'transform="rotate(-90)"'
@@ -114,6 +114,7 @@ def _spectra_picture(library: Library) -> Widget:
     span = wavelengths[0], wavelengths[-1]
     levels = max(drawn.min(initial=0), floor), min(1.03 * drawn.max(initial=0.01), ceiling)
     chart = _Chart(span, levels, 320)
+    label = " Simulated data." * bool(stores.store_attrs(library.url).get("simulated"))
     for bands in np.split(np.arange(len(middle)), np.flatnonzero(np.isnan(middle))):
         bands = bands[np.isfinite(middle[bands])]
         outline = np.append(wavelengths[bands], wavelengths[bands[::-1]])
@@ -124,7 +125,8 @@ def _spectra_picture(library: Library) -> Widget:
     return chart.finish(
         _ticks(*span, 10),
         ("Wavelength (nm)", "Reflectance" if is_reflectance else "log(1/R)"),
-        f"The median and the middle 90% of {len(spectra):,} spectra, with {len(lines)} in grey.",
+        f"The median and the middle 90% of {len(spectra):,} spectra, with {len(lines)} in grey."
+        + label,
     )
 
 

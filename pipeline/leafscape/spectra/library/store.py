@@ -245,7 +245,7 @@ def _is_censored_text(variable: xr.DataArray) -> bool:
     """Whether a column of text is one of laboratory values, but for its censored cells."""
     texts = pd.unique(_column(variable))
     try:
-        return cells.censored(texts).any() and np.isfinite(numbers_beside_limits(texts)).any()
+        return bool(cells.censored(texts).any() and np.isfinite(numbers_beside_limits(texts)).any())
     except cells.CellError:
         return False
 

@@ -49,7 +49,7 @@ def _read(url: str, content: bytes) -> list[Scan]:
 def is_binary(content: bytes) -> bool:
     """Whether a file starts with bytes that no text has."""
     is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return not is_utf16 and bool(re.search(rb"[\x00-\x08\x0e-\x19]", content[:4096]))
+    return not is_utf16 and len(re.findall(rb"[\x00-\x08\x0e-\x19]", content[:4096])) > 3
 
 
 def read_scans(url: str) -> list[Scan]:

@@ -19,7 +19,13 @@ from leafscape.spectra.library.columns import (
     without_missing_codes,
 )
 from leafscape.spectra.library.readers import instruments
-from leafscape.spectra.library.readers.headings import Bands, claim_of, find_bands, stated_unit
+from leafscape.spectra.library.readers.headings import (
+    FEWEST_BANDS,
+    Bands,
+    claim_of,
+    find_bands,
+    stated_unit,
+)
 from leafscape.spectra.library.readers.text import read_two_columns
 from leafscape.spectra.library.store import is_scan_counter
 from leafscape.spectra.pretreat.kernels.detectors import ascending_bands
@@ -94,7 +100,7 @@ def iter_parts(
             if bands is None and (axis := _wavelength_column(table)):
                 whole = read_table(source, _LIKELY_HEADINGS, sheet)
                 unit = unit or stated_unit(axis) or stated_unit(table.units.get(axis, ""))
-                if 3 * len(set(whole.text(axis))) < 2 * len(whole):
+                if _is_long(whole, axis):
                     yield from _long(whole, axis, unit)
                 else:
                     yield _transposed(whole, axis, prefix, unit)
@@ -178,6 +184,16 @@ def _wavelength_column(table: Table) -> str | None:
     return None
 
 
+def _is_long(table: Table, axis: str) -> bool:
+    """Whether the wavelengths repeat, or one column has the values and another tells whose."""
+    if 3 * len(set(table.text(axis))) < 2 * len(table):
+        return True
+    if len(_value_columns(table.columns)) != 1:
+        return False
+    others = (name for name in table.columns if name not in _not_spectra(table.columns))
+    return bool(table.find(*SAMPLE_COLUMNS)) or any(len(set(table.text(n))) == 1 for n in others)
+
+
 def _words(heading: str) -> list[str]:
     return re.findall("[a-z]+", heading.lower())
 
@@ -208,6 +224,9 @@ def _transposed(table: Table, axis: str, prefix: str | None, unit: str | None) -
     spectra = [name for name in before if claim_of(name) or not after] + after
     skipped = _not_spectra(spectra)
     skipped |= {name: "it stands before the wavelengths" for name in before if name not in spectra}
+    skipped |= {
+        n: "it holds no numbers" for n in spectra if not any(map(cells.is_number, table.text(n)))
+    }
     spectra, labels = [name for name in spectra if name not in skipped], layout.headings(written)
     with in_file(table.source):
         if not spectra:
@@ -232,8 +251,12 @@ def _long(table: Table, axis: str, unit: str | None) -> Iterator[Part]:
     codes = {name: pd.factorize(table.text(name))[0] for name in table.columns}
     band, labels = codes.pop(axis), pd.unique(table.text(axis))
     with in_file(table.source):
-        measured = _value_column(list(codes))
-        del codes[measured]
+        if len(found := _value_columns(list(codes))) != 1:
+            raise InputError(
+                "its wavelengths repeat, as in a table with a row for each sample and wavelength; "
+                "head the one column of values reflectance, absorbance or value"
+            )
+        del codes[measured := found[0]]
         spectrum = _number_spectra(codes, band)
     first = np.unique(spectrum, return_index=True)[1]
     constant = [name for name, own in codes.items() if (own == own[first][spectrum]).all()]
@@ -246,6 +269,8 @@ def _long(table: Table, axis: str, unit: str | None) -> Iterator[Part]:
     for members in alike.values():
         headings = layout.headings(labels[band[members[0]]])
         with in_file(f"{table.source}, line {table.lines[members[0][0]]}"):
+            if len(headings) < FEWEST_BANDS:
+                raise InputError("few other rows describe the same spectrum; is a name mistyped?")
             bands = replace(find_bands(headings, None, unit), claim=claim_of(measured))
         rows = np.array(members)
         heads, kept = table.take(rows[:, 0]), pd.Index(headings).get_indexer(bands.columns)
@@ -253,16 +278,11 @@ def _long(table: Table, axis: str, unit: str | None) -> Iterator[Part]:
         yield Part(bands, values[rows[:, kept]], columns, heads.lines, table.units, "line", skipped)
 
 
-def _value_column(headings: list[str]) -> str:
-    left = [name for name in headings if name not in _not_spectra(headings)]
+def _value_columns(headings: list[str]) -> list[str]:
+    others = _not_spectra(headings)
+    left = [name for name in headings if name not in others]
     named = [name for name in left if any(map(_SAMPLE_WORDS.fullmatch, _words(name)))]
-    named = named or [name for name in left if cells.key(name) in ("value", "values", "r", "y")]
-    if len(named) != 1:
-        raise InputError(
-            "its wavelengths repeat, as in a table with a row for each sample and wavelength; head "
-            "the one column of values reflectance, absorbance or value"
-        )
-    return named[0]
+    return named or [name for name in left if cells.key(name) in ("value", "values", "r", "y")]
 
 
 def _number_spectra(codes: dict[str, np.ndarray], band: np.ndarray) -> np.ndarray:

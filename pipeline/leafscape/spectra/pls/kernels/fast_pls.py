@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dpstrf
 
 from leafscape.spectra.pls.kernels import lanczos
 from leafscape.spectra.pls.kernels.pls import extract_factors
-from leafscape.spectra.pls.kernels.products import ScatterProduct
+from leafscape.spectra.pls.kernels.products import ScatterProduct, centred
 
 _CACHED_BYTES = 8e6
 _BATCH_BYTES = 200e6
@@ -27,7 +27,7 @@ def held_out_predictions(
     """Predict each set of rows from a fit to all other rows: (rows, factors, traits) per set."""
     traits = traits.reshape(len(traits), -1)
     y_mean = traits.mean(axis=0)
-    x, y = np.subtract(spectra, spectra.mean(axis=0), dtype=float, order="C"), traits - y_mean
+    x, y = centred(spectra), traits - y_mean
     total_scatter = float(np.vdot(x, x))
     x, times_scatter, budget = _cheapest_form(x, len(held_out) * factors)
     covariance = y.T @ x
@@ -69,7 +69,7 @@ def _narrowed(x: np.ndarray) -> np.ndarray:
     factor, order, rank, _ = dpstrf((x @ x.T).T, lower=True, overwrite_a=True)
     narrow = np.zeros((len(x), max(rank, 1)))
     narrow[order - 1, :rank] = np.tril(factor)[:, :rank]
-    return narrow - narrow.mean(axis=0)
+    return centred(narrow)
 
 
 def _batches(sizes: list[int], budget: float) -> Iterator[list[int]]:
@@ -111,14 +111,14 @@ def _predict_traits(
     return [values[: len(rows)] for values, rows in zip(padded, held_out, strict=True)]
 
 
-def _removed(centred: np.ndarray, held_out: list[np.ndarray], root: np.ndarray) -> np.ndarray:
+def _removed(values: np.ndarray, held_out: list[np.ndarray], root: np.ndarray) -> np.ndarray:
     """The rows whose products each fit lacks, padded with zeros.
 
     The last is the training mean times the root of the training size: taking its product away
     too centres the fit on its own rows.
     """
-    removed = np.zeros((len(held_out), max(map(len, held_out)) + 1, centred.shape[1]))
+    removed = np.zeros((len(held_out), max(map(len, held_out)) + 1, values.shape[1]))
     for fit, rows in enumerate(held_out):
-        np.take(centred, rows, axis=0, out=removed[fit, : len(rows)], mode="wrap")
+        np.take(values, rows, axis=0, out=removed[fit, : len(rows)], mode="wrap")
     removed[:, -1] = -removed.sum(axis=1) / root
     return removed

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from leafscape.spectra.pls.kernels.pls import ROUNDING
+from leafscape.spectra.pls.kernels.products import aligned
 from leafscape.stats.compiled import kernel
 
 
@@ -26,12 +27,12 @@ def predict_batch(
     sizes = np.array([len(rows) for rows in held_out])
     rows, starts = np.concatenate(held_out).astype(np.int64), np.append(0, np.cumsum(sizes))
     training = (len(x) - sizes).astype(float)
-    x_mean, weight = np.zeros((2, len(sizes), x.shape[1]))
+    x_mean, weight = aligned(2, len(sizes), x.shape[1])
     y_mean = np.zeros(len(sizes))
     _start(x, y[:, 0].copy(), rows, starts, covariance[0], x_mean, y_mean, weight)
     residual = np.sqrt(np.vecdot(weight, weight))
     weight /= np.where(residual > 0, residual, 1.0)[:, None]
-    basis = np.empty((len(sizes), factors, x.shape[1]))
+    basis = aligned(len(sizes), factors, x.shape[1])
     along, diagonal, link = np.empty(len(rows)), np.empty(len(sizes)), np.zeros(len(sizes))
 
     fit_of_row = np.repeat(np.arange(len(sizes)), sizes)
@@ -70,6 +71,7 @@ def _start(
     """Fill each fit's training means and its centred X'y, from the rows that it lacks."""
     for fit in range(len(weights)):
         mean, weight = x_mean[fit], weights[fit]
+        mean[:], weight[:] = 0.0, 0.0
         training = len(x) - (starts[fit + 1] - starts[fit])
         for row in rows[starts[fit] : starts[fit + 1]]:
             spectrum, value = x[row], y[row]

@@ -4,6 +4,7 @@ For each product, BLAS first copies the matrix into panels that suit the process
 With only some tens of vectors that takes a fifth of the time, so here it is done once.
 """
 
+import math
 from typing import Any
 
 import numba
@@ -19,17 +20,32 @@ from leafscape.stats.compiled import kernel
 _LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
 _ROWS, _VECTORS = 6, 2
 _WIDTH = _VECTORS * _LANES
+_PADDING = 16  # a multiple of that width
+
+
+def aligned(*shape: int) -> np.ndarray:
+    """An empty array that starts on a cache line, so that no SIMD load straddles two."""
+    room = np.empty(math.prod(shape) + 8)
+    return room[-room.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
+
+
+def centred(x: np.ndarray) -> np.ndarray:
+    """X less its mean, aligned, and with columns of zeros up to a whole number of SIMD loops."""
+    padded = aligned(len(x), -(-x.shape[1] // _PADDING) * _PADDING)
+    padded[:, x.shape[1] :] = 0
+    np.subtract(x, x.mean(axis=0, dtype=float), out=padded[:, : x.shape[1]])
+    return padded
 
 
 class ScatterProduct:
-    """Multiplies rows of vectors by X'X."""
+    """Multiplies rows of vectors by X'X, for an X that is ``centred``."""
 
     def __init__(self, x: np.ndarray) -> None:
-        self._panels = np.empty((-(-x.shape[1] // _WIDTH), x.shape[1], _WIDTH))
+        self._panels = aligned(x.shape[1] // _WIDTH, x.shape[1], _WIDTH)
         _pack(dsyrk(1.0, x.T).T, self._panels)
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        products = np.empty(vectors.shape)
+        products = aligned(*vectors.shape)
         _multiply(np.ascontiguousarray(vectors), self._panels, products)
         return products
 
@@ -42,10 +58,7 @@ def _pack(lower: np.ndarray, panels: np.ndarray) -> None:
         for row in range(size):
             for place in range(_WIDTH):
                 column = panel * _WIDTH + place
-                inside = column < size
-                panels[panel, row, place] = (
-                    lower[max(row, column), min(row, column)] if inside else 0
-                )
+                panels[panel, row, place] = lower[max(row, column), min(row, column)]
 
 
 @kernel
@@ -55,9 +68,9 @@ def _multiply(vectors: np.ndarray, panels: np.ndarray, products: np.ndarray) -> 
     for panel in range(len(panels)):
         start = panel * _WIDTH
         for first in range(0, last + 1, _ROWS):
-            _fill_tile(tile, vectors[first:], panels[panel], size, last - first)
+            _fill_tile(tile, vectors[first:], panels[panel], size, last - first)  # type: ignore[call-arg]
             for row in range(min(_ROWS, last + 1 - first)):
-                for place in range(min(_WIDTH, size - start)):
+                for place in range(_WIDTH):
                     products[first + row, start + place] = tile[row, place]
 
 
