@@ -13,12 +13,13 @@ def morphospace_of(old: xr.Dataset) -> Morphospace:
     curves = (attrs["curves"]["rings"], attrs["curves"]["thresholds"])
     arrays = ("variance", "margin_mean", "margin_spread", "backdrop")
     values = ("total_variance", "usual_distance", "usual_margin_distance", "variance_asked")
+    fields = {name: attrs[name] for name in (*values, "library")}
+    fields |= {name: old[name].to_numpy() for name in arrays}
     return Morphospace(
         mean=old["mean"].to_numpy().reshape(curves),
         axes=old["axes"].to_numpy().reshape(-1, *curves),
         ranges=np.transpose([attrs["ranges"][name] for name in TRADITIONAL]),
-        **{name: old[name].to_numpy() for name in arrays},
-        **{name: attrs[name] for name in (*values, "library")},
+        **fields,
     )
 
 

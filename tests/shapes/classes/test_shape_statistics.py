@@ -150,10 +150,10 @@ def test_new_leaves_of_a_class_are_near_it_and_others_are_not():
     classifier = discriminant.fit(features, labels, 4, np.zeros(12))
     spread = discriminant.spread_of(features, labels, np.zeros(12))
     between = means[:2].mean(axis=0) + rng.normal(size=(50, 12))
-    near, far = (spread.nearest(x, classifier.scores(x)) for x in (fresh, between))
-    assert near.mean() == pytest.approx(12, rel=0.1)
-    assert np.mean(near > spread.limit) < 0.02
-    assert (far > spread.limit).all()
+    near, far = (spread.is_unlike(x, classifier.scores(x)) for x in (fresh, between))
+    assert spread.limits == pytest.approx([scipy.stats.chi2.ppf(0.99, 12)] * 4, rel=0.25)
+    assert near.mean() < 0.03
+    assert far.all()
 
 
 def test_the_mean_of_turned_and_restarted_copies_is_their_shape():

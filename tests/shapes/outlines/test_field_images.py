@@ -11,8 +11,8 @@ from PIL import Image
 
 from leafscape import InputError
 from leafscape.shapes import find_leaves, measure_leaves
+from leafscape.shapes.outlines.kernels.blob import _trace
 from leafscape.shapes.outlines.kernels.geometry import signed_area
-from leafscape.shapes.outlines.kernels.objects import _trace
 
 LEFT, RIGHT = blade(180, 250, degrees=80), blade(500, 250, degrees=100)
 ONE = area(LEFT)

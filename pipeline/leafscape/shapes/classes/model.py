@@ -26,7 +26,7 @@ class NamedClassifier(Classifier):
     def classify(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each leaf's nearest class, its probability, and whether even that is too far."""
         scores, spread = self.scores(features), self.spread
-        is_far = spread.nearest(features, scores) > spread.limit if spread else False
+        is_far = spread.is_unlike(features, scores) if spread else False
         probability = scipy.special.softmax(scores, axis=1).max(axis=1)
         return scores.argmax(axis=1), probability, np.broadcast_to(is_far, len(scores))
 

@@ -74,6 +74,9 @@ def descriptor_sections(folder: str) -> list[Section]:
     spread = leaves.groupby("unit")[measures].quantile(np.array([0, 0.5, 1])).reset_index()
     spread["level_1"] = spread["level_1"].map({0: "least", 0.5: "median", 1: "greatest"})
     blocks.append(
-        Table(spread.rename(columns={"level_1": "value"}), "The range of the measurements.")
+        Table(
+            spread.rename(columns={"level_1": "value"}),
+            "The range of the measurements. Area includes whatever stalk was imaged.",
+        )
     )
     return [Section("Descriptors", blocks)]

@@ -17,9 +17,6 @@ from leafscape.shapes.morphospace import model as morphospace
 
 _PART_LEAVES = 2048
 
-# Rows of a shapes store: their `id`, `file`, `leaf`, `name`, `unit` and enclosed `size`.
-Leaves = pd.DataFrame
-
 
 class ExportSettings(Settings):
     shapes: Input = Field(description="Descriptors, from leaf_descriptors.")
@@ -33,12 +30,12 @@ def check(settings: ExportSettings, planned: Planned) -> Estimate:
     return Estimate(4 * -(-count // _PART_LEAVES), memory, 11_000 * count)
 
 
-def _read(url: str, name: str, leaves: Leaves) -> np.ndarray:
+def _read(url: str, name: str, leaves: pd.DataFrame) -> np.ndarray:
     store = open_store(url, shape_store.KIND, check=False)
     return np.concatenate([*shape_store.row_blocks(store, name, leaves["id"].to_numpy() - 1)])
 
 
-def _outlines(leaves: Leaves, url: str, as_tps: bool) -> tuple[bytes, None]:
+def _outlines(leaves: pd.DataFrame, url: str, as_tps: bool) -> tuple[bytes, None]:
     points = _read(url, "sketch", leaves).astype(float)
     x, y = points[..., 0], points[..., 1]
     enclosed = np.abs((x * np.roll(y, -1, axis=1) - y * np.roll(x, -1, axis=1)).sum(axis=1)) / 2
@@ -56,7 +53,7 @@ def _outlines(leaves: Leaves, url: str, as_tps: bool) -> tuple[bytes, None]:
     return b"".join(texts), None
 
 
-def _table(leaves: Leaves, names: list[str], values: np.ndarray) -> tuple[bytes, None]:
+def _table(leaves: pd.DataFrame, names: list[str], values: np.ndarray) -> tuple[bytes, None]:
     """Users' text goes through the one CSV writer; the numbers are formatted much faster here."""
     text = leaves[["id", "file", "leaf", "name"]].replace(r"[\r\n]", " ", regex=True)
     head, *starts = csv_bytes(text).split(b"\n")[:-1]
@@ -66,13 +63,13 @@ def _table(leaves: Leaves, names: list[str], values: np.ndarray) -> tuple[bytes,
     return b"".join([header] * int(leaves.index[0] == 0) + rows), None
 
 
-def _fourier(leaves: Leaves, url: str) -> tuple[bytes, None]:
+def _fourier(leaves: pd.DataFrame, url: str) -> tuple[bytes, None]:
     values = _read(url, "elliptic_fourier", leaves).swapaxes(1, 2)
     names = [f"{letter}{order + 1}" for letter in "ABCD" for order in range(values.shape[2])]
     return _table(leaves, names, values.reshape(len(values), -1))
 
 
-def _scores(task: tuple[Leaves, np.ndarray]) -> tuple[bytes, None]:
+def _scores(task: tuple[pd.DataFrame, np.ndarray]) -> tuple[bytes, None]:
     leaves, values = task
     return _table(leaves, [f"pc{number + 1}" for number in range(values.shape[1])], values)
 

@@ -10,7 +10,8 @@ from leafscape.errors import InputError
 from leafscape.io.tables import read_table
 from leafscape.shapes.labels import Labels
 from leafscape.shapes.outlines.kernels import contacts
-from leafscape.shapes.outlines.kernels.objects import Blob, object_at
+from leafscape.shapes.outlines.kernels.blob import Blob
+from leafscape.shapes.outlines.kernels.objects import object_at
 from leafscape.shapes.outlines.kernels.segmentation import Segmentation
 
 DROPPED = "dropped by corrections"

@@ -16,8 +16,9 @@ from leafscape.stats.labels import Label
 
 _BLOCK_ROWS = 8192
 _LEAST_RIDGE = 1e-5
-# A leaf is unlike every class past this multiple of the squared distance that holds this share.
-_UNLIKE_FACTOR, _USUAL_SHARE = 1.25, 0.99
+# A leaf is unlike a class if it is farther out than this share of leaves are in their own.
+_USUAL_SHARE = 0.99
+_PRIOR_LEAVES = 4
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,17 @@ class Spread:
     precision: Annotated[
         np.ndarray, Label("feature", "other_feature", long_name="inverse covariance within classes")
     ]
-    limit: Annotated[float, Label(long_name="squared Mahalanobis distance of an unlike leaf")]
+    limits: Annotated[
+        np.ndarray, Label("class", long_name="squared Mahalanobis distance of an unlike leaf")
+    ]
 
-    def nearest(self, features: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Each leaf's squared Mahalanobis distance from the class that scores highest."""
+    def is_unlike(self, features: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Which leaves are past the limit of the class that scores highest."""
         centred = features - self.centre
-        return np.einsum("nd,nd->n", centred @ self.precision, centred) - 2 * scores.max(axis=1)
+        distances = np.einsum("nd,nd->n", centred @ self.precision, centred) - 2 * scores.max(
+            axis=1
+        )
+        return distances > self.limits[scores.argmax(axis=1)]
 
 
 def _blocks(rows: int) -> list[slice]:
@@ -101,8 +107,12 @@ def spread_of(features: np.ndarray, labels: np.ndarray, ridge: np.ndarray) -> Sp
         leverage[block] = np.einsum("nd,nd->n", residuals @ inverse, residuals)
     inflation = (counts / (counts - 1))[labels]
     distances = freedom * inflation**2 * leverage / np.maximum(1 - inflation * leverage, 1e-9)
-    usual = float(np.quantile(distances, _USUAL_SHARE, method="higher"))
-    return Spread(mean, freedom * inverse, _UNLIKE_FACTOR * usual)
+    # Some classes vary far more than others. Each has a typical distance, shrunk to the mean.
+    logs = np.log(np.maximum(distances, 1e-9))
+    sums, weights = np.bincount(labels, logs) + _PRIOR_LEAVES * logs.mean(), counts + _PRIOR_LEAVES
+    excess = logs - (sums[labels] - logs) / (weights[labels] - 1)
+    usual = np.quantile(excess, _USUAL_SHARE, method="higher")
+    return Spread(mean, freedom * inverse, np.exp(sums / weights + usual))
 
 
 def fit(features: np.ndarray, labels: np.ndarray, classes: int, ridge: np.ndarray) -> Classifier:

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from leafscape.shapes.outlines.kernels import geometry
-from leafscape.shapes.outlines.kernels.objects import Blob
+from leafscape.shapes.outlines.kernels.blob import Blob
 
 OVERLAP = "overlaps another leaf"
 _SAMPLES, _REACH = 512, 4

@@ -14,7 +14,8 @@ import numpy as np
 from leafscape.errors import InputError
 from leafscape.shapes.outlines.kernels import contacts, geometry
 from leafscape.shapes.outlines.kernels.background import SAME_COLOUR, Contrast, contrast_of
-from leafscape.shapes.outlines.kernels.objects import Blob, find_objects, instances
+from leafscape.shapes.outlines.kernels.blob import Blob
+from leafscape.shapes.outlines.kernels.objects import find_objects, instances
 
 DUST = "dust or debris"
 BORDER = "scanner border"
@@ -110,9 +111,9 @@ def _chart(blobs: list[Blob]) -> list[Blob]:
 
 def _surest_leaves(blobs: list[Blob]) -> list[Blob]:
     """The objects that the others are judged against: those that pass the most tests."""
-    largest = max(blob.area for blob in blobs)
+    most = max(blob.area for blob in blobs)
     tests: list[Callable[[Blob], bool]] = [
-        lambda blob: blob.area > _DEBRIS_SHARE / 5 * largest or blob.tint == "green",
+        lambda blob: blob.area > _DEBRIS_SHARE / 5 * most or blob.tint == "green",
         lambda blob: not _is_glare(blob),
         lambda blob: not blob.is_rectangle or blob.mottling < 0.03,
         lambda blob: blob.tint == "green" or not blob.is_soft,
@@ -220,7 +221,8 @@ class _Judge:
         if blob.elongation > 12 and not _is_coloured(blob) and largest.elongation < 6:
             return "line or scratch"
         foreign = not _resembles(blob, [other for other in self.sure if other is not blob])
-        if _is_disc(blob) and foreign:
+        is_dot = blob.roundness > 0.88 > largest.roundness + 0.1 and blob.area < 0.15 * largest.area
+        if is_dot or (_is_disc(blob) and foreign):
             return "coin or marker"
         is_slight = blob.thickness < 0.5 * largest.thickness and blob.area < 0.3 * largest.area
         is_foreign = foreign or self._is_inky(blob)
@@ -315,6 +317,11 @@ def _find_markers(blobs: list[Blob], expected: bool) -> list[Blob]:
     dots = [b for b in blobs if b.roundness > 0.6 and b.solidity > 0.88]
     dots = [dot for dot in dots if expected or dot.tint != "green"]
     dots = sorted(dots, key=lambda dot: -dot.enclosed * dot.contrast)[:_MOST_DOTS]
+    if dots and not expected:
+        # Round leaves in rows make squares too, but there are more than four, or nothing larger.
+        size = dots[min(3, len(dots) - 1)].enclosed
+        alike = sum(0.6 < dot.enclosed / size < 1.6 for dot in dots)
+        dots = dots * (alike < 6 and any(blob.enclosed > 3 * size for blob in blobs))
     best, least = [], 0.5 if expected else 0.25
     for four in itertools.combinations(dots, 4):
         areas = [dot.enclosed for dot in four]
@@ -336,7 +343,8 @@ def _find_markers(blobs: list[Blob], expected: bool) -> list[Blob]:
 def _gathered(leaves: list[Blob]) -> list[Blob]:
     """The leaves, with each scrap that all but touches a much larger one joined to it."""
     whole = sorted(leaves, key=lambda leaf: -leaf.area)
-    for scrap in whole[:0:-1]:
+    for last in range(len(whole) - 1, 0, -1):
+        scrap = whole[last]
         for place, leaf in enumerate(whole):
             if leaf.area < 12 * scrap.area:
                 break
@@ -347,7 +355,7 @@ def _gathered(leaves: list[Blob]) -> list[Blob]:
                 is_near = contacts.nearest_points(leaf, scrap)[0] < reach
                 if is_near and (is_stalk or scrap.area < 0.03 * leaf.area):
                     whole[place] = contacts.joined(leaf, scrap)
-                    whole.remove(scrap)
+                    del whole[last]
                     break
     return whole
 

@@ -6,7 +6,6 @@ those by the jumps between them.
 
 import csv
 import re
-import warnings
 from contextlib import suppress
 
 import numpy as np
@@ -215,7 +214,7 @@ def read_points(lines: list[str]) -> Named:
     is_unbroken = "" not in lines[:-1] and " " not in lines
     if lines and is_unbroken and len(first := lines[0].replace(",", " ").split()) == 2:
         # Plain files are nearly all of a large library, and NumPy reads them 50 times faster.
-        with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        with suppress(ValueError):
             delimiter = None if lines[0].split() == first else ","
             if (points := np.loadtxt(lines, float, None, delimiter, ndmin=2)).shape[1] == 2:
                 return _separate("", points)
@@ -241,7 +240,8 @@ def read_points(lines: list[str]) -> Named:
     if columns is None:
         is_table = len(header) > 1 and len(rows) > start and len(rows[start][1]) == len(header)
         has_text = is_table and _count_numbers(rows[start][1]) < min(8, len(header))
-        if has_text and (len(header) > 2 or {"file", "sample"} & set(map(cells.key, header))):
+        names_files = {"file", "sample"} & set(map(cells.key, header))
+        if (has_text and len(header) > 2) or (is_table and names_files):
             raise NotLeavesError("a table without columns x and y")
         if not numeric:
             raise InputError("no x y coordinates, TPS records, chain codes or Fourier coefficients")

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from leafscape.errors import InputError
-from leafscape.shapes.outlines.kernels.objects import MOST_OBJECTS
+from leafscape.shapes.outlines.kernels.blob import MOST_OBJECTS
 
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif")
 WORKING_PIXELS = 20_000_000
@@ -32,6 +32,8 @@ _ORIGIN = (ExifTags.Base.Make, ExifTags.Base.Model, ExifTags.Base.Software)
 
 # The limit is ours, checked before decoding and named in its message.
 Image.MAX_IMAGE_PIXELS = None
+# Damaged metadata spoils no pixels.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ def _instance_labels(image: Image.Image) -> np.ndarray | None:
         return None
     if image.mode == "RGB" and image.getcolors(256) is None:
         return None
-    values = np.asarray(image)
+    values = np.asarray(image.convert("RGB") if image.mode == "P" else image)
     if values.ndim == 3:
         values = values.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
     rim = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
@@ -162,9 +164,8 @@ def image_of(array: np.ndarray) -> Image.Image:
 def read_pages(content: bytes, most_pixels: int) -> Iterator[Page]:
     """The image in a file, or each page of a TIFF but its thumbnails."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # about damaged metadata
-            image = Image.open(io.BytesIO(content), formats=_FORMATS)
-            count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
         if count > MOST_PAGES:
             raise InputError(f"{count:,} pages is past the limit of {MOST_PAGES}")
         for number in range(count):

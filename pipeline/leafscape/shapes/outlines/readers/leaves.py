@@ -126,10 +126,10 @@ def _segmented(
         for layer in (page.pixels, page.opacity, page.labels)
     )
     assert pixels is not None
-    if labels is not None:
+    sought = bool(reading.reference_area), bool(reading.marker_spacing)
+    if labels is not None and not any(sought):
         found = segmentation.segment_instances(pixels, labels)
     else:
-        sought = bool(reading.reference_area), bool(reading.marker_spacing)
         found = segmentation.segment(pixels, opacity, *sought)
     for correction in corrections:
         if correction.action != "crop":

@@ -81,7 +81,8 @@ def _present(points: np.ndarray) -> np.ndarray:
 
 
 def _tps_outlines(fields: list[list[Line]], name: str, units_per_cm: float) -> list[Outline]:
-    curves, landmarks, scale, flags = [], np.empty((0, 2)), 0.0, []
+    curves, landmarks, scale = [], np.empty((0, 2)), 0.0
+    flags: list[str] = []
     for (number, text), *rows in fields:
         key, _, value = (part.strip() for part in text.upper().partition("="))
         if key == "SCALE" and value not in ("", "NA"):
