@@ -160,6 +160,16 @@ def test_the_job_writes_a_model_that_prediction_takes(run_job, model, crops):
     assert json.loads(in_python.attrs["scores"])[0]["model"] == "transferred"
 
 
+def test_a_slipped_decimal_point_among_the_new_leaves_is_named(run_job, crops):
+    table = as_table(split(crops)[0])
+    table.loc[3, "LMA"] *= 10
+    page = (
+        run_job("calibration_transfer", model="general", table=table, trait="LMA") / "report.html"
+    )
+    assert page.read_text().count("disagrees grossly") == 1
+    assert f"The laboratory value of {table['sample'][3]}," in page.read_text()
+
+
 def test_by_default_each_trait_with_laboratory_values_is_adapted(crops):
     known = split(crops)[0]
     assert transfer_model("general", known)["trait"].values.tolist() == ["LMA", "N"]

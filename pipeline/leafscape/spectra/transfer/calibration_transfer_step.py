@@ -26,6 +26,8 @@ from leafscape.spectra.transfer.transferring import (
 
 SUMMARY, LEAVES = "summary.json", "predictions.csv"
 _ENOUGH_SAMPLES = 15
+_GROSS_ERROR = 8  # times the median one, which is over five SDs
+_OTHER_UNITS = 5  # times too high or low
 _METHODS = {
     kernels.OFFSET: "an offset",
     kernels.SLOPE: "a slope and offset",
@@ -124,6 +126,18 @@ def _findings(
     if not has_skill:
         text = "Even after the transfer, the model is no better than the new samples' mean."
         yield Note(f"{text} Check their laboratory values, or analyse more.", "warning")
+    errors = (leaves["predicted"] - leaves["observed"]).abs()
+    for row in leaves[errors > _GROSS_ERROR * errors.median()].head(5).to_dict("records"):
+        yield Note(
+            f"The laboratory value of {row['sample']}, {row['observed']:.4g}, disagrees grossly "
+            f"with its spectrum, which gives {row['predicted']:.3g}. It was used. If it is wrong, "
+            "correct or remove it: one such value spoils a transfer.",
+            "warning",
+        )
+    low, high = sorted(leaves[["observed", ORIGINAL]].median())
+    if 0 < _OTHER_UNITS * low < high:
+        text = f"Laboratory values and the first predictions differ {high / low:.2g}-fold."
+        yield Note(f"{text} Check that they are in the model's units.", "warning")
     if summary["samples"] < _ENOUGH_SAMPLES:
         text = f"With only {summary['samples']} samples the error is poorly known"
         yield Note(f"{text}, so the intervals are wide. About 20 are better.", "warning")
