@@ -375,3 +375,24 @@ def test_the_published_form_gives_the_models_predictions(recipe):
         trait, found = heading, values[0] + inputs @ values[1:]
     assert (trait, labels[0]) == ("lma", "(Intercept)")
     np.testing.assert_allclose(found, model.predict(prepared))
+
+
+def test_settings_of_the_range_the_studies_and_the_validation_sets(run_job):
+    table, new = leaves(samples=60, sites=6), leaves(samples=20, sites=2, first_site=100)
+    settings = {"wavelengths": "1100,1700", "learning_step": 15, "compounds": 1, "folds": 3}
+    settings |= {"validation": new, "validation_group": "site", "method": "pls", "factors": 5}
+    job = run_job("calibration", table=table, trait="lma+water+lignin", group="site", **settings)
+    assert read(job, "coefficients.csv")["wavelength"].between(1100, 1700).all()
+    assert set(read(job, "learning.csv")["samples"]) == {15, 30}
+    assert read(job, "compounds.csv")["kept"].sum() == 1
+    assert read(job, "predictions.csv")["fold"].max() == 3
+    assert set(read(job, "validation.csv")["set"]) == set(new["site"])
+
+
+def test_a_library_that_ends_at_2400_nm_needs_no_setting():
+    table, new = (
+        leaves(samples=40),
+        leaves(GRID[(GRID >= 490) & (GRID < 2410)], samples=10, first_site=50),
+    )
+    model = calibrate(table, "leaf_n", method="pls", factors=5, validation=new)
+    assert model["score"].sel(model="pls", metric="rmse").notnull().sum() == 2

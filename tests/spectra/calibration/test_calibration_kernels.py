@@ -66,6 +66,8 @@ def test_slips_are_gross_errors_but_a_sites_bias_and_usual_errors_are_not(offset
     observed = predicted * rng.lognormal(0, 0.08, 2000)
     observed[groups == 7] += 25
     predicted[:2], observed[:2] = 30, [300, 3]
+    if not offset:
+        predicted[1], observed[1] = 7, 0.7
     assert np.flatnonzero(gross_errors(observed + offset, predicted + offset, groups)).tolist() == [
         0,
         1,

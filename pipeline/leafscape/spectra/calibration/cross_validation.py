@@ -166,7 +166,10 @@ def fit_streamed(
     ]
     fitting = {"splits": folds.splits, "kept": folds.count, "factors": factors}
     fitted = runner.map(_fit_moments, moments, "fitting", "recipes", fitting)
-    return [Streamed(*fit, own.without_spectra()) for fit, own in zip(fitted, typical, strict=True)]
+    return [
+        Streamed(errors, models, own.without_spectra())
+        for (errors, models), own in zip(fitted, typical, strict=True)
+    ]
 
 
 def _sum_chunks(

@@ -242,7 +242,8 @@ def _prepare(
 
 def try_recipe(recipe: str, search: Search, copies: bool) -> dict[tuple[int, bool], list[Tuned]]:
     """The tuned models by loop and tolerance; none if these spectra do not allow the recipe."""
-    loops, tuned = list(range(search.folds.count + 1)), {}
+    loops = list(range(search.folds.count + 1))
+    tuned: dict[tuple[int, bool], list[Tuned]] = {}
     # A recipe that learns from the spectra is fitted in each loop, and so shares no work.
     for own in [[loop] for loop in loops] if learns(recipe) else [loops]:
         try:

@@ -17,7 +17,9 @@ _LARGEST_LOG = 700.0
 def scales_for(observed: np.ndarray) -> tuple[Scale, ...]:
     """The scales that these values allow."""
     least = observed.min()
-    return ("linear", "sqrt", "log") if least > 0 else ("linear", "sqrt")[: 1 + int(least == 0)]
+    if least < 0:
+        return ("linear",)
+    return ("linear", "sqrt", "log") if least > 0 else ("linear", "sqrt")
 
 
 def to_scale(values: np.ndarray, scale: Scale) -> np.ndarray:

@@ -208,9 +208,8 @@ def _tune_clustered(data: Training, loop: int, factors: int, labels: np.ndarray)
             for fit, values in zip(inside, local, strict=True):
                 fitted[fit][labels[held_out[fit]] == cluster] = values
     predicted, errors = data.scored(loop, dict(zip(splits, fitted, strict=True)), "linear")
-    return Tuned(
-        CLUSTERED, "linear", errors.argmin() + 1, predicted[:, errors.argmin()].astype("f4")
-    )
+    at = int(errors.argmin())
+    return Tuned(CLUSTERED, "linear", at + 1, predicted[:, at].astype("f4"))
 
 
 def fit_members(

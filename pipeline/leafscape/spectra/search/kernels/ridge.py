@@ -7,12 +7,13 @@ evidence of its sample's value: it says only that the two have the same, as sure
 laboratory value is known.
 """
 
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
-from scipy import linalg
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 from scipy.sparse import csr_array
 
 from leafscape.spectra.models.kernels.members import FourierMember, KernelMember, squared_distances
@@ -44,7 +45,7 @@ class ExactKernel:
         self._shared_noise = (same_sample @ same_sample.T).nonzero()
         self._own_noise = (source != np.arange(len(cell)))[self._order]
         self._cells = [slice(*ends) for ends in pairwise([0, *np.cumsum(np.bincount(cell))])]
-        centred = spectra[self._order] - np.median(spectra[::7], axis=0)  # for precision only
+        centred = np.subtract(spectra[self._order], np.median(spectra[::7], axis=0), dtype=float)
         squares = np.vecdot(centred, centred)
         distances = squared_distances(centred @ centred.T, squares, squares)
         distances /= -width
@@ -53,10 +54,9 @@ class ExactKernel:
     def held_out(self, splits: Sequence[Split], ridge: float) -> list[np.ndarray]:
         """Predict each split's rows, cell after cell, from all others: (rows, targets) each."""
         # LAPACK fills only the lower triangles, and only those are read.
-        factor = linalg.cho_factor(
-            self._penalised(ridge).T, lower=True, overwrite_a=True, check_finite=False
-        )
-        inverse = lapack.dpotri(factor[0], lower=1, overwrite_c=1)[0]
+        inverse = self._penalised(ridge).T
+        _lapack("dpotrf", len(inverse), inverse, len(inverse))
+        _lapack("dpotri", len(inverse), inverse, len(inverse))
         along = blas.dsymv(1.0, inverse, np.ones(len(inverse)), lower=1)
         inverse = blas.dsyr(-1 / along.sum(), along, a=inverse, lower=1, overwrite_a=1)
         dual = blas.dsymm(1.0, inverse, self._targets - self._targets.mean(axis=0), lower=1)
@@ -153,11 +153,12 @@ class FourierKernel:
         return np.hstack([spectra[:, : self._linear], waves]) * self._heights
 
     def _solved(self, split: Split, ridge: float) -> np.ndarray:
-        products = np.array(self._total)
+        products, sides = np.array(self._total), np.array(self._total_sides)
         for cell in split:
             products -= self._products[cell]
+            sides -= self._sides[cell]
         products.flat[: -1 : len(products) + 1] += ridge
-        return _solve(products.T, self._total_sides - sum(self._sides[cell] for cell in split))
+        return _solve(products.T, sides)
 
 
 def features_of(bands: int) -> int:
@@ -167,7 +168,26 @@ def features_of(bands: int) -> int:
 
 def _solve(lower: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Solve a positive definite system from its lower triangle, which is used up."""
-    _, solved, failed = lapack.dposv(lower, sides, lower=1, overwrite_a=1)
-    if failed:
-        raise np.linalg.LinAlgError("a ridge system is not positive definite")
+    solved, size = np.array(sides, dtype=float, order="F"), len(lower)
+    _lapack("dposv", size, solved.shape[1], np.asfortranarray(lower, float), size, solved, size)
     return solved
+
+
+def _lapack(name: str, *arguments: int | np.ndarray) -> None:
+    """Call a routine on lower triangles, in place. SciPy's own wrappers would hold the GIL."""
+    failed = ctypes.c_int()
+    pointers = [
+        own.ctypes.data if isinstance(own, np.ndarray) else ctypes.byref(ctypes.c_int(own))
+        for own in arguments
+    ]
+    _routine(name, len(pointers) + 2)(b"L", *pointers, ctypes.byref(failed))
+    if failed.value:
+        raise np.linalg.LinAlgError("a ridge system is not positive definite")
+
+
+@cache
+def _routine(name: str, arguments: int) -> Callable[..., None]:
+    from numba.extending import get_cython_function_address
+
+    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)

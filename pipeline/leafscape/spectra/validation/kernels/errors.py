@@ -8,7 +8,9 @@ from leafscape.spectra.validation.kernels.folds import codes
 _RESAMPLES = 2000
 _MOST_UNITS = 2000
 _FLOOR_SHARE = 0.1
-_GROSS_SDS, _GROSS_SDS_WITH_RATIO, _GROSS_RATIO = 8.0, 4.0, 2.5
+_GROSS_SDS = 8.0
+# A factor between value and prediction, and the robust SDs that difference and ratio then need.
+_GROSS = ((1.0, _GROSS_SDS, _GROSS_SDS), (2.5, 4.0, 4.0), (5.0, 2.0, _GROSS_SDS))
 _FEWEST_FOR_A_BIAS = 5
 _NORMAL_MAD = 0.6745
 
@@ -47,17 +49,19 @@ def floor_of(observed: np.ndarray) -> float | None:
 def gross_errors(observed: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Mark the laboratory values that lie far further from their predictions than errors go.
 
-    Errors of a positive trait grow with it, so there the ratio has to be as unusual as the
-    difference. That also finds a value ten times too small, whose difference is modest.
+    Errors of a positive trait grow with it, so there the ratio has to be unusual too. A value ten
+    times too small has a modest difference, and is found by its ratio.
     """
     far = _robust_sds(observed - predicted, groups)
     if min(observed.min(), predicted.min()) <= 0:
         return far > _GROSS_SDS
     logs = np.log(observed / predicted)
-    unusual = np.minimum(far, _robust_sds(logs, groups))
-    return unusual > np.where(
-        np.abs(logs) > np.log(_GROSS_RATIO), _GROSS_SDS_WITH_RATIO, _GROSS_SDS
-    )
+    far_in_ratio = _robust_sds(logs, groups)
+    rules = [
+        (np.abs(logs) >= np.log(factor)) & (far > difference) & (far_in_ratio > ratio)
+        for factor, difference, ratio in _GROSS
+    ]
+    return np.any(rules, axis=0)
 
 
 def _robust_sds(errors: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -69,7 +69,7 @@ class Folds:
         for loop, cell in np.argwhere(~self.tested).tolist():
             if (split := self._needs[loop][cell]) in by_split:  # else nothing is left to fit
                 inner[loop] += by_split[split][split.index(cell)]
-        return sum(own.sum(axis=0) for own in errors[: self.count]), inner
+        return np.concatenate(errors[: self.count]).sum(axis=0), inner
 
     def splits_of(self, loops: Sequence[int]) -> list[Split]:
         """The fits that these loops need."""
