@@ -20,7 +20,7 @@ MODELS = ["pooled", "spatial_broad", "linear_free", "categorical_narrow", "rando
 
 @pytest.fixture(scope="module")
 def fits(run_step, sites):
-    return {model: run_step("trait_fit", sites=sites, model=model) for model in MODELS}
+    return {model: run_step("trait_fit", sites=sites, model=model, shards=2) for model in MODELS}
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -158,13 +158,14 @@ def test_trees_cost_little_where_they_have_nothing_to_add(world, fitted):
 
 
 def test_trees_learn_what_the_cover_gets_wrong_and_a_new_cover_only_mixes_anew(world, records):
-    # The cover says evergreens, whose SLA is low, and mostly other plants are recorded.
-    data = replace(records, cover=np.tile([1.0, 0, 0], (len(records), 1))).select(["sla"])
+    # The cover says evergreens, whose SLA is low. In the north, only grasses are recorded.
+    data = records.take(np.where(records.lat > 5, records.pft == 2, records.pft == 0))
+    data = replace(data, cover=np.tile([1.0, 0, 0], (len(data), 1))).select(["sla"])
     fitted, points = fit(data), world.points(UNSAMPLED)
     points = replace(points, cover=data.cover[: len(UNSAMPLED)])
     found, plain = (f.predict(points).traits["sla"] for f in (fitted, replace(fitted, trees={})))
-    assert fitted.trees["sla"].cell_weight > 0
-    assert 0.02 < np.mean(found.mean[:, 0] - plain.mean[:, 0]) < 0.15
+    shift = found.mean[:, 0] - plain.mean[:, 0]
+    assert shift[points.lat > 10].mean() > shift[points.lat < 0].mean() + 0.03
     cleared = fitted.predict(replace(points, cover=points.cover[:, ::-1]), points).traits["sla"]
     np.testing.assert_allclose(cleared.pft_mean, found.pft_mean, rtol=0.03)
     evergreens = fitted.predict(
@@ -176,10 +177,10 @@ def test_trees_learn_what_the_cover_gets_wrong_and_a_new_cover_only_mixes_anew(w
 def test_the_search_reports_progress_and_resumes_from_its_last_round(records):
     data, kept, lines = records.take(records.cell < 40), {}, []
     with pytest.raises(KeyboardInterrupt):
-        fit_pooled(data, FitOptions(), Forgetful(kept, 7))
+        fit_pooled(data, FitOptions(shards=2), Forgetful(kept, 7))
     earlier, runner = dict(kept), Forgetful(kept, 1000)
     runner.log = lines.append
-    resumed = fit_pooled(data, FitOptions(), runner)
+    resumed = fit_pooled(data, FitOptions(shards=2), runner)
     assert 1000 - runner.rounds == len(kept) - len(earlier)
     assert resumed.posterior().equals(fit(data).posterior())
     assert [line.split(":")[0] for line in lines][-2:] == ["variances of leaf_p", "correlations"]

@@ -22,7 +22,7 @@ from leafscape.maps.models.pooled.kernels.posterior import Posterior
 from leafscape.maps.models.pooled.preparation import Prepared, prepare
 from leafscape.stats.seeds import generator
 
-_SHARD_ROWS = 32_768
+_FEW_ROWS, _SHARD_ROWS = 10_000, 32_768
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -176,6 +176,10 @@ def _posterior(
 def fit_pooled(data: TrainingData, options: FitOptions, runner: Runner) -> PooledFit:
     """Fit every trait of ``data`` together."""
     prepared = prepare(data)
+    if len(prepared.observations) <= _FEW_ROWS and not options.shards:
+        # Such a fit takes seconds. Its many short rounds would wait longer behind other tasks.
+        runner, log = Runner(runner.seed), runner.log
+        vars(runner)["log"] = log
     variances, rough, modes = _search(prepared, data.traits, options, runner)
     model = _posterior(prepared, variances, rough, options, runner)
     samples = {

@@ -66,6 +66,7 @@ class Blend:
     cell_trees: Trees | None
     pft_weight: Annotated[float, Label(long_name="weight of the trees for each PFT")] = 1.0
     cell_weight: Annotated[float, Label(long_name="weight of the trees for the whole cell")] = 1.0
+    offsets: tuple[float, float] = (0.0, 0.0)  # each ensemble's mean departure at the records
 
     def departures(self, structure: Structure, cells: Cells, mean: np.ndarray) -> np.ndarray:
         """Give how far each ensemble lies from the process's (cell, PFT) means."""
@@ -74,8 +75,9 @@ class Blend:
         if self.pft_trees:
             forms, form = _life_forms(structure)
             found[0] = self.pft_trees.predict_each(features, forms)[:, form] + self.levels - mean
+            found[0] -= self.offsets[0]
         if self.cell_trees:
-            gap = self.cell_trees.predict(features)[:, None] - mean
+            gap = self.cell_trees.predict(features)[:, None] - mean - self.offsets[1]
             found[1] = (cells.cover * gap).sum(axis=1, keepdims=True)
         return found
 
@@ -155,6 +157,7 @@ def _choose_weights(sample: Sample, held_out: np.ndarray) -> np.ndarray:
     loss[loss > _MOST_HARM] = np.inf
     if weights.any():
         errors = tried @ (held_out * sample.cells.cover).sum(axis=2) - means
+        errors -= np.average(errors, 1, weights, keepdims=True)
         of_cells = np.square(errors) @ weights + 1e-12
         loss += of_cells / of_cells[0]
     loss += _PULL * np.square(tried[:, 1:] - _USUAL_WEIGHTS).sum(axis=1)
@@ -177,6 +180,10 @@ def fit_blend(sample: Sample) -> Blend:
         blends.append(_grow(sample, levels, kept, rng))
         held_out[0, hidden] = mean = _process_means(sample, kept, cells)
         held_out[1:, hidden] = blends[-1].departures(sample.structure, cells, mean)
+    # The trees give pattern and no level: theirs would be that of small surveys and of the PFTs
+    # that are most often sampled.
+    offsets = np.average(held_out[1:, sample.cell, pft], 1, sample.records)
+    held_out[1:] -= offsets[:, None, None]
     of_pfts, of_cells = _choose_weights(sample, held_out).tolist()
     return replace(
         blends[0],
@@ -184,4 +191,5 @@ def fit_blend(sample: Sample) -> Blend:
         cell_trees=Trees.joined(b.cell_trees for b in blends if b.cell_trees) if of_cells else None,
         pft_weight=of_pfts,
         cell_weight=of_cells,
+        offsets=tuple(offsets.tolist()),
     )
