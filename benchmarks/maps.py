@@ -5,7 +5,7 @@
 `run` is `make maps`, with the default model and with the paper's best. `wolf` correlates the
 default maps with those of Wolf et al. (2022), which are under $LEAFSCAPE_DATA/validation: both
 are averaged on the log scale over 2 degree boxes that share four or more half-degree cells, and
-boxes are weighted by area. `blocks` uses seeds that played no part in the pooled model's design.
+boxes are weighted by area. `blocks` averages over three seeds.
 `traits` gives the CPU time of the pooled fit of 3, 6 and 12 traits, which are the public three
 repeated with SIMULATED noise.
 """

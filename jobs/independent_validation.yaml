@@ -10,6 +10,11 @@ parameters:
   raster: null
   # Default: every trait that both sides have. Name the trait if a gridded file does not.
   traits: null
+  # Units and headings of the records' columns, such as {SLA: cm2/g} and {lat: Y}.
+  units: null
+  columns: null
+  # Set to values to do without the check of the records against the public ones.
+  skip_checks: null
 
 steps:
   validation:
@@ -18,3 +23,6 @@ steps:
     records: ${records}
     raster: ${raster}
     traits: ${traits}
+    units: ${units}
+    columns: ${columns}
+    skip_checks: ${skip_checks}

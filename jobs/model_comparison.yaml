@@ -13,6 +13,8 @@ parameters:
   split: null
   # A table of the cells to hold out: dists, or lat and lon, and optionally trait.
   holdout: null
+  # Checks against the public records to do without: values, sites or both.
+  skip_checks: null
   # Default: the paper's nine models, random_forest and pooled.
   models: null
 
@@ -21,6 +23,7 @@ steps:
     kind: sites
     records: ${records}
     traits: ${traits}
+    skip_checks: ${skip_checks}
     split: ${split}
   comparison:
     kind: map_validation

@@ -118,7 +118,7 @@ def test_rows_get_one_number_exactly_when_they_are_equal(rows):
 def test_anchors_hold_their_nearest_sites_and_share_each_point_without_a_jump(seed, lat, lon):
     rng = np.random.default_rng(seed)
     sites = unit_vectors(*rng.normal([lat, lon], rng.uniform(0.1, 5), (200, 2)).T)
-    tree, path = build_tree(sites, np.arange(200))[0], np.linspace(-3, 3, 1500)
+    tree, path = build_tree(sites, np.arange(200))[0], np.linspace(-1, 1, 2000)
     anchors = find_anchors(tree, (lat + path).clip(-90, 90), lon + path, LATTICE_DEGREES, 10)
     inside = np.linalg.norm(anchors.xyz[:, None] - sites, axis=2) < anchors.radius[:, None]
     assert inside.sum(axis=1).max() <= 10

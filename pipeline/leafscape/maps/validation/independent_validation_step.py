@@ -18,7 +18,7 @@ from leafscape.maps.layout import mapped_traits
 from leafscape.maps.records import merging
 from leafscape.maps.records.ledger import Ledger
 from leafscape.maps.records.record_tables import found_traits, read_record_table
-from leafscape.maps.records.settings import RecordSettings
+from leafscape.maps.records.settings import TableSettings
 from leafscape.maps.traits import BUILT_IN_TRAITS, Trait, resolve_traits
 from leafscape.maps.validation.independent import open_trait, pair_rasters, pair_records
 from leafscape.maps.validation.kernels.agreement import agreement
@@ -29,7 +29,7 @@ from leafscape.stats.seeds import generator
 _MOST_PAIRS_KEPT = 100_000
 
 
-class IndependentSettings(RecordSettings):
+class IndependentSettings(TableSettings):
     """Settings of the ``independent_validation`` step."""
 
     maps: LayerFile = Field(
@@ -155,7 +155,7 @@ def _scores(rows: pd.DataFrame) -> dict[str, float]:
 def run(settings: IndependentSettings, ctx: Context) -> None:
     """Pair the map with the evidence, and score it."""
     chosen, results = bool(settings.traits), []
-    settings = _with_map_traits(settings, None)
+    settings = _with_map_traits(settings.for_step(ctx.provenance), None)
     shared: dict[str, Any] = {"settings": settings}
     if settings.records:
         ledger = Ledger()

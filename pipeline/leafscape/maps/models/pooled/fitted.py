@@ -23,7 +23,7 @@ RATIOS = {
     "n_to_p": ("leaf_n", "leaf_p", Layer("g g-1", "leaf N:P ratio")),
 }
 _LEAST_SAMPLED_COVER = 0.5
-_VALUES_AT_ONCE = 700_000  # in the means of one batch of points
+_MOST_POINTS, _VALUES_AT_ONCE = 8192, 700_000  # in one batch, and in its means
 
 
 class Output(NamedTuple):
@@ -37,7 +37,9 @@ class Output(NamedTuple):
 def compact_batches(points: Points, size: int) -> Iterator[tuple[np.ndarray, Points]]:
     """Go through points in batches that lie close together, and so share anchors."""
     order = z_order(points.lat, points.lon)
-    for rows in np.array_split(order, max(-(-len(order) // size), 1)) if len(order) else ():
+    for rows in (
+        np.array_split(order, -(-len(order) // min(size, _MOST_POINTS))) if len(order) else ()
+    ):
         yield rows, points.take(rows)
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from leafscape.geo.sphere import unit_vectors
 from leafscape.maps.models.kernels.site_tree import SiteTree
 
-LATTICE_DEGREES = (4.0, 2.0, 1.0, 0.5)
-_ORIGIN = 0.25  # the finest anchors are the centres of half-degree cells
+LATTICE_DEGREES = (4.0, 2.0, 1.0, 0.5, 0.25, 0.125)
+_ORIGIN = 0.25  # so the anchors of the half-degree lattice are the default cells' centres
 _LEAST_SHARE = 1e-10
 # A variance barely depends on the neighbours chosen, so only anchors with nearly the largest
 # share are asked for it.

@@ -27,8 +27,8 @@ _RULES = {"share": 0.3, "cuts": 1, "smallest_leaf": 5}
 _NEIGHBOURS = 12, 24  # of a term and of a cell, in the folds' fits
 # One split into blocks judges the weights only roughly, so they are drawn toward those that did
 # best over many splits of the public records. Beyond the largest, single records fare worse.
-_PFT_WEIGHTS, _CELL_WEIGHTS = np.arange(7) / 10, np.arange(5) / 10
-_USUAL_WEIGHTS, _PULL = (0.3, 0.4), 0.5
+_PFT_WEIGHTS, _CELL_WEIGHTS = np.arange(13) / 20, np.arange(8) / 20
+_USUAL_WEIGHTS, _PULL = (0.35, 0.35), 0.5
 _MOST_HARM = 1.05  # to the squared error of records, for the sake of the cells' means
 
 
