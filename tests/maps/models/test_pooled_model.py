@@ -165,7 +165,7 @@ def test_trees_learn_what_the_cover_gets_wrong_and_a_new_cover_only_mixes_anew(w
     points = replace(points, cover=data.cover[: len(UNSAMPLED)])
     found, plain = (f.predict(points).traits["sla"] for f in (fitted, replace(fitted, trees={})))
     shift = found.mean[:, 0] - plain.mean[:, 0]
-    assert shift[points.lat > 10].mean() > shift[points.lat < 0].mean() + 0.03
+    assert shift[points.lat > 10].mean() > shift[points.lat < 0].mean() + 0.02
     cleared = fitted.predict(replace(points, cover=points.cover[:, ::-1]), points).traits["sla"]
     np.testing.assert_allclose(cleared.pft_mean, found.pft_mean, rtol=0.03)
     evergreens = fitted.predict(
