@@ -1,7 +1,8 @@
 """Parameter files for the members of an ensemble, beside the cost of drawing those members.
 
 The maps are the default ones, and the parameter file is CLM5's own. Each figure is of a whole
-command. Memory is that of the export, for a fifth of the members and for all of them.
+command. Memory is that of the export, for a fifth of the members and for all of them. All run in
+one process, so that the two are alike whether or not the work would repay starting workers.
 """
 
 import argparse
@@ -25,7 +26,7 @@ steps:
 
 def run(job, output, **parameters):
     settings = (f"--set={name}={value}" for name, value in parameters.items())
-    return metered("run", job, "--output", output, *settings)
+    return metered("run", job, "--output", output, "--cluster", "threads", *settings)
 
 
 def main():

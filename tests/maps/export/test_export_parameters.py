@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import tracemalloc
 
 import f90nml
 import numpy as np
@@ -22,13 +23,16 @@ from land_model_samples import (
 )
 from made_maps import bisect_quantile, made_maps, save_maps
 
+import leafscape
 from fuzzing import assert_survives_damage
 from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
+from leafscape.io.stores import open_store
 from leafscape.maps.export.model_files import read_jules_file, read_model_file
 from leafscape.maps.export.parameter_export import ParameterExport, pft_parameters
 from leafscape.maps.export.parameters import PARAMETERS
 from leafscape.maps.export.settings import ExportSettings
+from leafscape.maps.regridding import Stored
 
 # For SLA 12 m2/kg, N 20 mg/g and P 1.5 mg/g, in leaves that are half carbon.
 WORKED = {
@@ -410,13 +414,40 @@ def test_each_member_and_draw_gets_a_file_and_rows_in_a_table(export, maps, tmp_
     assert "latitude 0 to 60" in json.loads((folder / "export.json").read_text())["place"]
 
 
+def test_the_function_takes_an_ensemble(maps, tmp_path):
+    ensemble = leafscape.open(save_ensemble(maps, tmp_path)).isel(member=slice(1, None))
+    found = pft_parameters(ensemble, "jules", pft_order="c4_grass").query("parameter == 'lma_io'")
+    cover = cover_of(maps)[13]
+    lma = float((cover * np.exp(-maps["sla_log_mean"][13])).sum() / cover.sum())
+    assert found["member"].tolist() == [1, 2]
+    assert found["value"].values == pytest.approx(lma * np.exp([-0.1, -0.2]), rel=1e-5)
+
+
+def test_memory_does_not_grow_with_the_members(maps, tmp_path):
+    settings, peaks = ExportSettings.checked(land_model="jules", pft_order="shrub"), []
+    for members in (4, 4, 24):  # the first run also imports
+        url = save_ensemble(
+            maps.isel(lat=slice(25), lon=slice(25)), tmp_path / str(len(peaks)), members
+        )
+        ensemble = open_store(url, "ensemble")
+        export, stored = ParameterExport(settings, ensemble), Stored.of(ensemble)
+        stored.open()
+        tracemalloc.start()
+        export.member_sums(stored, Runner())
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.5 * peaks[1]
+
+
 def test_own_pfts_are_paired_by_name_by_life_form_or_by_the_user(tmp_path):
     own = made_maps(15, traits=("sla", "leaf_n"), names=["Woody", "herbs"])
     given = fates_file(tmp_path / "fates.json")
     with pytest.raises(InputError, match="none of its PFTs matches"):
         table(own, "fates", given)
     with pytest.raises(InputError, match="impossible leaves"):
-        table(own, "fates", given, pft_map={"others": "woody"}, draws=2)
+        written(own, tmp_path, land_model="fates", parameters=given, draws=2)
+    with pytest.raises(InputError, match="only land_model_export takes it"):
+        table(own, "fates", given, draws=2)
     found = table(own, "fates", given, pft_map={"others": "woody"})
     wanted = 1 / expected_mean(own, [1, 0], sla=-1) / 500
     assert found["new"]["fates_leaf_slatop"].values == pytest.approx([0.005, wanted, 0.03], 1e-5)

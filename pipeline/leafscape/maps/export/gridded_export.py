@@ -99,6 +99,8 @@ def regrid(
         **settings,
     )
     dataset = as_maps(maps, runner)
+    if "member" in dataset.dims or checked.site:
+        raise InputError("regrid takes maps and a grid or region, not an ensemble or a site")
     export = ParameterExport(checked, dataset) if checked.model else None
     target, fields = target_and_fields(checked, dataset, export)
     plan = Regridding.of(dataset, target, fields)

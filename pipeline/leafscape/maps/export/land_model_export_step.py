@@ -77,8 +77,6 @@ def _open(settings: ExportSettings) -> tuple[xr.Dataset | None, xr.Dataset | Non
     if not settings.ensemble:
         return maps, None
     ensemble = open_store(settings.ensemble, "ensemble")
-    if maps is None and "vegetated_fraction" not in ensemble:
-        raise InputError("ensemble: it does not hold the vegetated area, so give `maps` as well")
     if maps is not None and not (
         pft_names(maps) == pft_names(ensemble)
         and all(np.array_equal(maps[dim], ensemble[dim]) for dim in ("lat", "lon"))
@@ -92,8 +90,6 @@ def _parameter_export(
 ) -> ParameterExport:
     first = ensemble if maps is None else maps
     assert first is not None
-    if ensemble is not None and not any("pft" in v.dims[1:] for v in ensemble.variables.values()):
-        raise InputError("ensemble: land models need its values by PFT; draw it with by_pft=true")
     export = ParameterExport(settings, first)
     if ensemble is not None:
         export.require_by_pft(ensemble)
@@ -213,11 +209,7 @@ def _write_copies(
     rows = []
     for done, (member, name, values) in enumerate(copies, start=1):
         ctx.write_bytes(name, export.patched(values, ctx.provenance["simulated"]))
-        rows += [
-            (member, name, parameter, export.file.pfts[pft], by_pft[pft])
-            for parameter, by_pft in values.items()
-            for pft in np.flatnonzero(np.isfinite(by_pft))
-        ]
+        rows += [(member, name, *row) for row in export.rows(values)]
         if not done % _FILES_A_MESSAGE:
             ctx.log(f"{done:,} parameter files")
     ctx.write_table(table, pd.DataFrame(rows, columns=_MEMBER_COLUMNS))

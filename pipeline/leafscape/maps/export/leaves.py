@@ -30,7 +30,7 @@ _SCORES = np.linspace(-4.5, 4.5, 25)
 
 def member_groups(maps: xr.Dataset) -> list[slice]:
     """Return the members that are stored, and so read, together."""
-    stored = next(each for each in maps.variables.values() if each.dims[:2] == ("member", "lat"))
+    stored = next(v for v in maps.data_vars.variables.values() if "member" in v.dims)
     size = stored.encoding.get("chunks", [_MEMBERS_AT_ONCE])[0]
     return [slice(start, start + size) for start in range(0, maps.sizes["member"], size)]
 
@@ -80,13 +80,16 @@ class MeanLeaves:
         if not len(used_cells := np.flatnonzero(np.any(list(weights.values()), axis=(0, 1)))):
             return Sums()
         cells, areas = reached(areas, used_cells)
-        groups = [tile.isel(member=g) for g in member_groups(tile)] if "member" in tile else [tile]
+        # A window keeps what was read from it, so each is cut only for the time that it is used.
+        groups = [{"member": g} for g in member_groups(tile)] if "member" in tile.dims else [{}]
         values = {}
         for where, weight in weights.items():
             pft, cell = np.nonzero(weight * self.shares.sum(axis=1)[:, None])
             summing = self._summing(areas[:, cell], pft, weight[pft, cell])
             totals = [
-                np.hstack([summing @ _means(g, factors, pft, cell, where) for g in groups])
+                np.hstack(
+                    [summing @ _means(tile.isel(g), factors, pft, cell, where) for g in groups]
+                )
                 for factors in self._factors(tile)
             ]
             shape = len(cells), self.shares.shape[1]

@@ -294,6 +294,8 @@ def _rectangular(cells: _Cells, source: str) -> Grid | None:
     steps = np.diff(lat)
     ordered = (np.diff(east) > 0).all() and ((steps > 0).all() or (steps < 0).all())
     if not ordered or east[-1] - east[0] >= 360:
+        if corners is not None:
+            return None
         raise InputError(f"{source}: its latitudes or longitudes repeat or are out of order")
     if corners is None:
         return Grid.around(lat, east, *_lone_width(lat, east, area))

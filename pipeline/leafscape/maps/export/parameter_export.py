@@ -52,7 +52,8 @@ def pft_parameters(
     Parameters
     ----------
     maps : xarray.Dataset, str or path
-        Trait maps, or the folder that holds them. Only the place asked for is read.
+        Trait maps, the folder that holds them, or the Dataset of an ensemble. Only the place
+        asked for is read.
     land_model : {"ctsm", "elm", "fates", "jules"}
         The model.
     parameters : str or path
@@ -70,7 +71,8 @@ def pft_parameters(
     -------
     pandas.DataFrame
         A row for each ``parameter`` and ``pft``, with its ``units``, its ``old`` and ``new`` value,
-        and its spread among plants: the table of ``parameter_changes.csv``.
+        and its spread among plants: the table of ``parameter_changes.csv``. An ensemble gives
+        a row for each ``member`` too, with its ``value``.
 
     Raises
     ------
@@ -87,15 +89,20 @@ def pft_parameters(
     export = ParameterExport(checked, dataset)
     for caution in export.cautions:
         log.warning("%s", caution)
-    totals, plants = export.sums(dataset, runner)
-    return runner.annotated(export.changes(totals, plants))
+    if "member" not in dataset.dims:
+        return runner.annotated(export.changes(*export.sums(dataset, runner)))
+    members = zip(
+        dataset["member"].values, export.members(export.member_sums(dataset, runner)), strict=True
+    )
+    rows = [(number, *row) for number, values in members for row in export.rows(values)]
+    return runner.annotated(pd.DataFrame(rows, columns=["member", "parameter", "pft", "value"]))
 
 
 def as_maps(maps: Maps, runner: Runner) -> xr.Dataset:
     """Return a public function's maps, laid out as stores are."""
     if not isinstance(maps, xr.Dataset):
         maps = open_store(runner.locate(maps), "maps", chunks={})
-    whole = {"pft", "lat", "lon", "quantile"} <= set(maps.dims)
+    whole = {"pft", "lat", "lon"} <= set(maps.dims) and {"quantile", "member"} & set(maps.dims)
     if not (whole and "pft_fraction" in maps and "traits" in maps.attrs):
         raise InputError("maps: need the Dataset of trait maps, or a window cut from it by slices")
     backward = {
@@ -141,6 +148,8 @@ class ParameterExport:
     def __init__(self, settings: ExportSettings, maps: xr.Dataset) -> None:
         self.settings, self.file = settings, read_parameters(settings)
         self.cautions: list[str] = []
+        if "member" in maps.dims:
+            _require_exportable(maps)
         mapped = {trait.name: trait for trait in mapped_traits(maps)}
         source = files.redact(maps.encoding.get("source", "maps"))
         own = {each.name: each for each in self.file.parameters if each.trait in mapped}
@@ -208,7 +217,8 @@ class ParameterExport:
         """Refuse an ensemble that lacks any of these traits for each PFT."""
         if absent := [t.name for t in self.traits if component_names(t)[0] not in ensemble]:
             raise InputError(
-                f"ensemble: it has no {', '.join(absent)} for each PFT. Draw it from the same maps."
+                f"ensemble: it has no {', '.join(absent)} for each PFT. Draw it from the same "
+                "maps, with by_pft=true."
             )
 
     @property
@@ -238,7 +248,7 @@ class ParameterExport:
         totals, plants = sum_tiles(summers, maps, self.place, runner, "weighting PFTs")
         return self._covered(totals), plants
 
-    def member_sums(self, ensemble: Stored, runner: Runner) -> Sums:
+    def member_sums(self, ensemble: xr.Dataset | Stored, runner: Runner) -> Sums:
         """Return the totals of each member's mean leaves."""
         totals = sum_tiles([self.leaves], ensemble, self.place, runner, "weighting members")
         return self._covered(totals[0])
@@ -263,6 +273,12 @@ class ParameterExport:
         """Yield the file's values for each member."""
         for means in np.moveaxis(self.leaves.means(totals)[0][0], -1, 0):
             yield self._of_leaves(self.leaves.leaves(means))
+
+    def rows(self, values: Values) -> Iterator[tuple[str, str, float]]:
+        """Yield the parameter, the PFT and the value of each change."""
+        for name, by_pft in values.items():
+            for pft in np.flatnonzero(np.isfinite(by_pft)):
+                yield name, self.file.pfts[pft], by_pft[pft]
 
     def quantiles_and_draws(self, plants: Sums, seed: int) -> Iterator[tuple[str, Values]]:
         """Yield the label and the file's values for each quantile, then each draw."""
@@ -360,6 +376,13 @@ class ParameterExport:
         label = "SIMULATED maps" if simulated else "trait maps"
         comment = f"! Written by leafscape from {label}; see CREDITS.txt and provenance.json.\n"
         return (b"" if self.settings.parameters else comment.encode()) + self.file.patched(values)
+
+
+def _require_exportable(ensemble: xr.Dataset) -> None:
+    if not any(each.dims[:2] == ("member", "pft") for each in ensemble.variables.values()):
+        raise InputError("ensemble: land models need its values by PFT; draw it with by_pft=true")
+    if "vegetated_fraction" not in ensemble:
+        raise InputError("ensemble: it does not hold the vegetated area, so give `maps` as well")
 
 
 def _in_usual_units(trait: Trait, source: str) -> Trait:

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 
 from leafscape.engine.runner import Runner
 from leafscape.engine.step import Input, Settings
+from leafscape.errors import InputError
 from leafscape.geo.grid import Box
 from leafscape.io import files
 from leafscape.io.cells import key
@@ -133,6 +134,8 @@ class ExportSettings(Settings):
     @classmethod
     def given(cls, runner: Runner, **values: Any) -> Self:
         """Check the arguments of a public function, and find its files."""
+        if others := values.keys() & {"ensemble", "quantiles", "draws", "reference"}:
+            raise InputError(f"{min(others)}: it shapes files, so only land_model_export takes it")
         values |= {n: runner.locate(values.get(n)) for n in ("parameters", "surface_types", "grid")}
         return cls.checked(**{name: value for name, value in values.items() if value is not None})
 
