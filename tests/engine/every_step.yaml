@@ -51,3 +51,10 @@ steps:
     permutations: 99
   projection: {kind: leaf_projection, shapes: "${steps.descriptors}", model: "${steps.classes}"}
   leaf_export: {kind: leaf_export, shapes: "${steps.descriptors}", morphospace: "${steps.morphospace}"}
+  from_shapes:
+    kind: shape_records
+    leaves: ${steps.classes}
+    labels: ${steps.leaves}/labels.csv
+    traits: solidity
+    declared_traits: {solidity: {}}
+    model: linear_free

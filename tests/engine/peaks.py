@@ -12,6 +12,7 @@ from pathlib import Path
 
 import leafscape
 from leafscape.engine import execution, tasks
+from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.context import Context
 
 JOB = Path(__file__).with_name("every_step.yaml")
@@ -47,9 +48,12 @@ def main(folder):
     for name in ("_call", "apply_to_shards"):
         setattr(tasks, name, measured(getattr(tasks, name)))
     plan = leafscape.check(JOB, folder)
-    leafscape.run(JOB, folder, "threads")
+    with Cluster("threads") as cluster:
+        client = cluster.client()
+        libraries = resident("VmRSS")
+        leafscape.run(JOB, folder, client)
     found = {s.name: (s.kind_name, s.estimate.task_memory, peaks[s.name]) for s in plan.steps}
-    print(json.dumps(found))
+    print(json.dumps([libraries, found]))
 
 
 if __name__ == "__main__":
