@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from leaf_files import GRID, leaves
 from scipy.sparse.csgraph import connected_components
+from sklearn.neighbors import NearestNeighbors
 
 from leafscape.errors import InputError
 from leafscape.simulate.kernels.spectra import simulate_library
@@ -148,3 +149,10 @@ def test_scans_are_linked_by_clumps_or_by_copied_values_and_never_by_chance():
     np.testing.assert_array_equal(unnamed_scans(loose, values[samples, 0], one_group), samples)
     assert unnamed_scans(clumped, values[:, 0], np.arange(120) % 3).max() == 119
     assert unnamed_scans(spectra, spectra[:, 0].round(1), one_group).max() == 119
+
+
+def test_nearest_spectra_equal_scikit_learns(monkeypatch):
+    monkeypatch.setattr(replicates, "_BLOCK_VALUES", 500)
+    points = np.random.default_rng(0).normal(size=(70, 5))
+    expected = NearestNeighbors(n_neighbors=6).fit(points).kneighbors()
+    np.testing.assert_allclose(replicates._nearest(points, 6), expected)

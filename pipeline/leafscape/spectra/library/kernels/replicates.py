@@ -8,6 +8,7 @@ VALUES_PER_ROW = 20
 MOST_SCANS = 50
 _NEIGHBOURS = 20
 _COMPARED_BANDS = 100
+_BLOCK_VALUES = 2**21
 _FEWEST_VALUES = 10  # a trait with fewer is a score, which similar leaves share
 _FEWEST_COPIED = 0.1  # share of rows
 _TWIN_DISTANCE = 0.3  # of the distance to the next nearest spectrum
@@ -72,17 +73,28 @@ def unnamed_scans(spectra: np.ndarray, observed: np.ndarray, groups: np.ndarray)
     Either of two signs counts, if the library as a whole has it: neighbouring spectra have equal
     laboratory values, or spectra lie in tight clumps.
     """
-    from sklearn.neighbors import NearestNeighbors
-
     rows = len(spectra)
     shapes = spectra[:, :: -(-spectra.shape[1] // _COMPARED_BANDS)]
     shapes = shapes - shapes.mean(axis=1, keepdims=True)
     shapes /= np.maximum(np.linalg.norm(shapes, axis=1, keepdims=True), np.finfo(float).tiny)
-    search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, rows // 2), algorithm="brute")
-    distances, neighbours = search.fit(shapes).kneighbors()
+    distances, neighbours = _nearest(shapes, min(_NEIGHBOURS, rows // 2))
     linked = _copies_among(neighbours, observed) | _twins_among(distances)
     starts, ranks = np.nonzero(linked & (groups[neighbours] == groups[:, None]))
     return _connected(starts, neighbours[starts, ranks], rows)
+
+
+def _nearest(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distances and rows of each point's nearest others, the nearest first."""
+    norms, distances, neighbours = np.vecdot(points, points), [], []
+    for rows in np.array_split(np.arange(len(points)), 1 + len(points) ** 2 // _BLOCK_VALUES):
+        squares = norms - 2 * (points[rows] @ points.T)
+        squares[np.arange(len(rows)), rows] = np.inf
+        near = np.argpartition(squares, count - 1, axis=1)[:, :count]
+        own = np.take_along_axis(squares, near, axis=1)
+        order = np.lexsort((near, own), axis=1)
+        neighbours.append(np.take_along_axis(near, order, axis=1))
+        distances.append(np.take_along_axis(own, order, axis=1) + norms[rows, None])
+    return np.sqrt(np.concatenate(distances).clip(0)), np.concatenate(neighbours)
 
 
 def _copies_among(neighbours: np.ndarray, observed: np.ndarray) -> np.ndarray:
