@@ -46,11 +46,6 @@ class Dispatcher(Runner):
         self._dealt = itertools.count()
         self._stopping = threading.Event()
 
-    @property
-    def client(self) -> Any:
-        """The Dask client, started if need be."""
-        return self._cluster.client()
-
     def scheduler(self) -> Any:
         """The workers, for Dask's own collections."""
         return self._cluster.client_if_worthwhile() or "synchronous"

@@ -16,7 +16,7 @@ from leafscape.report.blocks import Section
 if TYPE_CHECKING:
     from leafscape.engine.context import Context
 
-PROCESS_BYTES = 300_000_000
+PROCESS_BYTES = 350_000_000
 
 
 def _take_input(value: str, info: pydantic.ValidationInfo) -> str:

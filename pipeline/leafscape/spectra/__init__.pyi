@@ -1,6 +1,10 @@
+from .calibration.calibrating import calibrate as calibrate
+from .calibration.estimator import AutoCalibrator as AutoCalibrator
 from .estimators import PLSRegressor as PLSRegressor
 from .library.reading import read_spectra as read_spectra
 from .prediction.predicting import predict as predict
+from .selection.selecting import select_samples as select_samples
+from .transfer.transferring import transfer_model as transfer_model
 from .transformers import MSC as MSC
 from .transformers import SNV as SNV
 from .transformers import Absorbance as Absorbance
@@ -9,7 +13,3 @@ from .transformers import Crop as Crop
 from .transformers import Pretreatment as Pretreatment
 from .transformers import Resample as Resample
 from .transformers import SavitzkyGolay as SavitzkyGolay
-from .calibration.calibrating import calibrate as calibrate
-from .calibration.estimator import AutoCalibrator as AutoCalibrator
-from .selection.selecting import select_samples as select_samples
-from .transfer.transferring import transfer_model as transfer_model

@@ -4,7 +4,6 @@ import functools
 import importlib
 import logging
 import operator
-import os
 import queue
 import signal
 import sys
@@ -15,6 +14,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dask.system import CPU_COUNT
 
 from leafscape.engine.clusters.profiles import Profile, load_profile
 from leafscape.errors import InputError, RunError
@@ -37,8 +38,8 @@ _RESUME = "Finished work is kept; run the same command to resume"
 _WATCH_SECONDS = 1.0
 _MIN_IN_FLIGHT = 256
 _MOST_THREADS_HERE = 4
-# Local worker processes take a few seconds to start, which less work than this does not repay.
-_WORTHWHILE_SECONDS = 10.0
+# Local worker processes start once they would have saved their own start, or the job is long.
+_START_SECONDS, _MOST_SECONDS_HERE = 5.0, 120.0
 _ASSUMED_SECONDS = 0.25
 _GENERATIONS_WITHOUT_PROGRESS = 3
 
@@ -75,11 +76,11 @@ class Cluster:
         self._starting = threading.Lock()
         self._stopping = threading.Event()
         self._stack = ExitStack()
-        self._threads_here = min(
-            getattr(self.profile, "workers", None) or os.cpu_count() or 1, _MOST_THREADS_HERE
-        )
+        self._cores = getattr(self.profile, "workers", None) or CPU_COUNT
+        self._threads_here = min(self._cores, _MOST_THREADS_HERE)
         self._here = ThreadPoolExecutor(self._threads_here)
         self._seconds_here: list[float] = []
+        self._cpu_seconds_here = 0.0
         self._last_progress: dict[object, float] = {}
 
     def __enter__(self) -> "Cluster":
@@ -106,10 +107,14 @@ class Cluster:
         Tasks that are handed over ``at_once`` cannot move to workers once they prove slow.
         """
         if self.profile.kind == "local" and not self._client:
-            times = self._seconds_here
-            typical = sorted(times[-9:])[len(times[-9:]) // 2] if times else 0
-            typical = max(typical, _ASSUMED_SECONDS) if at_once else typical
-            if tasks_ahead < 2 or sum(times) + tasks_ahead * typical < _WORTHWHILE_SECONDS:
+            recent = sorted(self._seconds_here[-9:]) or [0]
+            typical = max(recent[len(recent) // 2], _ASSUMED_SECONDS * at_once)
+            spent = sum(self._seconds_here)
+            expected = spent + tasks_ahead * typical
+            # Processes win back what threads lose to the GIL, and use any further cores.
+            working = self._cpu_seconds_here / spent if spent else 1
+            saved = expected * (1 - working * self._threads_here / self._cores) / self._threads_here
+            if tasks_ahead < 2 or (saved < _START_SECONDS and expected < _MOST_SECONDS_HERE):
                 return None
         return self.client()
 
@@ -232,10 +237,11 @@ class Cluster:
             raise RunError(f"the connection to the scheduler was lost. {_RESUME}") from error
 
     def _timed(self, func: Callable[..., Any], *arguments: Any) -> Any:
-        started = time.monotonic()
+        started, used = time.monotonic(), time.thread_time()
         try:
             return func(*arguments)
         finally:
+            self._cpu_seconds_here += time.thread_time() - used
             self._seconds_here.append(time.monotonic() - started)
 
     def _stop_if_asked(self, stopping: threading.Event | None) -> None:
