@@ -13,7 +13,7 @@ import xarray as xr
 
 from leafscape.engine.runner import Runner, current_runner, log
 from leafscape.io import stores
-from leafscape.spectra.calibration import external, schemes, studies
+from leafscape.spectra.calibration import external, studies
 from leafscape.spectra.calibration.cross_validation import treat
 from leafscape.spectra.calibration.plain_pls import PlsFit, calibrate_pls, make_targets
 from leafscape.spectra.calibration.settings import CalibrationSettings
@@ -173,7 +173,7 @@ def _study(
         call,
         [
             partial(_measure_leaks, runner, problems, fits, settings),
-            partial(schemes.compare_schemes, runner, at_hand, fits, joint, factors),
+            partial(studies.compare_schemes, runner, at_hand, fits, joint, factors),
             partial(
                 studies.learning_curves, runner, learning, fits, factors, settings.learning_step
             ),
@@ -189,7 +189,7 @@ def _study(
         ],
     )
     tables = {
-        "curves.csv": [pd.DataFrame(compared + schemes.recipe_curves(problems, fits))],
+        "curves.csv": [pd.DataFrame(compared + studies.recipe_curves(problems, fits))],
         "coefficients.csv": [bands for bands, _ in described],
         "learning.csv": [learnt] if len(learnt) else [],
         "compounds.csv": [compounds for compounds, _ in indices],
@@ -202,7 +202,7 @@ def _study(
         for problem, fit, leak in zip(problems, fits, leaks, strict=True)
         if not problem.streamed
         for row in score_rows(
-            problem.trait, fit.calibrated.model, schemes.LEAKY_SPLIT, leak["random"]
+            problem.trait, fit.calibrated.model, studies.LEAKY_SPLIT, leak["random"]
         )
     ]
     return _Findings(tables, scores, list(map(_details, at_hand, fits, leaks)))
@@ -215,11 +215,11 @@ def _measure_leaks(
     targets = make_targets([problem.in_memory() for problem in problems], settings.method == "pls2")
     arguments = (runner, targets, settings.pretreatment, settings.factors)
     if any(problem.streamed for problem in problems):
-        grouped = schemes.nested_metrics(*arguments, leaky=False)
+        grouped = studies.nested_metrics(*arguments, leaky=False)
     else:
         pairs = zip(problems, fits, strict=True)
         grouped = [metrics_of(own.observed, fit.calibrated.out_of_fold) for own, fit in pairs]
-    leaky = schemes.nested_metrics(*arguments, leaky=True)
+    leaky = studies.nested_metrics(*arguments, leaky=True)
     return [{"grouped": one, "random": other} for one, other in zip(grouped, leaky, strict=True)]
 
 

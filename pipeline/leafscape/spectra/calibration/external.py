@@ -10,7 +10,7 @@ import pandas as pd
 from leafscape.engine.runner import Runner
 from leafscape.io import files
 from leafscape.spectra.calibration.plain_pls import PlsFit
-from leafscape.spectra.calibration.schemes import curve_rows
+from leafscape.spectra.calibration.studies import curve_rows
 from leafscape.spectra.library.store import Library
 from leafscape.spectra.models import applying
 from leafscape.spectra.models.applying import batches, leave_out, positions_in, read_on_grid
