@@ -130,7 +130,7 @@ class TraitRegressor(RegressorMixin, BaseEstimator):
                 raise InputError('y: values of zero or less need distribution="normal"')
             values = np.log(values)
         self.n_features_in_ = frame.shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if _is_named(X):
             self.feature_names_in_ = np.array(frame.columns, object)
         self.covariate_names_ = [name for name in frame if name not in _NOT_COVARIATES]

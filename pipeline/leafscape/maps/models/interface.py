@@ -130,7 +130,7 @@ class Points:
 
     def take(self, rows: np.ndarray) -> "Points":
         """Keep these points."""
-        return Points(*(None if each is None else each[rows] for each in vars(self).values()))
+        return replace(self, **{name: a[rows] for name, a in vars(self).items() if a is not None})
 
 
 @dataclass(frozen=True)

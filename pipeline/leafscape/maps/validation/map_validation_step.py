@@ -104,8 +104,10 @@ def run(settings: ValidationSettings, ctx: Context) -> None:
     tables: dict[Any, pd.DataFrame] = dict(list(held_out.groupby(["target", "model"], sort=False)))
     rows = [
         row
-        for key, table in tables.items()
-        for row in score_rows(*key, settings.chosen_split, evaluation.overall_metrics(table))
+        for (trait, model), table in tables.items()
+        for row in score_rows(
+            trait, model, settings.chosen_split, evaluation.overall_metrics(table)
+        )
     ]
     ctx.write_table("scores.csv", pd.DataFrame(rows, columns=_SCORES).dropna())
     if not tables:

@@ -71,7 +71,8 @@ class Holdout:
         else:
             grid = Grid.at(0.5)
             places = grid.locate(store["lat"].values, store["lon"].values), grid.locate(*listed.T)
-            named = np.isin(*(np.ravel_multi_index(each, grid.shape) for each in places))
+            own, wanted = (np.ravel_multi_index(each, grid.shape) for each in places)
+            named = np.isin(own, wanted)
         cell = store["cell"].values
         return np.where(np.isin(cell, cell[named]), 0, NEVER_HELD_OUT)
 

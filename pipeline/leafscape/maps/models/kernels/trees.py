@@ -29,8 +29,8 @@ class Trees:
             *(vars(p).values() for p in parts), strict=True
         )
         starts = np.cumsum([0, *map(len, value)], dtype=np.int32)
-        roots, children = (map(np.add, each, starts) for each in (roots, children))
-        return cls(*(np.concatenate(list(a)) for a in (roots, feature, threshold, children, value)))
+        roots, children = (tuple(map(np.add, each, starts)) for each in (roots, children))
+        return cls(*(np.concatenate(a) for a in (roots, feature, threshold, children, value)))
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         """Average the trees' predictions for (row, feature) values."""
@@ -125,9 +125,9 @@ def _best_cut(
     for index in range(cuts + 1):
         bins[index, 0] = bins[index, 1] = bins[index, 2] = 0.0
     for row in rows:
-        index = min(np.uint64((column[row] - origin) * scale), np.uint64(cuts))
+        at = min(np.uint64((column[row] - origin) * scale), np.uint64(cuts))
         for each in range(3):
-            bins[index, each] += sums[row, each]
+            bins[at, each] += sums[row, each]
     best = threshold = weight = total = size = 0.0
     for index in range(cuts):
         weight, total, size = weight + bins[index, 0], total + bins[index, 1], size + bins[index, 2]

@@ -82,7 +82,7 @@ def find_anchors(
         served, number = roomy[node], anchors + np.cumsum(roomy) - 1
         radii = np.full(roomy.sum(), radius)
         found.append((nodes[roomy], radii, number[node[served]], point[served], share[served]))
-        left = np.bincount(point[~served], share[~served], len(lat))
+        left[:] = np.bincount(point[~served], share[~served], len(lat))
         anchors += len(radii)
     own = np.flatnonzero(left)
     numbers = anchors + np.arange(len(own))

@@ -6,7 +6,7 @@ standardised, as in the posterior.
 """
 
 from dataclasses import dataclass, replace
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from leafscape.stats.seeds import generator
 FEWEST_CELLS, MOST_CELLS = 50, 4000
 _FOLDS, _BLOCK_DEGREES, _FEWEST_BLOCKS = 4, 10.0, 16
 _PFT_TREES, _CELL_TREES = 12, 24  # for each fold
-_RULES = {"share": 0.3, "cuts": 1, "smallest_leaf": 5}
+_RULES: dict[str, Any] = {"share": 0.3, "cuts": 1, "smallest_leaf": 5}
 _NEIGHBOURS = 12, 24  # of a term and of a cell, in the folds' fits
 # One split into blocks judges the weights only roughly, so they are drawn toward those that did
 # best over many splits of the public records. Beyond the largest, single records fare worse.
