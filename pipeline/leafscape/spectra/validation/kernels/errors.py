@@ -9,8 +9,7 @@ _RESAMPLES = 2000
 _MOST_UNITS = 2000
 _FLOOR_SHARE = 0.1
 _GROSS_SDS = 8.0
-# A factor between value and prediction, and the robust SDs that difference and ratio then need.
-_GROSS = ((1.0, _GROSS_SDS, _GROSS_SDS), (2.5, 4.0, 4.0), (5.0, 2.0, _GROSS_SDS))
+_GROSS_FACTOR = 2.5
 _FEWEST_FOR_A_BIAS = 5
 _NORMAL_MAD = 0.6745
 
@@ -57,11 +56,11 @@ def gross_errors(observed: np.ndarray, predicted: np.ndarray, groups: np.ndarray
         return far > _GROSS_SDS
     logs = np.log(observed / predicted)
     far_in_ratio = _robust_sds(logs, groups)
-    rules = [
-        (np.abs(logs) >= np.log(factor)) & (far > difference) & (far_in_ratio > ratio)
-        for factor, difference, ratio in _GROSS
-    ]
-    return np.any(rules, axis=0)
+    both = np.minimum(far, far_in_ratio)
+    gross = (both > _GROSS_SDS) | ((both > _GROSS_SDS / 2) & (np.abs(logs) > np.log(_GROSS_FACTOR)))
+    # Not the reverse: a prediction near zero has a large ratio through no fault of the laboratory.
+    too_small = (logs < -np.log(2 * _GROSS_FACTOR)) & (far > _GROSS_SDS / 4)
+    return gross | (too_small & (far_in_ratio > _GROSS_SDS))
 
 
 def _robust_sds(errors: np.ndarray, groups: np.ndarray) -> np.ndarray:
