@@ -142,7 +142,7 @@ def test_a_margin_unlike_the_models_makes_an_outlier(labelled, run_job, tmp_path
     _, model = labelled
     outline = resample(100 * leaf(0, 0), 2000)
     (tmp_path / "fringed.txt").write_text(
-        as_text(outline * (1 + 0.006 * np.sin(np.arange(2000) * np.pi / 4))[:, None])
+        as_text(outline * (1 + 0.002 * np.sin(np.arange(2000) * np.pi / 4))[:, None])
     )
     for descriptors, expected in (("all", True), ("combined", False)):
         output = run_job(

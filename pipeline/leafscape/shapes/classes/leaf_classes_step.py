@@ -10,13 +10,13 @@ from leafscape.errors import InputError
 from leafscape.io import files
 from leafscape.io.models import from_dataset
 from leafscape.io.stores import open_store
+from leafscape.report.blocks import Section
 from leafscape.shapes.classes import classification, model
 from leafscape.shapes.classes import tables as class_tables
 from leafscape.shapes.classes.classification import Assessment
 from leafscape.shapes.classes.features import SETS, Features, score_columns
 from leafscape.shapes.classes.kernels.diversity import class_diversity
 from leafscape.shapes.classes.kernels.permutation import Design
-from leafscape.shapes.classes.report import class_sections
 from leafscape.shapes.descriptors import store as shape_store
 from leafscape.shapes.labels import Labelling, LabelSettings, joined, label_leaves
 from leafscape.shapes.morphospace import fitting, gallery
@@ -230,12 +230,19 @@ def run(settings: ClassSettings, ctx: Context) -> None:
     ctx.write_json("summary.json", summary)
 
 
+def report(folder: str) -> list[Section]:
+    """Only the process that draws it needs matplotlib."""
+    from leafscape.shapes.classes.report import class_sections
+
+    return class_sections(folder)
+
+
 STEP = StepKind(
     summary="Tabulate the leaves, and measure how diverse and how predictable their classes are.",
     settings=ClassSettings,
     check=check,
     run=run,
-    report=class_sections,
+    report=report,
     prominence=1,
     outputs={
         "leaves.csv": "A row a leaf: size, traditional descriptors, flags, the first ten scores, "

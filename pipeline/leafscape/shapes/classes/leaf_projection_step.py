@@ -12,9 +12,9 @@ from leafscape.engine.step import Estimate, Input, Planned, StepKind
 from leafscape.errors import InputError
 from leafscape.io import files
 from leafscape.io.stores import open_store
+from leafscape.report.blocks import Section
 from leafscape.shapes.classes.features import SETS, Features, score_columns
 from leafscape.shapes.classes.model import ShapeModel
-from leafscape.shapes.classes.report import projection_sections
 from leafscape.shapes.classes.tables import write_leaves
 from leafscape.shapes.descriptors import store as shape_store
 from leafscape.shapes.descriptors.store import Description, open_model
@@ -107,12 +107,19 @@ def run(settings: ProjectionSettings, ctx: Context) -> None:
     ctx.write_json("summary.json", summary)
 
 
+def report(folder: str) -> list[Section]:
+    """Only the process that draws it needs matplotlib."""
+    from leafscape.shapes.classes.report import projection_sections
+
+    return projection_sections(folder)
+
+
 STEP = StepKind(
     summary="Place new leaves in a stored morphospace, and classify them by a stored model.",
     settings=ProjectionSettings,
     check=check,
     run=run,
-    report=projection_sections,
+    report=report,
     prominence=1,
     outputs={
         "leaves.csv": "A row a leaf, with its first ten scores, the `predicted` class and its "

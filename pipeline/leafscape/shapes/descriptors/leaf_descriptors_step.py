@@ -8,8 +8,8 @@ from pydantic import Field
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Input, Planned, StepKind
 from leafscape.io.stores import StoreWriter, open_store
+from leafscape.report.blocks import Section
 from leafscape.shapes.descriptors import store as shape_store
-from leafscape.shapes.descriptors.report import descriptor_sections, past_rings_warning
 from leafscape.shapes.descriptors.store import ARRAYS, CHUNK_LEAVES, COLUMNS, Description
 from leafscape.shapes.outlines import library
 
@@ -128,8 +128,15 @@ def run(settings: DescriptorSettings, ctx: Context) -> None:
     for name, values in columns.items():
         store.write(name, values)
     store.finish()
-    if warning := past_rings_warning(columns["reach"], how.recipe):
+    if warning := shape_store.past_rings_warning(columns["reach"], how.recipe):
         ctx.log(warning)
+
+
+def report(folder: str) -> list[Section]:
+    """Only the process that draws it needs matplotlib."""
+    from leafscape.shapes.descriptors.report import descriptor_sections
+
+    return descriptor_sections(folder)
 
 
 STEP = StepKind(
@@ -137,7 +144,7 @@ STEP = StepKind(
     settings=DescriptorSettings,
     check=check,
     run=run,
-    report=descriptor_sections,
+    report=report,
     outputs={
         "shapes.zarr": "`euler_characteristic` (leaf, ring, threshold), `elliptic_fourier`, "
         "`margin`, and each leaf's size and traditional descriptors."

@@ -1,7 +1,5 @@
 """The report on descriptors: one leaf's rings and curves, and the spread of the measurements."""
 
-import math
-
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps
@@ -13,17 +11,6 @@ from leafscape.shapes.descriptors import store as shape_store
 from leafscape.shapes.descriptors.kernels import euler
 from leafscape.shapes.descriptors.kernels.euler import CurveRecipe
 from leafscape.shapes.outlines.kernels import geometry
-
-
-def past_rings_warning(reach: np.ndarray, recipe: CurveRecipe) -> str:
-    """What to tell the user if any leaf reaches past the rings."""
-    if not (count := int((reach > recipe.reach).sum())):
-        return ""
-    needed = math.ceil(reach.max() / recipe.ring_spacing) - euler.RIM
-    return (
-        f"{count:,} of {len(reach):,} leaves reach past the rings, so their curves miss their far "
-        f"ends. They are flagged in leaves.csv; rings={needed} would take in all of them."
-    )
 
 
 def _example(store: xr.Dataset, recipe: CurveRecipe) -> Picture:
@@ -67,7 +54,7 @@ def descriptor_sections(folder: str) -> list[Section]:
     store = open_store(folder, shape_store.KIND)
     recipe = shape_store.Description.of(store).recipe
     blocks: list[Block] = [_example(store, recipe)]
-    if warning := past_rings_warning(store["reach"].to_numpy(), recipe):
+    if warning := shape_store.past_rings_warning(store["reach"].to_numpy(), recipe):
         blocks.append(Note(warning, "warning"))
     leaves = shape_store.leaf_table(store)
     measures = ["area", "perimeter", "length", "width", *shape_store.TRADITIONAL]

@@ -1,6 +1,7 @@
 """``shapes.zarr``: its layout, and the tables and matrices that the analyses take from it."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -15,7 +16,7 @@ from leafscape.errors import InputError
 from leafscape.io.stores import Variable, find_store, open_store
 from leafscape.shapes.descriptors.kernels import margin
 from leafscape.shapes.descriptors.kernels.descriptors import describe
-from leafscape.shapes.descriptors.kernels.euler import CurveRecipe
+from leafscape.shapes.descriptors.kernels.euler import RIM, CurveRecipe
 from leafscape.shapes.outlines import library
 from leafscape.shapes.outlines.kernels.contacts import OVERLAP
 
@@ -163,6 +164,17 @@ def scaled_columns(leaves: pd.DataFrame, measured: Mapping[str, Any]) -> dict[st
     areas = {"area": leaves["raw_area"] / scale**2, "hole_area": leaves["raw_holes"] / scale**2}
     values = {**measured, **areas}
     return {name: np.asarray(values[name]) / (scale if name in LENGTHS else 1) for name in COLUMNS}
+
+
+def past_rings_warning(reach: np.ndarray, recipe: CurveRecipe) -> str:
+    """What to tell the user if any leaf reaches past the rings."""
+    if not (count := int((reach > recipe.reach).sum())):
+        return ""
+    needed = math.ceil(reach.max() / recipe.ring_spacing) - RIM
+    return (
+        f"{count:,} of {len(reach):,} leaves reach past the rings, so their curves miss their far "
+        f"ends. They are flagged in leaves.csv; rings={needed} would take in all of them."
+    )
 
 
 def is_whole(store: xr.Dataset) -> np.ndarray:

@@ -7,11 +7,11 @@ from pydantic import Field
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Input, Planned, Settings, StepKind
 from leafscape.io.stores import open_store
+from leafscape.report.blocks import Section
 from leafscape.shapes.descriptors import store as shape_store
 from leafscape.shapes.descriptors.store import TRADITIONAL
 from leafscape.shapes.morphospace import fitting, model
 from leafscape.shapes.morphospace.kernels import correlations
-from leafscape.shapes.morphospace.report import component_sections
 
 
 class MorphospaceSettings(Settings):
@@ -56,12 +56,19 @@ def run(settings: MorphospaceSettings, ctx: Context) -> None:
         ctx.write_table("components.csv", table)
 
 
+def report(folder: str) -> list[Section]:
+    """Only the process that draws it needs matplotlib."""
+    from leafscape.shapes.morphospace.report import component_sections
+
+    return component_sections(folder)
+
+
 STEP = StepKind(
     summary="Find the principal components of the Euler characteristic curves.",
     settings=MorphospaceSettings,
     check=check,
     run=run,
-    report=component_sections,
+    report=report,
     outputs={
         "morphospace.zarr": "The mean curve, the axes, and every leaf's `score` on each.",
         "components.csv": "Each component's share of variance, and its Spearman correlation with "

@@ -4,12 +4,12 @@ from pydantic import Field
 
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Input, Planned, StepKind
+from leafscape.report.blocks import Section
 from leafscape.shapes.outlines import importing, library
 from leafscape.shapes.outlines.corrections import read_corrections
 from leafscape.shapes.outlines.readers import images
 from leafscape.shapes.outlines.readers.leaves import NO_REFERENCE, ScaleSettings
 from leafscape.shapes.outlines.readers.sources import leaf_sources, pixel_count
-from leafscape.shapes.outlines.report import outline_sections
 
 
 class OutlineSettings(ScaleSettings):
@@ -100,12 +100,19 @@ def run(settings: OutlineSettings, ctx: Context) -> None:
     importing.write_library(ctx, contents, earlier)
 
 
+def report(folder: str) -> list[Section]:
+    """Only the process that draws it needs matplotlib."""
+    from leafscape.shapes.outlines.report import outline_sections
+
+    return outline_sections(folder)
+
+
 STEP = StepKind(
     summary="Find the leaves in images and outline files, and store their outlines.",
     settings=OutlineSettings,
     check=check,
     run=run,
-    report=outline_sections,
+    report=report,
     outputs={
         "outlines.zarr": "Every outline's points, its file, size, scale and flags.",
         "overlays": "Each image with its numbered outlines, and boxes around what was set aside.",

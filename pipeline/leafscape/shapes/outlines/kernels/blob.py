@@ -101,7 +101,8 @@ class Blob:
         y, x = divmod(int(mask.argmax()), mask.shape[1])
         traced, inside = _trace(mask, strength, x, y)
         self.traced = geometry.as_points(geometry.as_complex(traced) + complex(*self.corner))
-        self.has_gaps = inside > np.count_nonzero(mask)
+        self.gap_count = inside - np.count_nonzero(mask)
+        self.has_gaps = self.gap_count > 0
         self.enclosed = max(abs(geometry.signed_area(self.traced)), 0.5)
         self.doubts: list[str] = []
 

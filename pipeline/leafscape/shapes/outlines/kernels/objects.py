@@ -223,7 +223,13 @@ def objects_in(scene: Contrast, window: Window, mask: np.ndarray, least: float) 
         np.putmask(strength, shadows, strength >> 2)
     _add_weak_parts(scene, window, mask, strength, level)
     strength *= grown(mask, 1)
-    blobs = list(blobs_of(scene, window, strength > 127, strength, level, least))
+    body = strength > 127
+    if not body.any():
+        return []
+    # Mostly it is one piece, which shows in its outline's enclosing as many pixels as there are.
+    blobs = [Blob(scene, window, body, strength, level)]
+    if blobs[0].gap_count or blobs[0].enclosed < least:
+        blobs = list(blobs_of(scene, window, body, strength, level, least))
     if len(blobs) > 1:
         _bridge(scene, window, strength, level)
         blobs = list(blobs_of(scene, window, strength > 127, strength, level, least))
