@@ -16,6 +16,7 @@ steps:
   export: {kind: land_model_export, maps: "${steps.pooled_maps}", land_model: netcdf, resolution: 30}
 
   scans: {kind: simulate_plantation, samples: 72, sites: 6, spacing: 50}
+  other_scans: {kind: simulate_plantation, samples: 36, sites: 3, spacing: 50}
   pls:
     kind: calibration
     table: ${steps.scans}
@@ -42,6 +43,8 @@ steps:
   pls_predictions: {kind: prediction, model: "${steps.pls}", table: "${steps.scans}"}
   auto_predictions: {kind: prediction, model: "${steps.auto}", table: "${steps.scans}"}
   local_predictions: {kind: prediction, model: "${steps.local}", table: "${steps.scans}"}
+  transfer: {kind: calibration_transfer, model: "${steps.pls}", table: "${steps.other_scans}", trait: leaf_p}
+  transfer_predictions: {kind: prediction, model: "${steps.transfer}", table: "${steps.scans}"}
 
   leaves: {kind: simulate_leaves, leaves: 12, families: 2, species: 1}
   outlines: {kind: leaf_outlines, leaves: "${steps.leaves}/leaves"}

@@ -8,9 +8,10 @@ import numpy as np
 import xarray as xr
 
 import leafscape
-from leafscape.io.stores import FORMAT_VERSION, open_store, write_store
+from leafscape.io.stores import format_version, open_store, write_store
 
 HERE = Path(__file__).parent
+MODELS = ("fit", "model", "shape_model")
 
 
 def add_backdrops(output, scratch):
@@ -27,7 +28,7 @@ def add_backdrops(output, scratch):
 
 
 if __name__ == "__main__":
-    archive = HERE / f"format_{FORMAT_VERSION}"
+    archive = HERE / f"format_{max(map(format_version, MODELS))}"
     if archive.with_suffix(".tar.xz").exists():
         raise SystemExit(f"{archive.name} is released, and stays as it is")
     with tempfile.TemporaryDirectory() as scratch:

@@ -29,7 +29,8 @@ class Namelists(TextFile):
         if _HUGE_ARRAY.search(self.code):
             raise InputError(f"{source}: an array has 10,000 or more values")
         # f90nml prints its parser's state, and warns of values that it drops, on some bad input.
-        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("error", module="f90nml")
+        with contextlib.redirect_stdout(io.StringIO()):
             self.groups = f90nml.reads(_plain_lines(self.text))
 
     def group(self, name: str) -> Mapping[str, Any]:
