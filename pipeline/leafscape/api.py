@@ -32,6 +32,8 @@ def planned(
     loaded = job if isinstance(job, Job) else load_job(os.fspath(job))
     folder = files.absolute(output or os.path.join("results", loaded.name))
     state = files.join(folder, files.STATE_FOLDER)
+    above = Path(state).parents if files.is_local(state) else ()
+    new_folders = [each for each in above if not os.path.exists(each)]
     try:
         steps = {
             name: {key: as_job_value(value, key, folder) for key, value in settings.items()}
@@ -39,13 +41,15 @@ def planned(
         }
         values = {name: as_job_value(value, name, folder) for name, value in overrides.items()}
         plan = make_plan(replace(loaded, steps=steps), values, folder, Kinds())
-        yield replace(plan, keeps_earlier=not output)
+        command = "" if job is loaded else plan.command  # no command runs a job made in Python
+        yield replace(plan, keeps_earlier=not output, command=command)
     finally:
         # A job that never began leaves nothing behind.
         with suppress(OSError, InputError):
             if (found := files.walk(state)) and all(e.name.startswith("given/") for e in found):
                 files.remove(state)
-                os.removedirs(folder)
+                for each in new_folders:
+                    each.rmdir()
 
 
 def check(job: Location, /, output: Location | None = None, **parameters: Any) -> Plan:

@@ -3,8 +3,10 @@
 import errno
 import json
 import threading
+import zipfile
 from dataclasses import replace
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,8 +17,9 @@ import leafscape
 from leafscape import InputError, RunError
 from leafscape.engine import execution, provenance
 from leafscape.engine.jobfile import parse_assignments
+from leafscape.engine.status import job_status
 from leafscape.engine.step import Estimate, Input, Settings, StepKind
-from leafscape.io import files, omissions
+from leafscape.io import access, files, omissions
 from leafscape.io.stores import open_store
 
 READER = "steps:\n  total: {kind: total, grid: out}\n"
@@ -68,9 +71,10 @@ def test_another_job_is_refused_although_it_shares_a_step(job, tmp_path):
         leafscape.run("other.yaml", "out")
 
 
-@pytest.mark.parametrize("part", ["out", "out/fill", "out/fill/grid.zarr"])
+@pytest.mark.parametrize("part", ["out", "out/fill", "out/fill/grid.zarr", "link"])
 def test_an_interrupted_rerun_is_not_read_until_it_is_finished(job, tmp_path, part):
     leafscape.run(job, "out")
+    (tmp_path / "link").symlink_to("out/fill")
     toy.failing_rows.add(3)
     with pytest.raises(OSError, match="no space"):
         leafscape.run(job, "out", scale=10)
@@ -242,3 +246,94 @@ def test_workers_write_a_table_in_parts(job, monkeypatch, client):
     with_step(monkeypatch, "total", run=run, report=lambda _: [])
     found = pd.read_csv(leafscape.run(job, "out", client) / "total/total.csv")
     assert found.to_dict("list") == {"a\nb": [1, 2, 2], "text": ["'=x"] * 3}
+
+
+def test_a_job_that_never_began_removes_only_the_folders_that_it_made(job, tmp_path):
+    (tmp_path / "mine").mkdir()
+    frame = pd.DataFrame({"name": ["a"], "value": [1]})
+    for output in ("mine", "mine/new/out"):
+        leafscape.check(job, output, table=frame)
+        assert not list((tmp_path / "mine").iterdir())
+
+
+def test_a_single_step_named_like_a_job_is_not_finished_by_that_job(monkeypatch):
+    monkeypatch.setitem(toy.KINDS, "calibration", toy.KINDS["fill"])
+    toy.failing_rows.add(0)
+    with pytest.raises(OSError, match="no space"):
+        leafscape.run_step("calibration", "out", table="rows.csv")
+    with pytest.raises(InputError, match="the same command again"):
+        leafscape.open("out")
+
+
+def test_a_job_may_rename_its_last_step(job):
+    leafscape.run(job, "out")
+    job.write_text(toy.JOB.replace("  total:\n", "  sum:\n"))
+    assert (leafscape.run(job, "out") / "sum/total.csv").exists()
+
+
+def test_an_input_in_a_step_that_the_job_has_lost_is_refused(job, tmp_path):
+    leafscape.run(job, "out")
+    job.write_text("steps:\n  total: {kind: total, grid: out/fill}\n")
+    with pytest.raises(InputError, match="'fill' is about to replace"):
+        leafscape.run(job, "out")
+    assert (tmp_path / "out/fill/grid.zarr").exists()
+
+
+def test_an_input_may_be_a_member_of_a_zip(job, tmp_path):
+    with zipfile.ZipFile("all.zip", "w") as archive:
+        archive.write("rows.csv", "a/rows.csv")
+    output = leafscape.run(job, "out", table=f"zip://a/rows.csv::file://{tmp_path}/all.zip")
+    assert total(output) == total(leafscape.run(job, "plain"))
+
+
+def test_the_read_guard_goes_by_whole_names_however_they_are_spelt():
+    with access.reading_only(["/a/b/../data", "s3://bucket/key"]):
+        for url in ("/a/data/x", "/a/b/../data/x", "s3://bucket/key/x", "zip://x::/a/data/x.zip"):
+            access.require_readable(url)
+        for url in ("/a/data2", "/a/data/../x", "/a", "s3://bucket/key2"):
+            with pytest.raises(RuntimeError, match="not among"):
+                access.require_readable(url)
+
+
+def test_a_step_may_read_a_long_line_of_ancestors(job, monkeypatch):
+    class Several(Settings):
+        inputs: list[Input]
+
+    with_step(monkeypatch, "total", settings=Several)
+    names = ["fill", "fill", *(f"s{n}" for n in range(60))]
+    steps = {"fill": {"kind": "fill", "table": "rows.csv"}}
+    for n, name in enumerate(names[2:]):
+        steps[name] = {"kind": "total", "inputs": [f"${{steps.{s}}}" for s in names[n : n + 2]]}
+    job.write_text(json.dumps({"steps": steps}))
+    plan = leafscape.check(job)
+    assert str(job.parent / "rows.csv") in plan.readable(plan.steps[-1])
+    assert plan.steps[-1].folder not in plan.readable(plan.steps[-2])
+
+
+def test_a_file_may_take_the_place_of_a_folder(job, monkeypatch):
+    def run(settings, ctx):
+        ctx.write_store("a.zarr", "a", xr.Dataset({"a": 1 if settings.offset else ("x", [2])}))
+
+    with_step(monkeypatch, "total", run=run, report=lambda _: [])
+    leafscape.run(job, "out")
+    assert leafscape.open(leafscape.run(job, "out", offset=1) / "total")["a"] == 1
+
+
+def test_a_run_is_running_while_it_writes_its_report(job, tmp_path, monkeypatch):
+    seen = []
+    with_step(
+        monkeypatch, "total", report=lambda _: seen.extend(job_status(str(tmp_path / "out"))) or []
+    )
+    leafscape.run(job, "out")
+    assert [part.state for part in seen] == ["done", "done", "running"]
+
+
+def test_a_run_leaves_the_users_dask_scheduler_as_it_was(job, monkeypatch):
+    def run(settings, ctx):
+        dask.config.set(scheduler="synchronous")
+        toy.run_total(settings, ctx)
+
+    with_step(monkeypatch, "total", run=run)
+    with dask.config.set(scheduler="threads"):
+        leafscape.run(job, "out")
+        assert dask.config.get("scheduler") == "threads"

@@ -48,6 +48,36 @@ def test_a_failure_stops_the_fits_beside_it(dispatcher):
     assert sorted(stopped) == [1, 2]
 
 
+def test_a_failure_is_not_hidden_by_the_work_that_it_stopped(dispatcher):
+    def work(number):
+        if number == 1:
+            dispatcher.together(int, ["x"])
+        for _ in range(3_000):
+            dispatcher.map(abs, [time.monotonic()])
+
+    with pytest.raises(ValueError, match="invalid literal"):
+        dispatcher.together(work, [0, 1])
+
+
+def test_work_side_by_side_lists_what_it_left_out_in_a_fixed_order(dispatcher):
+    def work(name):
+        if len(name) == 1:
+            dispatcher.together(work, [f"{name}1", f"{name}2"])
+        time.sleep(0.1 * (name == "a1"))
+        dispatcher.leave_out("source", name, "reason")
+
+    dispatcher.together(work, "ab")
+    assert dispatcher.left_out()["item"].tolist() == ["a1", "a2", "a", "b1", "b2", "b"]
+
+
+def test_stopping_reaches_the_work_of_dasks_own_collections(client):
+    with Cluster(client.scheduler.address) as cluster:
+        never = cluster.client().submit(abs, 1, resources={"absent": 1})
+        cluster.stop_work()
+        with pytest.raises(CancelledError):
+            never.result(timeout=30)
+
+
 def test_shards_move_to_the_workers_once_they_start(client, tmp_path, monkeypatch):
     with Cluster("local") as cluster:
         shards = Dispatcher(cluster, 0, str(tmp_path), str(tmp_path)).shards(

@@ -5,7 +5,7 @@ import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any
 
@@ -45,6 +45,7 @@ class Dispatcher(Runner):
         self._written: set[str] = set()
         self._dealt = itertools.count()
         self._stopping = threading.Event()
+        self._beside = threading.local()
 
     def scheduler(self) -> Any:
         """The workers, for Dask's own collections."""
@@ -153,13 +154,33 @@ class Dispatcher(Runner):
 
     def together(self, func: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """``func(item)`` for a few items, here and side by side, so that their rounds overlap."""
+
+        def one(item: Any) -> tuple[Any, list[Callable[[], None]]]:
+            self._beside.listings = []
+            return func(item), self._beside.listings
+
         with ThreadPoolExecutor(_MOST_TOGETHER) as pool:
             try:
-                calls = [pool.submit(copy_context().run, func, item) for item in items]
-                return [call.result() for call in calls]
-            except BaseException:
+                calls = [pool.submit(copy_context().run, one, item) for item in items]
+                done = [call.result() for call in calls]
+            except BaseException as error:
                 self._stopping.set()
+                if isinstance(error, CancelledError):  # perhaps by a failure within a later item
+                    for cause in filter(None, (call.exception() for call in calls)):
+                        if not isinstance(cause, CancelledError):
+                            raise cause from None
                 raise
+        for _, listings in done:
+            for listing in listings:
+                listing()
+        return [result for result, _ in done]
+
+    def leave_out(self, source: Any, item: Any, reason: Any, **more: Any) -> None:
+        """List what was not used; within `together`, in the order of its items and not of time."""
+        if hasattr(self._beside, "listings"):
+            self._beside.listings.append(lambda: self.leave_out(source, item, reason, **more))
+        else:
+            super().leave_out(source, item, reason, **more)
 
     def _kept_url(self, key: Any) -> str:
         name = digest([code_digest(), self.seed, key])[:32]

@@ -108,7 +108,9 @@ class _Run:
                 work = functools.partial(self._run, prepared, step, previous[step.name])
                 earlier = {source.step for source in step.sources}
                 graph[step.name] = (work, *(name for name in previous if name in earlier))
-        with ThreadPoolExecutor(_STEPS_AT_ONCE) as pool:
+        # Steps that set Dask's scheduler side by side would put back each other's, not the user's.
+        scheduler = dask.config.get("scheduler", None)
+        with dask.config.set(scheduler=scheduler), ThreadPoolExecutor(_STEPS_AT_ONCE) as pool:
             try:
                 dask.threaded.get(graph, list(graph), pool=pool)
             except BaseException:

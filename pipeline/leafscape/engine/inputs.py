@@ -8,8 +8,8 @@ from typing import Any
 
 from leafscape.engine.jobfile import suggest
 from leafscape.errors import InputError
-from leafscape.io import files, public
-from leafscape.io.journal import require_finished
+from leafscape.io import access, files, public
+from leafscape.io.journal import Journal, require_finished
 
 _STEP_OUTPUT = re.compile(r"\$\{steps\.([^{}]*)\}(/.*)?")
 _COMMAS = 8  # more than any path has
@@ -85,8 +85,8 @@ class Resolver:
         url = files.absolute(given, "." if given in self.typed else self.job_folder)
         if not files.exists(url):
             raise InputError(f"{files.redact(url)}: no such file or folder")
-        for step in self.all_steps:
-            if _lies_in(url, files.join(self.output, step)) and self._holds_a_job():
+        for step in self._steps_to_replace() if _lies_in(url, self.output) else ():
+            if _lies_in(url, files.join(self.output, step)):
                 raise InputError(
                     f"{files.redact(url)} lies in the folder that the step {step!r} is about to "
                     f"replace; choose another --output"
@@ -95,11 +95,15 @@ class Resolver:
             require_finished(url)
         return Source(given, url)
 
-    def _holds_a_job(self) -> bool:
-        return files.exists(files.join(self.output, files.STATE_FOLDER))
+    def _steps_to_replace(self) -> list[str]:
+        """Those of this job, and those of the last run, which are moved if it has lost them."""
+        before = [step["name"] for step in Journal.read(self.output).steps]
+        return [*self.all_steps, *before] if before else []
 
 
 def _lies_in(url: str, folder: str) -> bool:
-    if files.is_local(url) and files.is_local(folder):
-        url, folder = os.path.realpath(url), os.path.realpath(folder)
-    return f"{url}/".startswith(f"{folder}/")
+    """Whether it does by name, or once links are followed."""
+    local = files.is_local(url) and files.is_local(folder)
+    return access.lies_in(url, folder) or (
+        local and access.lies_in(os.path.realpath(url), os.path.realpath(folder))
+    )

@@ -40,7 +40,7 @@ def _is_same_job(journal: Journal, plan: Plan) -> bool:
     now = [(step.name, step.kind_name) for step in plan.steps]
     if journal.job != plan.job.name:
         return before == now
-    return before[-1] in now or now[-1] in before
+    return not set(before).isdisjoint(now)
 
 
 def set_aside(journal: Journal, fingerprints: Mapping[str, str]) -> None:

@@ -12,7 +12,6 @@ from leafscape.engine.inputs import Resolver, Source, texts_in
 from leafscape.engine.jobfile import Job, parameter_behind, substitute, suggest
 from leafscape.engine.step import Estimate, Planned, Settings, StepKind, problems_of
 from leafscape.errors import InputError
-from leafscape.folders import shipped
 from leafscape.io import files, public
 from leafscape.io.journal import require_finished
 from leafscape.io.stores import ARCHIVE_ATTRS
@@ -81,12 +80,14 @@ class Plan:
 
     def readable(self, step: PlannedStep) -> list[str]:
         """Every file and folder that is in a step's fingerprint, and the step's own."""
-        places = [step.folder, files.join(self.output, files.STATE_FOLDER), *step.indirect]
-        places += [source.url for source in step.sources]
-        places += [str(public.data_folder() / name) for name in step.public_names]
-        earlier = {source.step for source in step.sources}
-        places += [url for s in self.steps if s.name in earlier for url in self.readable(s)]
-        return list(dict.fromkeys(places))
+        places = [files.join(self.output, files.STATE_FOLDER)]
+        needed: set[str | None] = {step.name}
+        for each in reversed(self.steps):
+            if each.name in needed:
+                needed.update(source.step for source in each.sources)
+                places += [each.folder, *each.indirect, *(source.url for source in each.sources)]
+                places += [str(public.data_folder() / name) for name in each.public_names]
+        return places
 
     def resolved_job(self) -> dict[str, Any]:
         """A job file that repeats this run, with nothing left to a default."""
@@ -132,8 +133,6 @@ def make_plan(
 
 
 def _command(job: Job, overrides: Mapping[str, Any], output: str) -> str:
-    if job.source == job.name and job.name not in shipped("jobs"):
-        return ""  # a single step, from Python
     words = ["leafscape", "run", job.source]
     for name, value in overrides.items():
         text = value if isinstance(value, str) else json.dumps(value, default=str)

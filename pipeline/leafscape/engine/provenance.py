@@ -58,7 +58,7 @@ def identify(plan: Plan) -> dict[str, Identity]:
         checksums |= {files.redact(url): checksum(url) for url in step.indirect}
         earlier = [identities[source.step].fingerprint for source in step.sources if source.step]
         # Results may point to their inputs, so an input that has moved counts as changed.
-        places = [files.redact(source.url) for source in own]
+        places = [[files.redact(source.url), checksum(source.url)] for source in own]
         made_of = [step.kind_name, step.settings_as_given(), checksums, places, earlier]
         fingerprint = digest([code_digest(), plan.seed, plan.archive, made_of])[:24]
         read = [*(source.url for source in own), *step.indirect]
@@ -103,7 +103,7 @@ def _provenance_near(url: str) -> dict[str, Any]:
 
 
 def _written_beside(url: str) -> dict[str, Any]:
-    if url.startswith("http") or ("::" in url and not files.is_local(url)):
+    if not files.has_parent(url):
         return {}
     found = _own_record(files.join(files.parent_of(url), PROVENANCE_FILE))
     return found if files.name_of(url) in found.get("files", []) else {}

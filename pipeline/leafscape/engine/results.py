@@ -115,15 +115,13 @@ class StepFiles:
         def move(name: str) -> None:
             files.move(files.join(staging, name), files.join(self.folder, name))
 
-        for action, names in [
-            (remove, [name for name in [*waiting, *stale] if _is_root(name)]),
-            (remove, stale),
-            (move, [name for name in waiting if not _is_root(name)]),
-            (move, [name for name in waiting if _is_root(name)]),
-        ]:
-            with ThreadPoolExecutor(_THREADS) as pool:
-                list((map if files.is_local(self.output) else pool.map)(action, names))
-        self._prune_emptied_folders(stale)
+        with ThreadPoolExecutor(_THREADS) as pool:
+            each: Any = map if files.is_local(self.output) else pool.map
+            list(each(remove, filter(_is_root, [*waiting, *stale])))
+            list(each(remove, stale))
+            self._prune_emptied_folders(stale)  # a new file may take a folder's name
+            list(each(move, [name for name in waiting if not _is_root(name)]))
+            list(each(move, filter(_is_root, waiting)))
         self._write_record(record)
         self.discard_work()
 

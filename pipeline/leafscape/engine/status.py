@@ -32,7 +32,8 @@ def job_status(url: str) -> list[Status]:
         return [*steps, Status(files.REPORT_FILE, "failed", journal.error)]
     written = files.exists(files.join(journal.output, files.REPORT_FILE))
     done = journal.ended and not journal.error and written
-    return [*steps, Status(files.REPORT_FILE, "done" if done else "missing")]
+    to_come = "running" if running and not journal.running else "missing"
+    return [*steps, Status(files.REPORT_FILE, "done" if done else to_come)]
 
 
 def _step_status(journal: Journal, step: dict[str, str], running: bool) -> Status:

@@ -52,7 +52,7 @@ class Shared:
     inline: bytes | None
     url: str
     code: str
-    readable: tuple[str, ...] | None
+    readable: frozenset[str] | None
 
     def value(self) -> Any:
         """The value itself, which tasks must not change."""

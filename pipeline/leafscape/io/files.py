@@ -104,6 +104,11 @@ def name_of(url: str) -> str:
     return posixpath.basename(_unchained(redact(str(url)))[0].rstrip("/"))
 
 
+def has_parent(url: str) -> bool:
+    """Whether a location lies in a folder, as a web address or a chained URL need not."""
+    return is_local(url) or not (url.startswith("http") or "::" in url)
+
+
 def parent_of(url: str) -> str:
     """The folder that holds a location."""
     return posixpath.dirname(url.rstrip("/"))
@@ -167,7 +172,10 @@ def open_file(url: str) -> IO[bytes]:
     """Open a file to read bytes."""
     access.require_readable(str(url))
     filesystem, path = locate(str(url))
-    return filesystem.open(path, "rb")
+    stream = filesystem.open(path, "rb")
+    if not hasattr(stream, "fs"):
+        stream.fs = filesystem  # an archive is closed once nothing refers to it
+    return stream
 
 
 @_retried

@@ -1,5 +1,6 @@
 """The record of the latest run on an output, which tells its results from those of other runs."""
 
+import os
 import threading
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
@@ -46,7 +47,7 @@ class Journal:
     @classmethod
     def around(cls, url: str) -> "Journal | None":
         """The journal of the output that is, or holds, this location."""
-        for _ in range(0 if url.startswith("http") else _DEEPEST_RESULT):
+        for _ in range(_DEEPEST_RESULT if files.has_parent(url) else 0):
             with suppress(PermissionError):  # a bucket may show only some of its folders
                 if (journal := cls.read(url)).steps:
                     return journal
@@ -80,6 +81,8 @@ class Journal:
 def require_finished(url: str) -> None:
     """Refuse a job's folder, or part of one, that does not hold the results of its latest run."""
     url = files.absolute(url)
+    if files.is_local(url) and (real := os.path.realpath(url)) != url:
+        require_finished(real)
     if (journal := Journal.around(url)) is None:
         return
     part = url.removeprefix(journal.output).strip("/").partition("/")[0]

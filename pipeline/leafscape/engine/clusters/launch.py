@@ -290,6 +290,7 @@ class Cluster:
         while not client.nthreads():
             if self.trouble:
                 raise RunError(self.trouble)
+            self._stop_if_asked(None)
             time.sleep(_WATCH_SECONDS / 4)
         if self.profile.kind == "local":  # other workers are checked first
             client.register_plugin(WorkerSetup(own_cluster=True))
@@ -308,7 +309,9 @@ class Cluster:
                 last_look = now
                 last_seen = now if staffed else last_seen
                 self.trouble = self.trouble or self._diagnosis(client, now - last_seen, worked)
-                if self.trouble and (keys := list(client.futures)):
+                # Dask's own collections know of no other way to stop. A caller's futures stay.
+                stopping = self._stopping.is_set() and not self._given
+                if (self.trouble or stopping) and (keys := list(client.futures)):
                     client.cancel([Future(key, client) for key in keys])
 
     def _diagnosis(self, client: "Client", without_workers: float, worked: float) -> str | None:
