@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from leafscape.maps.traits import Trait
@@ -26,7 +27,7 @@ def mapped_traits(maps: xr.Dataset) -> list[Trait]:
             long_name=maps[f"{name}_mean"].attrs.get("trait_long_name", name),
             distribution="lognormal" if f"{name}_log_mean" in maps else _stated(maps, name),
         )
-        for name in maps.attrs["traits"]
+        for name in np.atleast_1d(maps.attrs["traits"]).tolist()  # netCDF unwraps a list of one
     ]
 
 

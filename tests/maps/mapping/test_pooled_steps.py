@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+import leafscape
 from leafscape.errors import InputError
 from leafscape.geo.grid import Grid
 from leafscape.geo.sphere import unit_vectors
 from leafscape.io.stores import numbered_view, open_store
 from leafscape.maps.ensembles.members import map_ensemble
+from leafscape.maps.mapping.stored_fits import MADE_FROM, pooled_fit_of
 from leafscape.maps.scenarios.scenario import map_scenario
 
 JOB = """
@@ -144,6 +146,8 @@ def test_warming_gives_the_change_and_its_doubt_and_shows_extrapolation(
     [
         ("myT", 1, 273.15, "", "cannot be myT"),
         ("myT", 1, 0, "mm day-1", "is in mm day-1"),
+        ("myT", 1, 32, "", "cannot be myT"),
+        ("MI", 1, 0, "mm day-1", "is in mm day-1"),
         ("pH", 10, 0, "", "cannot be pH"),
         ("cly", 0.01, 0, "", "cannot be cly"),
         ("MI", -1, 0, "", "cannot be MI"),
@@ -156,6 +160,28 @@ def test_impossible_layers_are_refused(
     layer.assign_attrs(units=units).drop_encoding().to_netcdf(tmp_path / "layer.nc")
     with pytest.raises(InputError, match=message):
         run_job("map_scenario", maps=str(mapped), layers={name: tmp_path / "layer.nc"})
+
+
+def test_a_layer_is_converted_for_a_covariate_that_stated_no_units(mapped):
+    maps = leafscape.open(mapped)
+    fit, grid, _ = pooled_fit_of(maps, "scenarios")
+    grid["myT"].attrs["units"] = "1"
+    maps.encoding[MADE_FROM] = fit, grid
+    found = scenario(maps, layers={"myT": (grid["myT"] + 273.15).assign_attrs(units="K")})
+    assert abs(found["sla_change"]).max() < 1e-3
+
+
+def test_a_window_of_the_maps_gives_that_window(mapped, ensemble):
+    box = {"lat": slice(0, 30), "lon": slice(-20, 60)}
+    window = leafscape.open(mapped).sel(box)
+    expected = ensemble["sla_mean"].sel(box)[:2]
+    np.testing.assert_allclose(map_ensemble(window, 2)["sla_mean"], expected, rtol=1e-5)
+    warm = map_scenario(window, warming=1)
+    assert warm["sla_change"].shape == window["sla_mean"].shape
+    with pytest.raises(InputError, match="these are a scenario's"):
+        map_ensemble(warm)
+    with pytest.raises(InputError, match="their own grid"):
+        map_ensemble(window.assign_coords(lon=window["lon"] + 1))
 
 
 def test_new_cover_changes_the_mixture_and_not_the_pfts(run_job, mapped, maps, tmp_path):

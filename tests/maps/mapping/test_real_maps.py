@@ -11,6 +11,7 @@ from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
 from leafscape.geo.grid import Grid
 from leafscape.maps.distributions import pixel_distribution
+from leafscape.maps.ensembles.members import map_ensemble
 from leafscape.maps.mapping import summaries
 from leafscape.maps.mapping.trait_maps import trait_maps
 from leafscape.maps.scenarios import cmip
@@ -137,7 +138,8 @@ def test_monthly_layers_in_cmips_units_are_converted(run_job, regional, data):
         name: {"file": data / f"cases/maps/{variable}_ssp585.nc", "combine": combine}
         for (name, variable), combine in zip(files.items(), ("mean", "sum"), strict=True)
     }
-    found = drivers(run_job("map_scenario", maps=regional, layers=layers))["scenario"]
+    found = drivers(folder := run_job("map_scenario", maps=regional, layers=layers))["scenario"]
+    assert "the moisture index does not" in (folder / "report.html").read_text()
     assert -20 < found["myT"] < 10 and 100 < found["pre"] < 1500
 
 
@@ -177,3 +179,60 @@ def test_two_experiments_are_not_averaged(tmp_path):
     ]
     with pytest.raises(InputError, match="give one experiment"):
         cmip.plan_series(paths, paths[:1], None, Runner())
+
+
+def test_two_variables_must_be_of_one_scenario(tmp_path):
+    future, past = (
+        [
+            write_cmip(tmp_path, name, (2000, 2000), lambda *_: 280, experiment=experiment)
+            for name, experiment in zip(("tasmin", "tasmax"), experiments, strict=True)
+        ]
+        for experiments in (("ssp126", "ssp585"), ("historical", "historical"))
+    )
+    with pytest.raises(InputError, match="are of ssp126 and ssp585"):
+        cmip.plan_series(future, past, None, Runner())
+
+
+def test_one_folder_may_hold_both_runs(tmp_path):
+    write_cmip(tmp_path, "tas", (2099, 2100), lambda *_: 283)
+    write_cmip(tmp_path, "tas", (2013, 2014), lambda *_: 280, experiment="historical")
+    runs = cmip.plan_series([str(tmp_path)], [str(tmp_path)], None, runner := Runner())
+    assert [cmip.years_of(run).tolist() for run in runs] == [[2099, 2100], [2013, 2014]]
+    assert len(runner.left_out()) == 2
+
+
+@pytest.mark.parametrize("calendar", ["noleap", "standard"])
+def test_daily_values_may_come_as_a_decoded_dataset(calendar):
+    days = xr.date_range("2099-01-01T12", periods=365, calendar=calendar)
+    coords = {"time": days, "lat": [-45.0, 45.0], "lon": [60.0, 180.0, 300.0]}
+    tas = xr.DataArray(273.15 + np.add.outer(np.array(days.month), np.zeros((2, 3))), coords)
+    given = [tas.to_dataset(name="tas").chunk(time=100)]
+    means = cmip.monthly_means(cmip.plan_series(given, given, None, Runner())[0], Runner())
+    np.testing.assert_allclose(means["tas"][:, 100, 7], np.arange(1, 13), atol=1e-3)
+
+
+def test_decoded_datasets_give_the_change_of_their_files(regional, tmp_path):
+    paths = {
+        "climate": write_cmip(tmp_path, "tas", (2100, 2100), lambda y, m: 280 + m),
+        "historical": write_cmip(
+            tmp_path, "tas", (1990, 1990), lambda *_: 280, "noleap", "historical"
+        ),
+    }
+    opened = {name: xr.load_dataset(path) for name, path in paths.items()}
+    one, other = (map_scenario(regional, **given)["sla_change"] for given in (paths, opened))
+    assert abs(one).max() > 0.01
+    np.testing.assert_array_equal(one, other)
+
+
+def test_saved_maps_of_one_trait_give_distributions_but_no_ensemble(regional, tmp_path):
+    leafscape.open(regional).drop_encoding().to_netcdf(tmp_path / "maps.nc")
+    saved = xr.load_dataset(tmp_path / "maps.nc")
+    here, there = (pixel_distribution(each, "sla", 65.1, -163.1) for each in (regional, saved))
+    assert here.mean == there.mean
+    with pytest.raises(InputError, match="does not hold their fit"):
+        map_ensemble(saved)
+
+
+def test_a_region_at_sea_is_refused_however_fine(records):
+    with pytest.raises(InputError, match=r"no cover\. Check `region`"):
+        trait_maps(records, resolution=0.01, region=(-40, -34, -140, -134))

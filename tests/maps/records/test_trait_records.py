@@ -308,8 +308,11 @@ def test_a_field_workbook_with_notes_epithets_and_pfts_in_words(data, run_step, 
 
 def test_coordinates_that_fit_the_land_only_when_swapped_are_refused(data, run_step, tmp_path):
     rows = [("a", lon, lat, 9) for lat, lon in (AMAZON, PARIS, (52.1, 5.2))]
+    table = write_csv(tmp_path / "t.csv", rows, "species,lat,lon,sla")
     with pytest.raises(InputError, match="look swapped"):
-        run_step("trait_records", table=write_csv(tmp_path / "t.csv", rows, "species,lat,lon,sla"))
+        run_step("trait_records", table=table)
+    kept = run_step("trait_records", table=table, skip_checks="sites")
+    assert len(pd.read_csv(kept / "records.csv")) == 3
 
 
 def test_the_report_names_sites_at_sea_copies_and_censored_cells(data, run_job, tmp_path):

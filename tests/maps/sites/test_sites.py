@@ -48,7 +48,9 @@ def test_a_table_with_no_covariates_or_pfts_is_joined_to_the_public_grids(data, 
         ("x", 48.6, 2.3, 9),
     ]
     table = write_csv(tmp_path / "r.csv", rows, "species,lat,lon,sla")
-    records = read_sites(run_step("sites", records=table)).of("sla")
+    records = read_sites(folder := run_step("sites", records=table)).of("sla")
+    species = pd.read_csv(folder / "species.csv", keep_default_na=False)
+    assert species[["leaf_type", "rule"]].values.tolist() == [["needleleaf", "species"], ["", ""]]
     assert records.pft.tolist() == [0, 1, -1] and records.species.tolist() == [0, 0, 1]
     assert records.covariates[:2, 0] == pytest.approx([10.7, -10], abs=1)
 

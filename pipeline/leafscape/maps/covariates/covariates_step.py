@@ -9,11 +9,10 @@ import xarray as xr
 
 from leafscape.engine.context import Context
 from leafscape.engine.step import Estimate, Planned, StepKind
-from leafscape.errors import InputError
 from leafscape.geo.grid import Grid, Window
 from leafscape.io.stores import StoreWriter
 from leafscape.maps.covariates import public_grids
-from leafscape.maps.covariates.gridding import CovariatesSettings
+from leafscape.maps.covariates.gridding import CovariatesSettings, nothing_to_map
 from leafscape.maps.covariates.store import SITE_STORE
 from leafscape.maps.covariates.tiles import Sources, make_tile
 from leafscape.maps.pfts import PAPER_SCHEME, PftScheme
@@ -94,8 +93,7 @@ def _write_tables(
     if not any(tile["cells"] for tile in tiles):
         worst = lacking.sum().idxmax()
         cause = f"{worst} has no values there" if lacking[worst].any() else "there is no cover"
-        hint = "its coordinates" if layout.grid.is_global else "`region`: south,north,west,east"
-        raise InputError(f"no vegetated cell has every covariate: {cause}. Check {hint}.")
+        raise nothing_to_map(cause, layout.grid)
     table = {
         "covariate": lacking.columns,
         "description": [layout.variables[name].long_name for name in lacking],

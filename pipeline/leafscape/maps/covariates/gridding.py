@@ -170,6 +170,12 @@ class CovariatesSettings(Settings):
         )
 
 
+def nothing_to_map(cause: str, grid: Grid) -> InputError:
+    """The error for a grid that is left with no vegetated cell."""
+    hint = "its coordinates" if grid.is_global else "`region`: south,north,west,east"
+    return InputError(f"no vegetated cell has every covariate: {cause}. Check {hint}.")
+
+
 def _variables(sources: Sources, grid: Grid, window: Window) -> dict[str, np.ndarray]:
     return make_tile(sources, grid, *window)[0]
 

@@ -63,6 +63,11 @@ def is_rate(units: str) -> bool:
     return (_parsed(units) or ("",))[0] in ("precipitation", "radiation")
 
 
+def has_dimension(units: str) -> bool:
+    """Whether these are known to be the units of something else than a count, index or share."""
+    return (_parsed(units) or ("share",))[0] != "share"
+
+
 def conversion(given: str, wanted: str) -> tuple[float, float] | None:
     """The factor and offset from one unit to another, or None if they measure different things.
 

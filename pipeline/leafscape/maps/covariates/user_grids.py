@@ -24,7 +24,7 @@ from leafscape.io.rasters import (
     raster_variables,
     source_name,
 )
-from leafscape.maps.covariates.layer_units import conversion, is_rate
+from leafscape.maps.covariates.layer_units import conversion, has_dimension, is_rate
 from leafscape.maps.covariates.public_grids import COVARIATES, EXTRA_COVARIATES
 from leafscape.maps.pfts import PAPER_SCHEME, PftScheme
 
@@ -94,16 +94,22 @@ def open_layer(name: str, layer: LayerFile) -> Iterator[Raster]:
         yield replace(single, units=layer.units or raster.units)
 
 
+def built_in_units(name: str) -> str:
+    """The units of the public covariate of this name; empty if there is none."""
+    return (COVARIATES.get(name) or EXTRA_COVARIATES.get(name) or ("",))[0]
+
+
 @contextmanager
 def open_covariate(name: str, layer: LayerFile, units: str | None = None) -> Iterator[Raster]:
     """Open a layer in ``units``: by default those of the built-in covariate that it replaces."""
-    units = units or (COVARIATES.get(name) or EXTRA_COVARIATES.get(name) or ("",))[0]
+    units = units or built_in_units(name)
     with open_layer(name, layer) as raster:
         given = raster.units
         if not (units and given):
             yield raster
             return
-    if (found := conversion(given, units)) is None:
+    is_number = units == built_in_units(name) in ("1", "count")
+    if (found := conversion(given, units)) is None or (is_number and has_dimension(given)):
         raise InputError(
             f"layers.{name}: {raster.source} is in {given}, and {name} in {units}. Choose another "
             "`variable`, or correct its `units`."

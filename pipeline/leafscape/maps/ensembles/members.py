@@ -12,7 +12,7 @@ from leafscape.geo.grid import Grid, Window
 from leafscape.io.stores import Variable
 from leafscape.maps.covariates.store import open_covariates
 from leafscape.maps.layout import component_names, potential_names
-from leafscape.maps.mapping.stored_fits import Maps, pooled_fit_of, used_predictors
+from leafscape.maps.mapping.stored_fits import Maps, cut_like, pooled_fit_of, used_predictors
 from leafscape.maps.mapping.tiles import tile_points
 from leafscape.maps.models.fit_store import StoredFit
 from leafscape.maps.models.pooled.ensemble import draw_members
@@ -106,7 +106,8 @@ def map_ensemble(
     Parameters
     ----------
     maps : xarray.Dataset or path
-        Maps of the pooled model from `trait_maps`, or the output folder of ``global_maps``.
+        Maps of the pooled model from `trait_maps`, a window cut from them, or the output folder
+        of ``global_maps``.
     members : int
         How many to draw. A member depends on the seed and on its own number alone.
     by_pft : bool
@@ -123,4 +124,4 @@ def map_ensemble(
     fit, covariates, attrs = pooled_fit_of(maps, "ensembles")
     layout, batches = ensemble_layout(fit, open_covariates(covariates).grid, settings)
     draw = functools.partial(draw_tile, fit, covariates, settings.by_pft, seed)
-    return layout.lazy(draw, member=batches).assign_attrs(attrs, seed=seed)
+    return cut_like(maps, layout.lazy(draw, member=batches)).assign_attrs(attrs, seed=seed)

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from pydantic import Field
 
 from leafscape.engine.step import Input, Planned, Settings
 from leafscape.errors import InputError
 from leafscape.io import files
-from leafscape.io.stores import open_store
+from leafscape.io.stores import find_store, open_store
 from leafscape.maps.models.fit_store import StoredFit, describe_fit, read_fit
 from leafscape.maps.pfts import PftScheme
 
@@ -66,17 +67,33 @@ def require_pooled(model: str, source: str, purpose: str) -> None:
 
 def pooled_fit_of(maps: Maps, purpose: str) -> tuple[StoredFit, xr.Dataset, dict[str, Any]]:
     """Find the fit and covariates behind some maps, and the attributes that carry over."""
+    if isinstance(maps, xr.Dataset) and any(str(name).endswith("_change_se") for name in maps):
+        raise InputError(f"maps: {purpose} start from today's maps, and these are a scenario's")
     if isinstance(maps, xr.Dataset) and MADE_FROM in maps.encoding:
         (fit, covariates), source = maps.encoding[MADE_FROM], "maps"
     else:
         if not isinstance(maps, xr.Dataset):
             source = os.fspath(maps)
-        elif "source" in maps.encoding:
-            source = files.parent_of(files.parent_of(maps.encoding["source"]))
         else:
-            raise InputError("maps: need those from `trait_maps`, or the output of `global_maps`")
+            store = maps.encoding.get("source")
+            source = files.parent_of(files.parent_of(store)) if store else ""
+            if not source or not find_store(source, "fit"):
+                raise InputError(
+                    "maps: need those from `trait_maps`, or the output of `global_maps`. A saved "
+                    "copy of the maps does not hold their fit."
+                )
         StoredFitSettings(fit=source, covariates=source).facts(Planned())
         fit, covariates = read_fit(source, data=False), open_store(source, "covariates")
     require_pooled(fit.model, source, purpose)
     attrs = (maps if isinstance(maps, xr.Dataset) else open_store(source, "fit")).attrs
     return fit, covariates, {k: attrs[k] for k in ("credits", "simulated") if k in attrs}
+
+
+def cut_like(maps: Maps, made: xr.Dataset) -> xr.Dataset:
+    """Keep the cells that the caller's maps have, which may be a window of those of the fit."""
+    if not isinstance(maps, xr.Dataset):
+        return made
+    cells = {axis: maps[axis].variable for axis in ("lat", "lon") if axis in maps.coords}
+    if not all(np.isin(cells[axis], made[axis]).all() for axis in cells):
+        raise InputError("maps: their coordinates were changed; give them on their own grid")
+    return made.sel({axis: at for axis, at in cells.items() if not at.equals(made[axis].variable)})

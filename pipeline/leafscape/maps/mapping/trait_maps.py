@@ -12,7 +12,7 @@ from leafscape.engine.runner import current_runner
 from leafscape.engine.step import Planned
 from leafscape.errors import InputError
 from leafscape.geo.grid import Grid, Window
-from leafscape.maps.covariates.gridding import CovariatesSettings, lazy_covariates
+from leafscape.maps.covariates.gridding import CovariatesSettings, lazy_covariates, nothing_to_map
 from leafscape.maps.covariates.store import open_covariates
 from leafscape.maps.covariates.user_grids import with_grids
 from leafscape.maps.mapping.stored_fits import MADE_FROM, without_records
@@ -43,6 +43,18 @@ def _grids(settings: CovariatesSettings) -> tuple[xr.Dataset, xr.Dataset]:
 
     at_sites = on(sites)
     return at_sites if own.is_global and own.rows == sites.rows else on(own), at_sites
+
+
+def _is_barren(grid: xr.Dataset, at_sites: xr.Dataset) -> bool:
+    """Whether there is nothing to map. A grid that is not yet made is judged by the sites'."""
+    if not grid["vegetated"].chunks:
+        return not grid["vegetated"].any()
+    if at_sites["vegetated"].chunks:
+        return False
+    sites, own = Grid.of(at_sites), Grid.of(grid).box
+    rows = sites.y.near(own.south, own.north, sites.resolution)
+    columns = sites.x.near(own.west, own.east, sites.resolution)
+    return not at_sites["vegetated"][rows, columns].any()
 
 
 def trait_maps(
@@ -106,8 +118,9 @@ def trait_maps(
         )
         chosen.credit(runner)
         grid, at_sites = _grids(chosen)
-        if not grid["vegetated"].chunks and not grid["vegetated"].any():
-            raise InputError("no vegetated cell has every covariate. Check `region` and `layers`.")
+        if _is_barren(grid, at_sites):
+            cause = "a layer has no values there, or " if chosen.layers else ""
+            raise nothing_to_map(f"{cause}there is no cover", chosen.grid)
     elif gridding or region is not None or resolution != 0.5:
         raise InputError("covariates: they set the resolution, region, layers, cover and PFTs")
     else:

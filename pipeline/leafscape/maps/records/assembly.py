@@ -1,6 +1,6 @@
 """From TRY exports, field tables and the public catalogue to records of species at sites."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -119,9 +119,9 @@ def checked_places(
 ) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
     """Apply the errata, and compare users' sites with the land and with their plants' ranges."""
     records, errata = catalogue.apply_errata(records, ledger)
-    if land is not None:
-        merging.require_unswapped(records, land)
     if "sites" not in settings.skip_checks:
+        if land is not None:
+            merging.require_unswapped(records, land)
         records = check_sites(records, ~merging.is_public(records), ledger)
     return records, errata
 
@@ -169,7 +169,8 @@ def _zones(records: pd.DataFrame, land: Raster) -> tuple[np.ndarray, np.ndarray]
     return zone[site], np.append(distance > _AT_SEA_KM, False)[site]
 
 
-def _species_table(records: pd.DataFrame, known: dict[str, Species]) -> pd.DataFrame:
+def species_table(records: pd.DataFrame, known: Mapping[str, Species]) -> pd.DataFrame:
+    """Each species' life form, the rule that gave it, and its counts of records."""
     unknown = (records["pft"] == UNKNOWN).groupby(records["species"].astype(str))
     counts = unknown.agg(records="size", unknown_pft="sum").drop("", errors="ignore")
     rows = [(name, *known[name].form, *known[name][2:]) for name in counts.index]
@@ -240,7 +241,7 @@ def assemble(settings: TraitRecordsSettings, ledger: Ledger, runner: Runner) -> 
         "errata": errata,
         "censored": ledger.censored(),
     }
-    species = _species_table(records, known)
+    species = species_table(records, known)
     return Assembled(_record_table(records, traits, scheme), species, tables, summary, land)
 
 

@@ -75,7 +75,8 @@ def require_unswapped(records: pd.DataFrame, land: Raster) -> None:
                 f"{source}: latitude and longitude look swapped. {(~as_given).sum():,} of "
                 f"{len(sites):,} sites are far from land (line {first['line']}: latitude "
                 f"{first['lat']:g}, longitude {first['lon']:g}), but {swapped.mean():.0%} are on "
-                f"land the other way round. Exchange the two headings."
+                f"land the other way round. Exchange the two headings. If they are right, set "
+                f"skip_checks=sites."
             )
 
 

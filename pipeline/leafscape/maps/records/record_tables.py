@@ -146,6 +146,7 @@ def read_record_table(
             f"{table.source}: no values of {' or '.join(t.name for t in settings.wanted_traits())}"
             f" among the columns {', '.join(name[:40] for name in table.columns[:30])}. Name a "
             f"column with `columns: {{sla: HEADING}}`, or add your trait to `declared_traits`."
+            + ("" if settings.traits else " vcmax25 is mapped only if `traits` names it.")
         )
     if not table.source.startswith(public.PREFIX):
         columns += _unread_numbers(table, columns)

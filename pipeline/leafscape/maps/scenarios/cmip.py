@@ -1,5 +1,6 @@
 """CMIP files as they are distributed, reduced to the mean of each calendar month."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
 from leafscape.geo.raster_grid import Raster
 from leafscape.io import files
-from leafscape.io.rasters import MAX_LAYERS, dataset_raster, open_gridded
+from leafscape.io.rasters import MAX_LAYERS, dataset_raster, open_gridded, source_name
 from leafscape.maps.covariates.layer_units import conversion
 from leafscape.maps.covariates.public_grids import HALF_DEGREE
 
@@ -27,13 +28,15 @@ OBSERVED_YEARS = (1961, 1990)
 _LEAST_YEARS = 10  # of those, for the historical mean to be taken over them
 _LEAST_COVERED = 0.9  # of the years that were asked for
 _VALUES_AT_ONCE = 4_000_000
+_PAST = ("historical", "esm-hist", "esmHistorical")
+Source = str | xr.Dataset
 
 
 @dataclass(frozen=True)
 class Series:
     """One variable of one file, and the time steps of it that are used."""
 
-    url: str
+    url: Source
     variable: str
     dim: str
     model: str
@@ -42,26 +45,32 @@ class Series:
     months: np.ndarray  # of each step, counted from January of year 0
 
 
+def _is_time(axis: xr.DataArray) -> bool:
+    return hasattr(axis, "dt") or " since " in str(axis.attrs.get("units"))
+
+
 def _months(dataset: xr.Dataset, dim: str, source: str) -> np.ndarray:
     time = dataset[dim]
     # Some models stamp a month's mean with its end, so bounds are the safer guide.
     bounds = dataset.get(time.attrs.get("bounds", ""))
-    moments = time.values if bounds is None else bounds.transpose(dim, ...).values.mean(axis=1)
+    moments = time if bounds is None else bounds.compute().mean(set(bounds.dims) - {dim})
     try:
+        if hasattr(moments, "dt"):  # a caller's Dataset, whose times xarray has decoded
+            return (12 * moments.dt.year + moments.dt.month - 1).values
         dates = cftime.num2date(
-            moments, time.attrs["units"], time.attrs.get("calendar", "standard")
+            moments.values, time.attrs["units"], time.attrs.get("calendar", "standard")
         )
         return np.array([12 * date.year + date.month - 1 for date in dates], np.int64)
     except (ValueError, OverflowError, AttributeError, TypeError) as error:
         raise InputError(f"{source}: cannot read its times: {error}") from error
 
 
-def _series_in(url: str) -> list[Series]:
-    source, found = files.redact(url), []
+def _series_in(url: Source) -> list[Series]:
+    source, found = source_name(url), []
     with open_gridded(url) as dataset:
         for name in (name for name in VARIABLES if name in dataset):
             dims = dataset[name].dims
-            timed = [str(d) for d in dims if " since " in str(dataset[d].attrs.get("units"))]
+            timed = [str(d) for d in dims if _is_time(dataset[d])]
             if not timed:
                 raise InputError(f"{source}: {name} has no time axis; need monthly or daily values")
             if conversion(_units(dataset, name), VARIABLES[name][1]) is None:
@@ -80,10 +89,10 @@ def _units(dataset: xr.Dataset, name: str) -> str:
     return str(dataset[name].attrs.get("units") or VARIABLES[name][0])
 
 
-def _listed(urls: Sequence[str], runner: Runner) -> list[Series]:
-    """The series of some files, or folders of them."""
-    found = []
-    for url in dict.fromkeys(urls):
+def _listed(urls: Sequence[Source], runner: Runner) -> list[Series]:
+    """The series of some Datasets, files, or folders of files."""
+    found = [each for url in urls if isinstance(url, xr.Dataset) for each in _series_in(url)]
+    for url in dict.fromkeys(url for url in urls if isinstance(url, str)):
         is_file = not files.is_folder(url) or url.endswith(".zarr")
         for each in [url] if is_file else [entry.url for entry in files.list_files(url)]:
             held = _series_in(each) if is_file or each.endswith((".nc", ".nc4")) else []
@@ -91,6 +100,17 @@ def _listed(urls: Sequence[str], runner: Runner) -> list[Series]:
                 runner.leave_out(each, "the file", f"it has none of {', '.join(VARIABLES)}")
             found += held
     return found
+
+
+def _without(
+    series: Sequence[Series], unwanted: Sequence[bool], why: str, runner: Runner
+) -> list[Series]:
+    """Leave out the series that are marked, unless they are all that there is."""
+    if all(unwanted):
+        return list(series)
+    for each in itertools.compress(series, unwanted):
+        runner.leave_out(source_name(each.url), each.variable, why)
+    return [each for each, out in zip(series, unwanted, strict=True) if not out]
 
 
 def years_of(series: Sequence[Series]) -> np.ndarray:
@@ -108,7 +128,7 @@ def _within(
             kept.append(replace(each, steps=each.steps[used], months=each.months[used]))
         else:
             reason = f"it has none of the years {years[0]} to {years[1]}"
-            runner.leave_out(each.url, each.variable, reason)
+            runner.leave_out(source_name(each.url), each.variable, reason)
     for name in dict.fromkeys(each.variable for each in series):
         own = [each for each in kept if each.variable == name]
         held = years_of([each for each in series if each.variable == name])
@@ -127,16 +147,27 @@ def _within(
                 f"{setting}: {' and '.join(by_experiment)} both give {name} for the same years; "
                 "give one experiment"
             )
+    if len(named := sorted({each.experiment for each in kept} - {"", *_PAST})) > 1:
+        raise InputError(f"{setting}: the files are of {' and '.join(named)}; give one experiment")
     return kept
 
 
 def plan_series(
-    climate: Sequence[str], historical: Sequence[str], years: Sequence[int] | None, runner: Runner
+    climate: Sequence[Source],
+    historical: Sequence[Source],
+    years: Sequence[int] | None,
+    runner: Runner,
 ) -> tuple[list[Series], list[Series]]:
     """Choose, from the files' headers, the steps of the scenario and of the model's past."""
     future, past = _listed(climate, runner), _listed(historical, runner)
     if not future:
         raise InputError(f"climate: the files have none of {', '.join(VARIABLES)}")
+    # One folder often holds both runs, and a mean over the two would be neither.
+    if not years:
+        of_past = [each.experiment in _PAST for each in future]
+        future = _without(future, of_past, "it is the past, and no part of `climate`", runner)
+    of_future = [each.experiment.startswith(("ssp", "rcp")) for each in past]
+    past = _without(past, of_future, "it is a scenario, and no part of `historical`", runner)
     wanted = dict.fromkeys(each.variable for each in future)
     if absent := [name for name in wanted if name not in {each.variable for each in past}]:
         raise InputError(
@@ -145,7 +176,7 @@ def plan_series(
         )
     for each in past:
         if each.variable not in wanted:
-            runner.leave_out(each.url, each.variable, "`climate` does not have it")
+            runner.leave_out(source_name(each.url), each.variable, "`climate` does not have it")
     past = [each for each in past if each.variable in wanted]
     if len(models := dict.fromkeys(each.model for each in (*future, *past) if each.model)) > 1:
         raise InputError(f"climate, historical: need one model, but found {', '.join(models)}")
@@ -162,7 +193,7 @@ def plan_series(
 
 def _month_sums(series: Series) -> tuple[np.ndarray, np.ndarray]:
     """Each calendar month's sum on the half-degree grid, in the units used here, and its steps."""
-    name, source = series.variable, files.redact(series.url)
+    name, source = series.variable, source_name(series.url)
     with open_gridded(series.url) as dataset:
         cells = dataset[name].size // dataset.sizes[series.dim]
         size = min(max(_VALUES_AT_ONCE // cells, 1), MAX_LAYERS)

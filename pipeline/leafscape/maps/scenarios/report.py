@@ -81,4 +81,11 @@ def _warnings(changes: pd.DataFrame, drivers: pd.DataFrame, changed: pd.DataFram
             f"Some temperatures change while {', '.join(still)} do not. The fit shares the effect "
             "of temperature among them all, so this understates it; `warming` moves them together."
         )
+    if "pre" in set(changed["covariate"]) and "MI" in set(drivers["covariate"]) - set(
+        changed["covariate"]
+    ):
+        texts.append(
+            "The rain changes while the moisture index does not, which understates its effect; "
+            "`rainfall` and `climate` move them together."
+        )
     return [Note(text, "warning") for text in texts]

@@ -20,12 +20,13 @@ from leafscape.maps.covariates.store import Covariates, Tile, open_covariates
 from leafscape.maps.covariates.user_grids import (
     GridFile,
     LayerFile,
+    built_in_units,
     open_covariate,
     open_cover,
     settle_cover,
     with_grids,
 )
-from leafscape.maps.mapping.stored_fits import Maps, pooled_fit_of, used_predictors
+from leafscape.maps.mapping.stored_fits import Maps, cut_like, pooled_fit_of, used_predictors
 from leafscape.maps.mapping.tiles import map_layout, map_tile
 from leafscape.maps.models.fit_store import StoredFit
 from leafscape.maps.scenarios import cmip, kernels
@@ -41,6 +42,7 @@ _DEMAND_PER_DEGREE = 1.03
 _FILL_KM = 100
 _SAMPLED_CELLS = 2000
 _MOST_RATIO = 5  # between the usual values of a layer and of the covariate that it replaces
+_MOST_WARMING = 30
 _POSSIBLE = {
     "degC": (-90, 60),
     "count": (0, 366),
@@ -64,7 +66,9 @@ class Scenario(Settings):
         max_length=2,
         description="The first and last year of `climate` to use. Default: all of it.",
     )
-    warming: float = Field(0, ge=-30, le=30, description="Degrees C added to every month.")
+    warming: float = Field(
+        0, ge=-_MOST_WARMING, le=_MOST_WARMING, description="Degrees C added to every month."
+    )
     rainfall: float = Field(
         1, ge=0, le=10, description="Factor on each month's rain: 0.9 is a tenth drier."
     )
@@ -113,7 +117,7 @@ class Scenario(Settings):
             return
         grid, rng = source.grid, np.random.default_rng(0)
         for name, layer in self.layers.items():
-            units = source.dataset[name].attrs["units"]
+            units = _units(source, name)
             with open_covariate(name, layer, units) as raster:
                 row, column = grid.locate(raster.lat, raster.lon)
                 near = [at[at >= 0] for at in (row, column)]
@@ -133,7 +137,15 @@ class Scenario(Settings):
                 )
 
 
+def _units(source: Covariates, name: str) -> str:
+    """A covariate's units. A layer that stated none has those of the built-in one it replaced."""
+    stated = source.dataset[name].attrs["units"]
+    return built_in_units(name) or stated if stated == "1" else stated
+
+
 def _impossible(name: str, units: str, old: np.ndarray, new: np.ndarray) -> bool:
+    if units == "degC" and abs(np.median(new - old)) > _MOST_WARMING:
+        return True
     amount = units != "degC" and old.min() >= 0
     reach = 3 * np.ptp(old) + _MOST_RATIO * np.abs(old).max()
     usual = (
@@ -187,7 +199,7 @@ class Change:
             settings = settings.model_copy(
                 update={"cover": settle_cover(settings.cover, fit.scheme)}
             )
-        units = {name: source.dataset[name].attrs["units"] for name in names}
+        units = {name: _units(source, name) for name in names}
         if not settings.needs_months(names, source.dataset.attrs):
             return cls(settings, units)
         return cls(settings, units, *_climate_change(settings, runner))
@@ -264,17 +276,26 @@ def _cells(*given: Any) -> Cells:
     return scenario_tile(*given)[0]
 
 
+def _sources(given: Any, runner: Runner) -> list[cmip.Source]:
+    listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    return [
+        each.to_dataset() if isinstance(each, xr.DataArray) else runner.locate(each)
+        for each in listed
+    ]
+
+
 def map_scenario(maps: Maps, **changes: Any) -> xr.Dataset:
     """Map traits under other climate, soil or cover, with no refit.
 
     Parameters
     ----------
     maps : xarray.Dataset or path
-        Maps of the pooled model from `trait_maps`, or the output folder of ``global_maps``.
+        Maps of the pooled model from `trait_maps`, a window cut from them, or the output folder
+        of ``global_maps``.
     **changes
         The settings of the ``map_scenario`` step: ``climate``, ``historical`` and ``years`` for
         CMIP files; ``warming`` and ``rainfall``; ``shift``, ``scale``, ``layers`` and ``cover``.
-        A layer or cover may be an xarray object.
+        Any of those files may be an xarray object.
 
     Returns
     -------
@@ -283,13 +304,11 @@ def map_scenario(maps: Maps, **changes: Any) -> xr.Dataset:
         computed only where they are read.
     """
     runner = current_runner()
-    for name in {"climate", "historical"} & set(changes):
-        given = changes[name] if isinstance(changes[name], list | tuple) else [changes[name]]
-        changes[name] = [runner.locate(source) for source in given]
-    settings = with_grids(Scenario, runner, changes)
+    runs = {name: _sources(changes.pop(name, None), runner) for name in ("climate", "historical")}
+    settings = with_grids(Scenario, runner, changes).model_copy(update=runs)
     fit, covariates, attrs = pooled_fit_of(maps, "scenarios")
     source = open_covariates(covariates)
     change = Change.of(settings, fit, source, runner)
     layout = scenario_layout(fit, source.grid, change)
     lazy = layout.lazy(functools.partial(_cells, fit, covariates, change, layout))
-    return runner.annotated(lazy).assign_attrs(attrs)
+    return runner.annotated(cut_like(maps, lazy)).assign_attrs(attrs)

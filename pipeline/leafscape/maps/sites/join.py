@@ -204,7 +204,7 @@ def _join_table(
     candidates = _candidates(records, tables, described)
     unzoned = candidates.in_zone(np.full(len(records), -1))
     pft = np.where(candidates.labelled == UNKNOWN, unzoned, candidates.labelled)
-    return records.assign(pft=pft), values[:, whole]
+    return records.assign(pft=pft, looked_up=candidates.species), values[:, whole]
 
 
 def _join_grids(
@@ -248,7 +248,7 @@ def _join_grids(
         "rezoned": int((labelled & (pft != candidates.labelled)).sum()),
         "errata": errata,
     }
-    records = records.assign(pft=pft, position=site)
+    records = records.assign(pft=pft, position=site, looked_up=candidates.species)
     records = assembly.drop_unclassed(records, candidates.species, ledger, all_herbs=False)
     return records, dataset_raster(store.dataset, store.names).at(*at), cover
 
@@ -276,8 +276,11 @@ def with_cells(records: pd.DataFrame, cell_size: float, keep_own: bool) -> pd.Da
 
 def make_sites(
     settings: SitesSettings, store: Covariates | None, ledger: Ledger, runner: Runner
-) -> tuple[xr.Dataset, list[RecordTable]]:
-    """Read, join and average the records. With no ``store``, the public grids serve if need be."""
+) -> tuple[xr.Dataset, list[RecordTable], pd.DataFrame]:
+    """Read, join and average the records. With no ``store``, the public grids serve if need be.
+
+    Also gives the tables, and the life forms that were looked up for users' plants.
+    """
     merging.require_distinct(settings.sources(), "records")
     grids = store.dataset.attrs if store else None
     assembly.credit_files(settings.public_files(), runner)
@@ -303,6 +306,8 @@ def make_sites(
     for trait in traits:
         if records[trait.name].isna().all():
             raise InputError(f"records: no record of {trait.name} can be used: {ledger.summary()}")
+    own = records[records["looked_up"].notna() & ~merging.is_public(records)]
+    species = assembly.species_table(own, dict(zip(own["species"], own["looked_up"], strict=True)))
     records, copies = merging.merge_copies(records, traits, ledger, not settings.average)
     if settings.average:
         records = merging.average(records, traits, ["paper_cell"] if from_table else [])
@@ -321,7 +326,7 @@ def make_sites(
             cover[records["position"]].astype("float32"),
             about,
         )
-    return dataset, tables
+    return dataset, tables, species
 
 
 def join_sites(
@@ -358,6 +363,6 @@ def join_sites(
     elif covariates is not None and not isinstance(covariates, Covariates):
         covariates = open_site_covariates(own.locate(covariates))
     with own.listing_omissions():
-        dataset, _ = make_sites(chosen, covariates, ledger, own)
+        dataset, *_ = make_sites(chosen, covariates, ledger, own)
     ledger.tell(own)
     return dataset if runner else own.annotated(dataset)

@@ -81,7 +81,7 @@ def site_sections(folder: str) -> list[Section]:
         ),
     ]
     if unknown := int((records["pft"] == UNKNOWN).sum()):
-        advice = "The job trait_records shows what is missing, and takes a table of life forms."
+        advice = "Add columns for the life forms that species.csv lacks, or a column pft."
         said = f"{unknown:,} records have no PFT, so only PFT-free models use them. {advice}"
         described.insert(1, Note(said, "warning"))
     screening = read_result(folder, "screening.csv")

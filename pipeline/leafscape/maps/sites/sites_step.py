@@ -63,11 +63,15 @@ def run(settings: SitesSettings, ctx: Context) -> None:
     """Store the joined records, and screen the covariates."""
     ledger = Ledger()
     store = open_site_covariates(settings.covariates) if settings.covariates else None
-    dataset, tables = join.make_sites(settings.for_step(ctx.provenance), store, ledger, ctx)
+    dataset, tables, species = join.make_sites(
+        settings.for_step(ctx.provenance), store, ledger, ctx
+    )
     ctx.write_store("sites.zarr", "sites", dataset)
     for name, table in screening_tables(Sites(dataset)).items():
         ctx.write_table(name, table)
     ctx.write_table("columns.csv", column_account(tables))
+    if len(species):
+        ctx.write_table("species.csv", species)
     ledger.write(ctx)
     ctx.log(f"{dataset.sizes['record']:,} records in {len(np.unique(dataset['cell'])):,} cells")
 
@@ -110,6 +114,8 @@ STEP = StepKind(
         "sites.zarr": "each record's traits, place, cell, PFT, species, source and covariates",
         "accounting.csv": "the rows of each source, by what became of them",
         "columns.csv": "the columns that were read, and their units",
+        "species.csv": "the life forms of your plants that had no `pft`, and the rule that gave "
+        "each; only if there are such plants",
         "screening.csv": "each covariate's correlation with each trait, and whether screening "
         "keeps it",
         "correlations.csv": "correlations between the covariates, over the records",
