@@ -84,6 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Collecting garbage while the libraries load, and at exit, is a sixth of a small job.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")  # tasks have one each
     from leafscape import commands
     from leafscape.io.files import is_store_error, redact
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
+import scipy.linalg.blas  # noqa: F401  threadpool_limits reaches only a BLAS that is loaded
 from threadpoolctl import threadpool_limits
 
 from leafscape.errors import InputError

@@ -1,6 +1,7 @@
 """Weighted k-means with an automatic elbow, and the discriminant that places new samples."""
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from leafscape.spectra.models.kernels.clusters import Clusters, Encoding, nearest
 
@@ -37,7 +38,8 @@ def find_clusters(
     errors[0] = np.sum((points - centres[0]) ** 2)
     for k in range(2, min(len(errors), len(distinct)) + 1):
         fit = KMeans(k, n_init=_STARTS, random_state=int(rng.integers(2**31)))
-        centres.append(fit.fit(distinct, sample_weight=repeats).cluster_centers_)
+        with threadpool_limits(1, "openmp"):  # a limit of each thread's own
+            centres.append(fit.fit(distinct, sample_weight=repeats).cluster_centers_)
         errors[k - 1] = fit.inertia_
     return with_discriminant(points, centres[min(count or elbow(errors), len(centres)) - 1], errors)
 
