@@ -170,7 +170,7 @@ def test_records_take_the_zone_of_the_cover_at_their_site(real, run_step):
 
 
 def test_a_declared_scheme_and_a_replaced_layer(data, run_step, tmp_path):
-    gridded(name="pH").to_netcdf(tmp_path / "ph.nc")
+    gridded(name="pH").assign_attrs(units="1").to_netcdf(tmp_path / "ph.nc")
     layers = {"pH": str(tmp_path / "ph.nc")}
     folder = run_step("covariates", resolution=6, pfts=WOODY_OR_NOT, layers=layers)
     tile = open_covariates(folder).tile(slice(None), slice(None), ["pH"])
