@@ -108,7 +108,9 @@ def as_maps(maps: Maps, runner: Runner) -> xr.Dataset:
     backward = {
         dim: slice(None, None, -1) for dim in ("lat", "lon") if maps[dim][0] > maps[dim][-1]
     }
-    traits = [name for name in maps.attrs["traits"] if f"{name}_mean" in maps]
+    traits = [
+        name for name in np.atleast_1d(maps.attrs["traits"]).tolist() if f"{name}_mean" in maps
+    ]
     for credit in maps.attrs.get("credits", "").splitlines():
         runner.credit(credit)
     return maps.isel(backward).transpose(..., "lat", "lon").assign_attrs(traits=traits)

@@ -84,7 +84,7 @@ def _misfits(y: np.ndarray, mean: np.ndarray, unit: str, trait: Trait) -> dict[s
     """How far each log value would be from its mean, had it been in another unit than ``unit``."""
 
     def rule(name: str) -> tuple[float, float]:
-        one, other = np.log(units.convert(np.array([1, np.e]), name, trait))
+        one, other = np.log(units.convert(np.exp([0, 1]), name, trait))
         return one, round(other - one)
 
     offset, sign = rule(unit if units.suits(unit, trait) else trait.units)
