@@ -11,8 +11,10 @@ from PIL import Image
 
 from leafscape import InputError
 from leafscape.shapes import find_leaves, measure_leaves
+from leafscape.shapes.outlines.kernels import masks
+from leafscape.shapes.outlines.kernels.background import grown
 from leafscape.shapes.outlines.kernels.blob import _trace
-from leafscape.shapes.outlines.kernels.geometry import signed_area
+from leafscape.shapes.outlines.kernels.geometry import as_points, measure, signed_area
 
 LEFT, RIGHT = blade(180, 250, degrees=80), blade(500, 250, degrees=100)
 ONE = area(LEFT)
@@ -29,13 +31,50 @@ def areas(scene, **settings):
     return measure_leaves(scene.image(2), **settings).sort_values("x")["area"].tolist()
 
 
+def speckled(seed):
+    rng = np.random.default_rng(seed)
+    return rng.random(rng.integers(1, 70, 2)) < rng.uniform(0.1, 0.7)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_components_are_those_of_opencv(seed):
+    mask, found = speckled(seed), []
+    count, labels = cv2.connectedComponents(mask.view(np.uint8))
+    for window, part in masks.components(mask, 2, 1):
+        found.append(whole := np.zeros_like(mask))
+        whole[window] = part
+    expected = [x for number in range(1, count) if (x := labels == number).sum() >= 2]
+    assert sorted(map(bytes, found)) == sorted(map(bytes, expected))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_passes_over_masks_equal_dilations(seed):
+    mask = speckled(seed)
+    values, strength = np.random.default_rng(seed).integers(0, 160, (2, *mask.shape), np.uint8)
+    apart = mask & (values > 40) & ~grown(mask & (strength > 127), 1)
+    padded = np.pad(values, ((2, 1), (3, 1)))
+    assert masks.count_apart(padded, 2, 3, 40, mask, strength) == apart.sum()
+    expected = strength * grown(mask, 1)
+    assert (masks.confine(strength, mask) == (expected > 127)).all()
+    assert (strength == expected).all()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_solidity_takes_the_whole_hull_of_any_polygon(seed):
+    rng = np.random.default_rng(seed)
+    ring = np.exp(2j * np.pi * np.sort(rng.random(200))) + rng.normal(0, 0.2, (200, 2)) @ [1, 1j]
+    points = as_points(ring)
+    hull = cv2.contourArea(cv2.convexHull(points.astype(np.float32)))
+    assert measure(points)[-1] == pytest.approx(abs(signed_area(points)) / hull, rel=1e-5)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_tracer_encloses_what_opencv_fills(seed):
     noise = cv2.GaussianBlur(np.random.default_rng(seed).normal(size=(60, 60)), (0, 0), 1.5)
     labels = cv2.connectedComponents((noise > 0).view(np.uint8))[1]
     mask = labels == 1 + np.bincount(labels.ravel())[1:].argmax()
-    y, x = divmod(int(mask.argmax()), 60)
-    points, inside = _trace(mask, mask * np.uint8(255), x, y)
+    points, gaps, _ = _trace(mask, mask * np.uint8(255), 0, 0, True)
+    inside = gaps + mask.sum()
     chains, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     filled = cv2.drawContours(np.zeros((60, 60), np.uint8), chains, -1, 1, cv2.FILLED).sum()
     assert (inside, abs(signed_area(points))) == (filled, pytest.approx(filled - 0.5))

@@ -13,6 +13,7 @@ from leafscape.io.documents import read_json
 from leafscape.io.tables import read_result
 from leafscape.report.blocks import Block, Facts, Note, Picture, Section, Table, Text
 from leafscape.report.figures import PALETTE, figure, literal
+from leafscape.shapes.figures import fixed_figure
 from leafscape.shapes.morphospace.report import morphospace_pictures
 
 _TEXT_COLUMNS = ("class", "clade", "model", "observed", "predicted", "split", "ridge")
@@ -191,11 +192,11 @@ def _mean_outlines(folder: str, classes: pd.DataFrame) -> Picture:
     row, column = np.divmod(np.arange(len(shown)), columns)
     places = np.column_stack([column, -1.15 * row])
     sizes = 0.42 / np.abs(outlines).max(axis=(1, 2), keepdims=True)
-    drawing, [[ax]] = figure(height=11.5 * (row[-1] + 1) / columns)
+    drawing, [ax] = fixed_figure(1, 11.5 * (row[-1] + 1) / columns, (0.05,) * 4)
     ax.add_collection(PolyCollection(list(outlines * sizes + places[:, None]), color=PALETTE[2]))
     for (x, y), name in zip(places, classes["class"].to_numpy()[shown], strict=True):
         text = literal(name[: 170 // columns])
-        ax.text(x, y - 0.47, text, fontsize=7, ha="center", va="top", in_layout=False)
+        ax.text(x, y - 0.47, text, fontsize=7, ha="center", va="top")
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(places[-1, 1] - 0.65, 0.5), aspect="equal")
     ax.set_axis_off()
     which = "each class" if len(shown) == len(classes) else "the largest classes"

@@ -6,10 +6,10 @@ from matplotlib import colormaps
 
 from leafscape.io.stores import open_store
 from leafscape.report.blocks import Block, Note, Picture, Section, Table
-from leafscape.report.figures import figure
 from leafscape.shapes.descriptors import store as shape_store
 from leafscape.shapes.descriptors.kernels import euler
 from leafscape.shapes.descriptors.kernels.euler import CurveRecipe
+from leafscape.shapes.figures import fixed_figure
 from leafscape.shapes.outlines.kernels import geometry
 
 
@@ -24,7 +24,11 @@ def _example(store: xr.Dataset, recipe: CurveRecipe) -> Picture:
     weighted = density * recipe.ring_weight(busiest + 1, np.hypot(axis[:, None], axis))
     colours = colormaps["viridis"](np.linspace(0, 0.9, recipe.rings))
 
-    drawing, [[rings, whole, part, lines]] = figure(1, 4, height=2.9, width_ratios=[1, 1, 1, 1.5])
+    grid = {"width_ratios": [1, 1, 1, 0.2, 1.5], "wspace": 0.05}
+    drawing, [rings, whole, part, gap, lines] = fixed_figure(
+        5, 2.9, (0.05, 0.45, 0.15, 0.25), gridspec_kw=grid
+    )
+    gap.remove()
     circle = np.exp(2j * np.pi * np.linspace(0, 1, 100)) * recipe.ring_spacing
     shown = recipe.levels < max(0.1, 1.1 * recipe.levels[curves.any(axis=0)].max())
     for ring, colour in enumerate(colours):

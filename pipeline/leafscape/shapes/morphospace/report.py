@@ -9,8 +9,9 @@ from leafscape.io import files
 from leafscape.io.stores import open_store
 from leafscape.io.tables import read_result
 from leafscape.report.blocks import Facts, Note, Picture, Section
-from leafscape.report.figures import PALETTE, figure, literal
+from leafscape.report.figures import PALETTE, literal
 from leafscape.shapes.descriptors import store as shape_store
+from leafscape.shapes.figures import fixed_figure
 from leafscape.shapes.morphospace import gallery
 from leafscape.shapes.outlines.kernels import geometry
 
@@ -34,7 +35,7 @@ def morphospace_pictures(folder: str) -> list[Picture]:
     rest = _OTHERS if colours else PALETTE[2]
     size = float(np.clip(4000 / len(names), 2, 10))
 
-    drawing, [[ax]] = figure(height=5.6)
+    drawing, [ax] = fixed_figure(1, 5.6, (0.75, 0.9 if colours else 0.5, 0.1, 0.1))
     caption = "Each outline is one of the leaves, at its place."
     if "backdrop" in leaves:
         ax.scatter(*leaves["backdrop"].to_numpy().T, 6, _OTHERS, marker="+", linewidths=0.5)
@@ -62,9 +63,11 @@ def morphospace_pictures(folder: str) -> list[Picture]:
     for name, colour in colours.items():
         ax.scatter([], [], 30, colour, label=literal(name[:24]))
     if colours:
-        drawing.legend(loc="outside lower center", ncols=4, frameon=False, fontsize=8)
+        drawing.legend(loc="lower center", ncols=4, frameon=False, fontsize=8)
 
-    meanings, [axes] = figure(1, 3, height=2.7, sharey=True)
+    meanings, axes = fixed_figure(
+        3, 2.7, (0.75, 0.45, 0.25, 0.25), sharey=True, gridspec_kw={"wspace": 0.1}
+    )
     for panel, name in zip(axes, shape_store.TRADITIONAL, strict=True):
         values = leaves[name].to_numpy()
         low, high = np.quantile(values, [0.02, 0.98])
@@ -85,7 +88,9 @@ def component_sections(folder: str) -> list[Section]:
         return [Section("Components", [Note("Skipped: it takes two leaves that differ.")])]
     table = read_result(folder, "components.csv")
     number, share = table["component"].to_numpy(), table["cumulative_share"].to_numpy()
-    drawing, [[held, related]] = figure(1, 2, height=2.8)
+    drawing, [held, related] = fixed_figure(
+        2, 2.8, (0.4, 0.45, 0.1, 0.25), gridspec_kw={"wspace": 0.15}
+    )
     held.plot(number, share, marker="." if len(number) < 30 else "")
     held.set(title="Variance held", xlabel="Components", ylim=(0, 1))
     for name in shape_store.TRADITIONAL:

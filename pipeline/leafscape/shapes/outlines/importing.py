@@ -17,6 +17,7 @@ from leafscape.io.labels import NameIndex
 from leafscape.io.stores import StoreWriter, Variable, open_store
 from leafscape.shapes.outlines import library, overlays
 from leafscape.shapes.outlines.corrections import Correction
+from leafscape.shapes.outlines.kernels import geometry
 from leafscape.shapes.outlines.library import CHUNK_POINTS, frame_of
 from leafscape.shapes.outlines.readers.leaves import Finding, Found, Reading, read_leaves
 from leafscape.shapes.outlines.readers.outline import Omission, Outline
@@ -79,8 +80,8 @@ class Batch:
         self.omissions += [(file, x.item, x.reason, x.failure, *x.box) for x in others]
         for number, leaf in enumerate((x for x in found if isinstance(x, Outline)), start=1):
             # About their mean, single precision keeps points wherever they lie.
-            centre = np.array([leaf.points[:, 0].mean(), leaf.points[:, 1].mean()])
-            self.points.append((leaf.points - centre).astype("<f4"))
+            centre = geometry.mean_of(leaf.points)
+            self.points.append(geometry.moved(leaf.points, -centre).astype("<f4"))
             identity = (file, number, leaf.name, _hash(self.points[-1].tobytes()))
             position = centre if leaf.position is None else leaf.position
             size = (0, len(leaf.points), *position, leaf.area, leaf.holes)

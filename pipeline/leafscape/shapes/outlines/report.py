@@ -11,7 +11,8 @@ from PIL import Image
 from leafscape.io import files
 from leafscape.io.stores import open_store
 from leafscape.report.blocks import Block, Facts, Note, Picture, Section
-from leafscape.report.figures import figure, literal
+from leafscape.report.figures import literal
+from leafscape.shapes.figures import fixed_figure
 from leafscape.shapes.outlines import library
 from leafscape.shapes.outlines.overlays import overlay_name
 from leafscape.shapes.outlines.readers import images
@@ -60,7 +61,7 @@ def _contact_sheet(folder: str, url: str, leaves: pd.DataFrame, omissions: pd.Da
     rows_of_sheet = -(-len(chosen) // columns)
     sheet = np.full((rows_of_sheet * (cell + heading), _SHEET_WIDTH, 3), 255, np.uint8)
     # One image on one pair of axes, since laying out many takes seconds.
-    drawing, [[ax]] = figure(height=10 * len(sheet) / _SHEET_WIDTH)
+    drawing, [ax] = fixed_figure(1, 10 * len(sheet) / _SHEET_WIDTH, (0, 0, 0, 0))
     for place, (file, rows) in enumerate(chosen):
         top, left = place // columns * (cell + heading) + heading, place % columns * cell
         picture = _thumbnail(folder, url, file, rows, cell - 8)
@@ -70,9 +71,9 @@ def _contact_sheet(folder: str, url: str, leaves: pd.DataFrame, omissions: pd.Da
         title, width = " ".join([file, *rows["name"][:1]]).strip(), 160 // columns
         lines = [title if len(title) <= width else f"...{title[3 - width :]}"]
         lines += textwrap.wrap(remark, width, max_lines=2, placeholder="...")
-        style = {"fontsize": 7, "color": "#c00078" if remark else "black", "in_layout": False}
+        style = {"fontsize": 7, "color": "#c00078" if remark else "black"}
         ax.text(left, top - 3, literal("\n".join(lines)), va="bottom", **style)
-    ax.imshow(sheet, interpolation="nearest")
+    ax.imshow(cv2.cvtColor(sheet, cv2.COLOR_RGB2RGBA), interpolation="nearest")
     ax.set_axis_off()
     return Picture(
         drawing,

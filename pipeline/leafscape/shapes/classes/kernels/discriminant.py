@@ -19,6 +19,9 @@ _LEAST_RIDGE = 1e-5
 # A leaf is unlike a class if it is farther out than this share of leaves are in their own.
 _USUAL_SHARE = 0.99
 _PRIOR_LEAVES = 4
+# Past this ratio of a class's scatter to that within classes, single precision may not do.
+_WELL_APART = 20
+_MISS, _CLOSE, _HIT = range(3)
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,8 @@ def class_sums(features: np.ndarray, labels: np.ndarray, classes: int) -> np.nda
 
 def _class_means(features: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     sums = class_sums(np.ascontiguousarray(features), labels, len(counts))
-    return sums / np.maximum(counts, 1)[:, None]
+    sums *= 1 / np.maximum(counts, 1)[:, None]
+    return sums
 
 
 def _total_scatter(features: np.ndarray, ridge: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -155,12 +159,13 @@ class _Labelled:
             self.pulls = means @ _inverse(np.eye(columns) - (means.T * self.counts) @ means)
             self.products = self.pulls @ means.T
         else:  # the same, by Woodbury's identity
-            inverse = _inverse(np.diag(1 / self.counts) - means @ means.T) / self.counts[:, None]
+            diagonal, shares, inner = np.s_[:: classes + 1], 1 / self.counts, -(means @ means.T)
+            inner.flat[diagonal] += shares
+            inverse = _inverse(inner)
+            inverse *= shares[:, None]
             self.pulls = inverse @ means
-            self.products = (inverse - np.eye(classes)) / self.counts
-        own = np.diag(self.products)
-        self.gaps = own[:, None] + own - 2 * self.products
-        self.inflation = self.counts / np.maximum(self.counts - 1, 1)
+            inverse.flat[diagonal] -= 1
+            self.products = inverse * shares
 
     def predict(self, whitened: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The nearest class to each leaf, once it is taken out of its class's mean and of W."""
@@ -168,11 +173,17 @@ class _Labelled:
         pulled = residuals @ self.pulls.T
         leverage = np.einsum("nd,nd->n", residuals, residuals)
         leverage += (pulled * (residuals @ self.means.T)) @ self.counts
-        rows, inflation = np.arange(len(labels)), self.inflation[labels][:, None]
+        rows, counts, own = (
+            np.arange(len(labels)),
+            self.counts[labels, None],
+            self.products.diagonal(),
+        )
+        inflation = counts / np.maximum(counts - 1, 1)
+        gaps = own[labels, None] + own - 2 * self.products[labels]
         toward = pulled[rows, labels][:, None] - pulled
         # Each class's squared distance less that of the leaf's own, times a positive factor.
         excess = (
-            self.gaps[labels] * (1 - inflation * leverage[:, None])
+            gaps * (1 - inflation * leverage[:, None])
             + toward * (2 + inflation * toward)
             - (inflation**2 - 1) * leverage[:, None]
         )
@@ -188,37 +199,70 @@ def leave_one_out(whitened: np.ndarray, labels: np.ndarray) -> np.ndarray:
     )
 
 
+@kernel(fastmath=True, inline="always")
+def _four_products(features: np.ndarray, rows: np.ndarray, first: int, found: np.ndarray) -> None:
+    """The products with four rows from the first, which take little longer than one."""
+    last = len(rows) - 1
+    second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+    a = b = c = d = np.float32(0)
+    for column in range(len(features)):
+        value = features[column]
+        a, b = a + value * rows[first, column], b + value * rows[second, column]
+        c, d = c + value * rows[third, column], d + value * rows[fourth, column]
+    found[first], found[second], found[third], found[fourth] = a, b, c, d
+
+
 @kernel(fastmath=True)
-def _unbeaten(
+def _screen(
     whitened: np.ndarray,
     labels: np.ndarray,
+    counts: np.ndarray,
     means: np.ndarray,
     pulls: np.ndarray,
     products: np.ndarray,
-    gaps: np.ndarray,
-    inflation: np.ndarray,
-) -> np.ndarray:
-    """Which leaves may be nearest to their own class, by a lower bound on their leverage."""
-    unbeaten = np.ones(len(labels), np.bool_)
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's sure hits in single precision, and the leaves that are too close to call.
+
+    A lower bound on a leaf's leverage is enough to see that it loses, most of the time.
+    """
+    single, (classes, columns) = np.float32, means.shape
+    hits, close, found = np.zeros(classes, np.int64), np.empty(len(labels), np.int64), 0
+    away = np.empty(classes, single)
     for leaf in range(len(labels)):
         own, features = labels[leaf], whitened[leaf]
-        leverage = home = np.float32(0)
-        for column in range(len(features)):
+        least = home = single(0)
+        for column in range(columns):
             residual = features[column] - means[own, column]
-            leverage += residual * residual
+            least += residual * residual
             home += residual * pulls[own, column]
-        for rival in range(len(means)):
-            away = np.float32(0)
-            for column in range(len(features)):
-                away += features[column] * pulls[rival, column]
-            toward = home - away + products[rival, own]
-            gain = gaps[own, rival] * (1 - inflation[own] * leverage)
-            loss = (inflation[own] ** 2 - 1) * leverage
-            slack = 1e-3 * (abs(toward) + loss)  # for single precision
-            if rival != own and gain + toward * (2 + inflation[own] * toward) + slack < loss:
-                unbeaten[leaf] = False
+        inflation, leverage, verdict = counts[own] / max(counts[own] - 1, 1), float(least), _HIT
+        for is_exact in range(2):
+            for rival in range(classes):
+                if not is_exact and rival % 4 == 0:
+                    _four_products(features, pulls, rival, away)
+                toward = home - away[rival] + products[own, rival]
+                gap = products[own, own] + products[rival, rival] - 2 * products[own, rival]
+                loss = (inflation**2 - 1) * leverage
+                excess = gap * (1 - inflation * leverage) + toward * (2 + inflation * toward) - loss
+                slack = 1e-3 * (abs(toward) + loss + is_exact * (gap + abs(away[rival])))
+                if rival != own and excess < slack:
+                    verdict = _MISS if excess < -slack else _CLOSE
+                    if verdict == _MISS:
+                        break
+            if verdict == _MISS or is_exact:
                 break
-    return unbeaten
+            verdict = _HIT
+            if counts[own] * products[own, own] > _WELL_APART:
+                verdict = _CLOSE
+                break
+            for rival in range(classes):
+                along = single(0)
+                for column in range(columns):
+                    along += (features[column] - means[own, column]) * means[rival, column]
+                leverage += counts[rival] * along * (away[rival] - products[own, rival])
+        hits[own] += verdict == _HIT
+        close[found], found = leaf, found + (verdict == _CLOSE)
+    return hits, close[:found]
 
 
 def permuted_hits(
@@ -230,14 +274,13 @@ def permuted_hits(
     one of the first few rival classes, so only the rest need the full comparison.
     """
     labelled = _Labelled(whitened, labels)
-    means, pulls = labelled.means.astype(np.float32), labelled.pulls.astype(np.float32)
-    terms = labelled.products, labelled.gaps, labelled.inflation
-    rows = np.flatnonzero(_unbeaten(single, labels, means, pulls, *terms))
-    hits = np.zeros(len(labelled.counts), np.int64)
+    counts, means = labelled.counts, labelled.means
+    singles = means.astype(np.float32), labelled.pulls.astype(np.float32)
+    hits, rows = _screen(single, labels, counts, *singles, labelled.products)
     for block in _blocks(len(rows)):
         own = labels[rows[block]]
         right = labelled.predict(whitened[rows[block]], own) == own
         hits += np.bincount(own[right], minlength=len(hits))
     # Permuting whole groups can leave a class with one leaf, which has nothing to be like.
-    hits[labelled.counts < 2] = 0
-    return hits, float(np.einsum("k,kd,kd->", labelled.counts, labelled.means, labelled.means))
+    hits[counts < 2] = 0
+    return hits, float(np.vecdot(means, means) @ counts)

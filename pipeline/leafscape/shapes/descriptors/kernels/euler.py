@@ -13,6 +13,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from leafscape.shapes.outlines.kernels import geometry
 from leafscape.stats.compiled import frozen, kernel
 
 GRID_STEP = 4 / 399
@@ -235,7 +236,7 @@ def _count_critical_vertices(
 
 def normalise(points: np.ndarray) -> np.ndarray:
     """Centre points on their mean and scale them to a root-mean-square radius of 1."""
-    centred = points - (points[:, 0].mean(), points[:, 1].mean())
+    centred = geometry.moved(points, -geometry.mean_of(points))
     return centred / np.sqrt(np.vdot(centred, centred) / len(points))
 
 

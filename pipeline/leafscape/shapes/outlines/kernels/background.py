@@ -46,6 +46,11 @@ class Contrast:
     frame: np.ndarray | None = None
     """The corners of the ruled frame or grid, if there is one."""
 
+    @property
+    def is_clean(self) -> bool:
+        """Whether it has neither colour nor grain, as a mask or a silhouette does."""
+        return self.across is None and not self.noise
+
     def tint(self, colour: np.ndarray) -> str:
         """The family of a colour, as it would be under white light."""
         is_paper = np.ptp(self.colour) < 0.3 * self.colour.max() and self.colour.mean() > 90
@@ -341,21 +346,38 @@ def _without_transparency(pixels: np.ndarray, opacity: np.ndarray) -> np.ndarray
     return np.where(opacity[..., None] < 128, filler.astype(np.uint8), pixels)
 
 
+@kernel
+def _ground_of_silhouettes(grey: np.ndarray, level: int, stride: int) -> np.ndarray:
+    """A framed sample of where an image has this level. Empty unless it is black and white."""
+    (height, width), stray, blends, most = grey.shape, 0, 0, 0
+    for y in range(height):
+        for x in range(0, width, max(1, width - 1) if 0 < y < height - 1 else 1):
+            stray = max(stray, abs(level - grey[y, x]))
+    ground = np.ones((-(-height // stride) + 2, -(-width // stride) + 2), np.uint8)
+    for y in range(len(ground) - 2):
+        for x in range(ground.shape[1] - 2):
+            distance = abs(level - grey[y * stride, x * stride])
+            ground[y + 1, x + 1], most = distance < 128, max(most, distance)
+            blends += (distance > 4) & (distance < 230)
+    return (
+        ground
+        if stray <= SAME_COLOUR and blends <= 0.04 * ground.size and most >= 230
+        else ground[:0]
+    )
+
+
 def _as_silhouettes(pixels: np.ndarray) -> Contrast | None:
     """Black and white, with nothing on the edge and no sheet, has no background to look for."""
-    rim = _rim(pixels)
-    level = 255 * int(rim[0, 0] > 127)
-    if pixels.shape[2] > 1 or np.abs(rim.astype(int) - level).max() > SAME_COLOUR:
+    if pixels.shape[2] > 1:
         return None
-    distance = cv2.bitwise_not(pixels[..., 0]) if level else pixels[..., 0].copy()
-    stride = -(-max(distance.shape) // _OVERVIEW_SIDE)
-    sample = np.pad(distance[::stride, ::stride], 1)
-    if np.count_nonzero((sample > 4) & (sample < 230)) > 0.04 * sample.size:
+    grey, level = pixels[..., 0], 255 * int(pixels[0, 0, 0] > 127)
+    stride = -(-max(grey.shape) // _OVERVIEW_SIDE)
+    if not (ground := _ground_of_silhouettes(frozen(grey, np.uint8), level, stride)).size:
         return None
-    ground = (sample < 128).view(np.uint8)
     around = cv2.floodFill(ground, None, (0, 0), 0, flags=8)[0]
-    if np.count_nonzero(ground) > 0.002 * (sample.size - around) or sample.max() < 230:
+    if np.count_nonzero(ground) > 0.002 * (ground.size - around):
         return None
+    distance = cv2.bitwise_not(grey) if level else grey.copy()
     return Contrast(pixels, distance, np.full(1, float(level)), detection=2 * SAME_COLOUR)
 
 

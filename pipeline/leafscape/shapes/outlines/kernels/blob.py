@@ -3,13 +3,13 @@
 A *strength* is a byte that is 255 inside an object and crosses 127.5 on its edge.
 """
 
+from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
-from leafscape.errors import InputError
 from leafscape.shapes.outlines.kernels import geometry
 from leafscape.shapes.outlines.kernels.background import (
     BORDER_BAND,
@@ -18,40 +18,87 @@ from leafscape.shapes.outlines.kernels.background import (
     grown,
     square,
 )
+from leafscape.shapes.outlines.kernels.masks import Window, components, doubled
 from leafscape.stats.compiled import kernel
 
-MOST_OBJECTS = 3000
+# The least strength that a mask's pixel counts as, and the most that another does.
+_INSIDE, _OUTSIDE = 0.51 * 255, 0.49 * 255
 
-Window = tuple[slice, slice]
+if TYPE_CHECKING:
+    from functools import cached_property
+else:
+
+    class cached_property:
+        """Python 3.11's own has one lock for all objects, at which threads would queue."""
+
+        def __init__(self, compute):
+            self.compute = compute
+
+        def __get__(self, instance, owner):
+            value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+            return value
 
 
 @kernel
-def _trace(mask: np.ndarray, strength: np.ndarray, x: int, y: int) -> tuple[np.ndarray, int]:
-    """Walk round a mask from its first pixel: a point at each side, and the pixels inside."""
+def _trace(mask: np.ndarray, strength: np.ndarray, left: int, top: int, joins: bool) -> tuple:
+    """Walk round a mask from its first pixel.
+
+    Gives a point at each side, the number of pixels inside that are not the mask's, and each step
+    across a corner: the row and column of the upper pixel that it misses, and its left column.
+    Unless it ``joins`` at every corner, it does so where the four pixels are strong on average.
+    """
     height, width = mask.shape
-    points, count, inside = np.empty((4096, 2)), 0, 0
+    points, count, inside, flat, first = np.empty((4096, 2)), 0, 0, mask.ravel(), 0
+    for place in range(len(flat)):
+        inside -= flat[place]
+    while first < len(flat) - 1 and not flat[first]:
+        first += 1
+    y, x = divmod(first, width)
+    pinches, pinched = np.empty((16, 3), np.int64), 0
     first_x, first_y, out_x, out_y = x, y, 0, -1
     while True:
         beyond_x, beyond_y = x + out_x, y + out_y
         is_seen = 0 <= beyond_x < width and 0 <= beyond_y < height
-        inner = max(float(strength[y, x]), 130.0)
-        outer = min(float(strength[beyond_y, beyond_x]), 125.0) if is_seen else 0.0
+        inner = max(float(strength[y, x]), _INSIDE)
+        outer = min(float(strength[beyond_y, beyond_x]), _OUTSIDE) if is_seen else 0.0
         share = (inner - 127.5) / (inner - outer)
         if count == len(points):
-            points = np.concatenate((points, points))
-        points[count, 0], points[count, 1] = x + share * out_x, y + share * out_y
+            points = doubled(points)
+        points[count, 0], points[count, 1] = x + share * out_x + left, y + share * out_y + top
         count += 1
         inside += out_x * x + (out_x > 0)
         on_x, on_y = -out_y, out_x
         next_x, next_y = beyond_x + on_x, beyond_y + on_y
-        if 0 <= next_x < width and 0 <= next_y < height and mask[next_y, next_x]:
+        turns = 0 <= next_x < width and 0 <= next_y < height and mask[next_y, next_x]
+        if turns and not joins and not mask[y + on_y, x + on_x]:
+            # In pairs, so that the sum rounds alike from both sides of the corner.
+            strong = inner + max(float(strength[next_y, next_x]), _INSIDE)
+            turns = strong + (outer + min(float(strength[y + on_y, x + on_x]), _OUTSIDE)) > 510
+        if turns:
+            if not mask[y + on_y, x + on_x]:
+                pinches = doubled(pinches) if pinched == len(pinches) else pinches
+                pinch, pinched = pinches[pinched], pinched + 1
+                pinch[0], pinch[1] = min(y, next_y), x if next_y < y else next_x
+                pinch[2] = min(x, next_x)
             x, y, out_x, out_y = next_x, next_y, -on_x, -on_y
         elif 0 <= x + on_x < width and 0 <= y + on_y < height and mask[y + on_y, x + on_x]:
             x, y = x + on_x, y + on_y
         else:
             out_x, out_y = on_x, on_y
         if x == first_x and y == first_y and out_y == -1:
-            return points[:count], inside
+            return points[:count], inside, pinches[:pinched]
+
+
+@kernel
+def _near_edge(points: np.ndarray, width: int, height: int) -> tuple[float, float]:
+    """The least distance of points from an image's edge, and their share in the band along it."""
+    least, count = np.inf, 0
+    for place in range(len(points)):
+        x, y = points[place, 0], points[place, 1]
+        x, y = min(x, width - 1 - x), min(y, height - 1 - y)
+        least = min(least, x, y)
+        count += x < BORDER_BAND * width or y < BORDER_BAND * height
+    return least, count / len(points)
 
 
 def stride_of(mask: np.ndarray, samples: int = 2500) -> int:
@@ -98,11 +145,15 @@ class Blob:
         self.scene, self.window, self.mask, self.strength = scene, window, mask, strength
         self.contrast = level
         self.corner = np.array([window[1].start, window[0].start])
-        y, x = divmod(int(mask.argmax()), mask.shape[1])
-        traced, inside = _trace(mask, strength, x, y)
-        self.traced = geometry.as_points(geometry.as_complex(traced) + complex(*self.corner))
-        self.gap_count = inside - np.count_nonzero(mask)
+        left, top = window[1].start, window[0].start
+        self.traced, self.gap_count, pinches = _trace(mask, strength, left, top, True)
         self.has_gaps = self.gap_count > 0
+        # A corner that is passed on both sides is a neck, which in a stalk should keep some width.
+        passes = Counter(map(tuple, pinches.tolist() if scene.is_clean else ()))
+        if necks := [pinch[:2] for pinch, count in passes.items() if count > 1]:
+            joined = mask | self._gaps
+            joined[tuple(zip(*necks, strict=True))] = True
+            self.traced = _trace(joined, strength, left, top, False)[0]
         self.enclosed = max(abs(geometry.signed_area(self.traced)), 0.5)
         self.doubts: list[str] = []
 
@@ -123,7 +174,7 @@ class Blob:
     @property
     def middle(self) -> np.ndarray:
         """The mean of its outline's points, which the tables give as its position."""
-        return geometry.as_points(geometry.as_complex(self.outline).mean())
+        return geometry.mean_of(self.outline)
 
     @cached_property
     def _gaps(self) -> np.ndarray:
@@ -206,7 +257,7 @@ class Blob:
         """Length over width."""
         return self.sides[1] / self.sides[0]
 
-    @property
+    @cached_property
     def boxiness(self) -> float:
         """The share of that rectangle that its hull fills."""
         return cv2.contourArea(self.hull) / (self.sides[0] * self.sides[1])
@@ -229,6 +280,10 @@ class Blob:
         return self.area / (self.thickness * geometry.side_lengths(self.outline).sum())
 
     @cached_property
+    def _near_edge(self) -> tuple[float, float]:
+        return _near_edge(self.traced, *self.scene.distance.shape[::-1])
+
+    @cached_property
     def _from_edge(self) -> np.ndarray:
         height, width = self.scene.distance.shape
         x, y = self.traced.T
@@ -240,7 +295,7 @@ class Blob:
         scene = self.scene
         if scene.outside is not None and (grown(self.mask, 1) & scene.outside[self.window]).any():
             return True
-        if self._from_edge.min() > 2:
+        if self._near_edge[0] > 2:
             return False
         # A blurred edge can fade to less than half just before the image ends.
         near, last = self._from_edge.min(axis=1) <= 2, np.array(scene.distance.shape[::-1]) - 1
@@ -251,9 +306,8 @@ class Blob:
     @cached_property
     def marginal(self) -> bool:
         """Whether it lies in the band along the edge of the image."""
-        band = BORDER_BAND * np.array(self.scene.distance.shape[::-1])
-        x, y = (self._from_edge < band).T
-        return bool(np.mean(x | y) > 0.9 and self.thickness < band.min())
+        band = BORDER_BAND * min(self.scene.distance.shape)
+        return self._near_edge[1] > 0.9 and self.thickness < band
 
     def distance_to(self, point: np.ndarray) -> float:
         """How far a point is outside it; negative inside."""
@@ -261,14 +315,23 @@ class Blob:
         return -cv2.pointPolygonTest(self.traced.astype(np.float32), place, True)
 
 
+@kernel
+def _headings(outline: np.ndarray) -> tuple[complex, float]:
+    """The sum of an outline's steps to the fourth power, and the sum of their sizes."""
+    total, size = 0j, 0.0
+    for place in range(4, len(outline), 2):
+        x, y = outline[place, 0] - outline[place - 4, 0], outline[place, 1] - outline[place - 4, 1]
+        twice = complex(x * x - y * y, 2 * x * y)
+        total, size = total + twice * twice, size + (x * x + y * y) ** 2
+    return total, size
+
+
 def _has_four_straight_sides(outline: np.ndarray) -> bool:
-    corners = geometry.as_complex(outline)
     # Sides at right angles have one direction, once their angles are multiplied by four.
-    headings = np.square(np.square(corners[4::2] - corners[:-4:2]))
-    if abs(headings.sum()) < 0.5 * np.abs(headings).sum():
+    heading, size = _headings(outline)
+    if abs(heading) < 0.5 * size:
         return False
-    tilt = np.angle(headings.sum()) / 4
-    upright = corners * np.exp(-1j * tilt)
+    upright = geometry.as_complex(outline) * np.exp(-0.25j * np.angle(heading))
     for across, along in ((upright.real, upright.imag), (upright.imag, upright.real)):
         length, narrowest = np.ptp(along), min(np.ptp(along), np.ptp(across))
         # The outline has about a point a pixel, so this many points in is mid-side.
@@ -280,25 +343,6 @@ def _has_four_straight_sides(outline: np.ndarray) -> bool:
             if len(np.unique(on_side.astype(int))) < 0.7 * length:
                 return False
     return True
-
-
-def components(mask: np.ndarray, least: float, margin: int) -> Iterator[tuple[Window, np.ndarray]]:
-    """Each connected part of a mask, from the top down: its window, and its pixels there."""
-    chains, tree = cv2.findContours(mask.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
-    outer = (
-        [chains[place] for place in np.flatnonzero(tree[0, :, 3] < 0).tolist()] if chains else []
-    )
-    boxes = [
-        (chain, box) for chain in outer if (box := cv2.boundingRect(chain))[2] * box[3] >= least
-    ]
-    if len(boxes) > 10 * MOST_OBJECTS:
-        raise InputError(f"over {MOST_OBJECTS:,} objects; the background is not plain enough")
-    for chain, (x, y, width, height) in sorted(boxes, key=lambda pair: (pair[1][1], pair[1][0])):
-        left, top = max(0, x - margin), max(0, y - margin)
-        part = mask[top : y + height + margin, left : x + width + margin].astype(np.uint8)
-        seed = (chain[0, 0] - (left, top)).tolist()
-        if cv2.floodFill(part, None, seed, 2, flags=8)[0] >= least:
-            yield np.s_[top : top + part.shape[0], left : left + part.shape[1]], part == 2
 
 
 def blobs_of(

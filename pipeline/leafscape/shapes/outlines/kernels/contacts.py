@@ -7,12 +7,14 @@ Leaflets meet a stalk, and lobes meet each other all in one place.
 
 import copy
 import itertools
+import math
 
 import cv2
 import numpy as np
 
 from leafscape.shapes.outlines.kernels import geometry
 from leafscape.shapes.outlines.kernels.blob import Blob
+from leafscape.stats.compiled import kernel
 
 OVERLAP = "overlaps another leaf"
 _SAMPLES, _REACH = 512, 4
@@ -27,13 +29,21 @@ _RASTER_AREA = 4000
 Cut = tuple[complex, complex]
 
 
+@kernel
 def _notches(ring: np.ndarray, angle: float) -> np.ndarray:
     """Which points of an anticlockwise ring of x + iy are the sharpest of a notch."""
-    wide = np.concatenate([ring[-2 * _REACH :], ring, ring[: 2 * _REACH]])
-    steps = wide[_REACH:] - wide[:-_REACH]
-    turn = np.angle(steps[_REACH:] * steps[:-_REACH].conj())
-    least = cv2.erode(turn[None], np.ones((1, 2 * _REACH + 1), np.uint8))[0]
-    return ((turn == least) & (turn < -angle))[_REACH:-_REACH]
+    count = len(ring)
+    turns, notches = np.zeros(count), np.zeros(count, np.bool_)
+    for at in range(count):
+        change = (ring[at + _REACH - count] - ring[at]) * (ring[at] - ring[at - _REACH]).conjugate()
+        if change.imag < 0:
+            turns[at] = math.atan2(change.imag, change.real)
+    for at in range(count):
+        if turns[at] < -angle:
+            notches[at] = True
+            for other in range(at - _REACH, at + _REACH + 1):
+                notches[at] &= turns[at] <= turns[other % count]
+    return notches
 
 
 def _is_blade(ring: np.ndarray, cuts: list[Cut], least_solidity: float) -> bool:
@@ -62,18 +72,22 @@ def _is_blade(ring: np.ndarray, cuts: list[Cut], least_solidity: float) -> bool:
     ) and all(abs(a - b) > 1.2 * radius for a, b in itertools.combinations(middles, 2))
 
 
-def _shortest_cut(ring: np.ndarray, notches: np.ndarray, longest: float) -> tuple[int, int] | None:
-    places = np.flatnonzero(notches)
-    if len(places) < 2:
-        return None
-    swept = np.append(0, np.cumsum((ring.conj() * np.roll(ring, -1)).imag)) / 2
-    ends = ring[places]
-    area = swept[places] - swept[places, None] + (ends.conj() * ends[:, None]).imag / 2
-    smaller = np.minimum(area, swept[-1] - area)
-    usable = (places > places[:, None]) & (smaller > _LEAST_SHARE * swept[-1] / len(places) * 2)
-    cost = np.where(usable, np.abs(ends - ends[:, None]) ** 2 / np.maximum(smaller, 1e-9), np.inf)
-    first, second = np.unravel_index(cost.argmin(), cost.shape)
-    return (places[first], places[second]) if cost.min() < longest else None
+@kernel
+def _shortest_cut(ring: np.ndarray, notches: np.ndarray, longest: float) -> tuple[int, int]:
+    """The two notches between which a cut costs least; -1 if none is under ``longest``."""
+    swept, count, best = np.zeros(len(ring) + 1), 0, (-1, -1)
+    for at in range(len(ring)):
+        swept[at + 1] = swept[at] + (ring[at].conjugate() * ring[at + 1 - len(ring)]).imag / 2
+        count += notches[at]
+    for a in range(len(ring)):
+        for b in range(a + 1, len(ring) * notches[a]):
+            area = swept[b] - swept[a] + (ring[b].conjugate() * ring[a]).imag / 2
+            smaller = min(area, swept[-1] - area)
+            if notches[b] and smaller > _LEAST_SHARE * swept[-1] / count * 2:
+                cost = abs(ring[b] - ring[a]) ** 2 / max(smaller, 1e-9)
+                if cost < longest:
+                    longest, best = cost, (a, b)
+    return best
 
 
 def _cuts(ring: np.ndarray, notches: np.ndarray, longest: float, solidity: float) -> list[Cut]:
@@ -82,7 +96,7 @@ def _cuts(ring: np.ndarray, notches: np.ndarray, longest: float, solidity: float
     waiting = [(ring, notches)]
     while waiting:
         ring, notches = waiting.pop()
-        if found := _shortest_cut(ring, notches, longest):
+        if (found := _shortest_cut(ring, notches, longest))[0] >= 0:
             first, second = found
             cuts.append((ring[first], ring[second]))
             notches = notches & ~np.isin(np.arange(len(ring)), found)

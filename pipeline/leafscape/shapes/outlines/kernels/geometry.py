@@ -24,6 +24,24 @@ def as_points(values: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def _mean(points: np.ndarray) -> tuple[float, float]:
+    x = y = 0.0
+    for place in range(len(points)):
+        x, y = x + points[place, 0], y + points[place, 1]
+    return x / len(points), y / len(points)
+
+
+def mean_of(points: np.ndarray) -> np.ndarray:
+    """The mean point, without NumPy's slow sum along a long first axis."""
+    return np.array(_mean(frozen(points)))
+
+
+def moved(points: np.ndarray, by: np.ndarray) -> np.ndarray:
+    """``points + by``, which NumPy adds slowly along so short an axis."""
+    return (frozen(points).view(complex) + complex(by[0], by[1])).view(float)
+
+
+@kernel
 def _area_and_sides(points: np.ndarray) -> tuple[float, np.ndarray]:
     count, area = len(points), 0.0
     sides = np.empty(count)
@@ -77,9 +95,11 @@ def resample(points: np.ndarray, count: int) -> np.ndarray:
 
     The result does not depend on where the outline starts or on which way it runs.
     """
-    points = frozen(points if signed_area(points) >= 0 else points[::-1])
+    area, sides = _area_and_sides(points := frozen(points))
+    if area < 0:
+        sides = side_lengths(points := frozen(points[::-1]))
     spaced = np.empty((count, 2))
-    _walk(points, side_lengths(points), spaced)
+    _walk(points, sides, spaced)
     return spaced
 
 
@@ -161,6 +181,24 @@ def moments(points: np.ndarray) -> tuple[complex, float, complex]:
     return _moments(as_complex(points))
 
 
+@kernel
+def _outer_points(corners: np.ndarray) -> np.ndarray:
+    """Points x + iy about an origin in their hull, less many that cannot be corners of that hull.
+
+    A point in the triangle of the origin and two others is one such. Sorting them all is slow.
+    """
+    kept, count = np.empty(len(corners), np.complex64), 0
+    for c in corners:
+        while count > 1:
+            a, b = kept[count - 2], kept[count - 1]
+            first, second = (a.conjugate() * b).imag, (b.conjugate() * c).imag
+            if first * second <= 0 or first * ((b - a).conjugate() * (c - b)).imag > 0:
+                break
+            count -= 1
+        kept[count], count = c, count + 1
+    return kept[:count]
+
+
 def measure(points: np.ndarray) -> np.ndarray:
     """The ``MEASUREMENTS``, of which the last three are as ImageJ defines them.
 
@@ -171,7 +209,7 @@ def measure(points: np.ndarray) -> np.ndarray:
     centre, spread, stretch = moments(points)
     upright = (as_complex(points) - centre) * np.exp(-0.5j * np.angle(stretch))
     extents = np.ptp(upright.real), np.ptp(upright.imag)
-    scaled = (upright * (1 / extents[0])).astype(np.complex64)[:, None].view(np.float32)
+    scaled = _outer_points((upright - upright.mean()) * (1 / extents[0]))[:, None].view(np.float32)
     hull_area = cv2.contourArea(cv2.convexHull(scaled)) * extents[0] ** 2
     major, minor = spread + abs(stretch), spread - abs(stretch)
     # An outline that crosses itself can have moments that no ellipse has.

@@ -18,17 +18,21 @@ from leafscape.shapes.outlines.kernels.background import (
     square,
 )
 from leafscape.shapes.outlines.kernels.blob import (
-    MOST_OBJECTS,
     Blob,
-    Window,
     blobs_of,
     blur_of,
-    components,
     halo_of,
     inradius,
     median,
     sample_of,
     stride_of,
+)
+from leafscape.shapes.outlines.kernels.masks import (
+    MOST_OBJECTS,
+    Window,
+    components,
+    confine,
+    count_apart,
 )
 from leafscape.shapes.outlines.kernels.rulings import erase_rulings
 
@@ -44,11 +48,13 @@ def _numbered(mask: np.ndarray) -> np.ndarray:
     return cv2.connectedComponents(mask.view(np.uint8))[1]
 
 
-def _shadows(scene: Contrast, window: Window, body: np.ndarray) -> np.ndarray | None:
+def _shadows(
+    scene: Contrast, window: Window, mask: np.ndarray, strength: np.ndarray
+) -> np.ndarray | None:
     """Where the background is merely darker, beside an object that has a hue of its own."""
     if scene.across is None or scene.light is None:
         return None
-    across, light = scene.across[window], scene.light[window]
+    across, light, body = scene.across[window], scene.light[window], mask & (strength > 127)
     hue = sample_of(across, body)
     if median(hue) <= 0.7 * _CLEAR_HUE:
         return None
@@ -104,12 +110,12 @@ def _add_weak_parts(
     scene: Contrast, window: Window, mask: np.ndarray, strength: np.ndarray, level: float
 ) -> None:
     """Give strength to stalks, which are ridges, and to pale parts with a hue and a sharp edge."""
-    distance, blur = scene.distance[window], blur_of(scene)
-    body = (strength > 127) & mask
     floor = max(scene.detection, 0.15 * level)
-    faint = (distance > int(floor)) & mask
-    if np.count_nonzero(faint & ~grown(body, 1)) < 3:
+    top, left = window[0].start, window[1].start
+    if count_apart(scene.distance, top, left, int(floor), mask, strength) < 3:
         return
+    distance, blur = scene.distance[window], blur_of(scene)
+    body, faint = (strength > 127) & mask, (distance > int(floor)) & mask
     # The strong specks of a weak stalk are part of it.
     _, pieces, stats, _ = cv2.connectedComponentsWithStats(body.view(np.uint8))
     for number in np.flatnonzero(stats[:, cv2.CC_STAT_AREA] < SPECK_PIXELS):
@@ -218,12 +224,11 @@ def objects_in(scene: Contrast, window: Window, mask: np.ndarray, least: float) 
     upper = values[values >= 0.5 * values[int(0.95 * len(values))]]
     level = max(float(upper[len(upper) // 2]), 1.0)
     strength: np.ndarray = cv2.convertScaleAbs(distance, alpha=255 / level)
-    shadows = _shadows(scene, window, mask & (strength > 127))
+    shadows = _shadows(scene, window, mask, strength)
     if shadows is not None:
         np.putmask(strength, shadows, strength >> 2)
     _add_weak_parts(scene, window, mask, strength, level)
-    strength *= grown(mask, 1)
-    body = strength > 127
+    body = confine(strength, mask)
     if not body.any():
         return []
     # Mostly it is one piece, which shows in its outline's enclosing as many pixels as there are.
@@ -245,10 +250,11 @@ def find_objects(scene: Contrast) -> list[Blob]:
         return list(components(scene.distance > int(scene.detection), SPECK_PIXELS, margin))
 
     margin = blur_of(scene) + 2
-    is_mask = scene.across is None and not scene.noise
-    found = patches() if is_mask else []
+    found = patches() if scene.is_clean else []
     # Lines make a patch that fills little of its window; a clean silhouette needs no search.
-    if not is_mask or any(np.count_nonzero(m) < 0.2 * m.size or len(found) > 4 for _, m in found):
+    if not scene.is_clean or any(
+        np.count_nonzero(m) < 0.2 * m.size or len(found) > 4 for _, m in found
+    ):
         erase_rulings(scene)
         found = patches()
     sizes = [np.count_nonzero(mask) for _, mask in found]

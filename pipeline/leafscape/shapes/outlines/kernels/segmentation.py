@@ -5,6 +5,7 @@ or colour is a leaf, while the same shape beside real leaves may be a ruler or a
 """
 
 import itertools
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -148,7 +149,7 @@ class _Judge:
     def __init__(self, blobs: list[Blob]) -> None:
         self.sure = _surest_leaves(blobs)
         self.largest = max(self.sure, key=lambda leaf: leaf.area)
-        self.typical = float(np.median([leaf.area for leaf in self.sure]))
+        self.typical = statistics.median(leaf.area for leaf in self.sure)
         doubtful = [b for b in blobs if b is not self.largest and b.tint != "green"]
         doubtful = [b for b in doubtful if b.enclosed > _DEBRIS_SHARE / 10 * self.largest.area]
         self.strokes = [blob for blob in doubtful if self._is_written(blob)]
@@ -249,7 +250,7 @@ def _holds(hull: np.ndarray, blob: Blob) -> bool:
 def doubts(leaves: list[Blob]) -> list[list[str]]:
     """The reasons to doubt each leaf of an image."""
     areas = sorted(leaf.area for leaf in leaves)
-    typical = float(np.median(areas)) if len(areas) > 1 else sum(areas)
+    typical = statistics.median(areas) if len(areas) > 1 else sum(areas)
     coloured, found = list(filter(_is_coloured, leaves)), []
     for leaf in leaves:
         tests = {

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from leafscape.errors import InputError
-from leafscape.shapes.outlines.kernels.blob import MOST_OBJECTS
+from leafscape.shapes.outlines.kernels.masks import MOST_OBJECTS
 
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif")
 WORKING_PIXELS = 20_000_000

@@ -134,7 +134,8 @@ def _segmented(
     for correction in corrections:
         if correction.action != "crop":
             correcting.correct(found, correction, placed(correction) - low, int(size.max()))
-    found.leaves.sort(key=lambda leaf: [math.floor(line.min()) for line in leaf.traced.T[::-1]])
+    if len(found.leaves) > 1:
+        found.leaves.sort(key=lambda leaf: [math.floor(line.min()) for line in leaf.traced.T[::-1]])
     return found, low
 
 
@@ -156,10 +157,12 @@ def page_leaves(
         if matrix is not None:
             points = cv2.perspectiveTransform(points[None], matrix)[0]
             gain *= abs(geometry.signed_area(points) / geometry.signed_area(blob.outline))
-        points, flags = (points + corner + 0.5) * page.step[0] - 0.5, doubts + shared_doubts
+        if page.step[0] != 1 or corner.any():
+            points = (points + corner + 0.5) * page.step[0] - 0.5
+        flags = doubts + shared_doubts
         sizes = blob.area * gain, blob.holes * gain
         found.append(Outline(points, *sizes, name, scale, origin, flags, in_file(blob.middle)))
-        finding.leaves.append((blob.outline + corner, bool(flags)))
+        finding.leaves.append((geometry.moved(blob.outline, corner), bool(flags)))
     seen: Counter[str] = Counter()
     for blob, reason in sorted(result.others, key=lambda other: -other[0].enclosed):
         seen[reason] += 1
