@@ -37,8 +37,8 @@ def test_the_newest_fixture_has_every_kind_in_its_current_format(tmp_path):
     for store in stores:
         assert store_attrs(store)["format_version"] == format_version(store_kind(store))
     written = {name for kind in Kinds().values() for name in kind.outputs if name.endswith(".zarr")}
-    # That is a store of covariates under another name.
-    assert written - {store.name for store in stores} <= {"site_covariates.zarr"}
+    # These come only with fine maps: covariates under another name, and pictures for the report.
+    assert written - {store.name for store in stores} == {"site_covariates.zarr", "preview.zarr"}
 
 
 @pytest.mark.parametrize("model", ["pooled", "spatial", "linear", "categorical", "forest"])

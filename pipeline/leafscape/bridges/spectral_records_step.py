@@ -120,7 +120,10 @@ def check(settings: SpectralRecordsSettings, planned: Planned) -> Estimate:
         raise InputError("calibration: need the folder of a `calibration` or `local_models` step")
     traits = [column.trait.name for column in _columns(units, libraries, settings)]
     rows = sum(library.rows for library in libraries)
-    return Estimate(disk=200 * rows * len(traits), facts={"traits": traits, "records": rows})
+    sources = filter(None, (settings.library, settings.survey))
+    has_pfts = all((planned.facts(url) or {}).get("has_pfts") for url in sources)
+    made = {"traits": traits, "records": rows, "has_pfts": has_pfts}
+    return Estimate(disk=200 * rows * len(traits), facts=made)
 
 
 @dataclass(frozen=True)

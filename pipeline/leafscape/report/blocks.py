@@ -11,6 +11,7 @@ import pandas as pd
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_DPI = 130
 _WEBP = {"quality": 88, "method": 1}  # a third of the default's time, for a tenth more bytes
 
 
@@ -54,8 +55,12 @@ class Picture:
 
     def webp(self) -> str:
         """The figure as base64 WebP, a fraction of the size of PNG for maps and scatter plots."""
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+
         content = io.BytesIO()
-        self.figure.savefig(content, format="webp", dpi=130, pil_kwargs=_WEBP)
+        self.figure.set_dpi(_DPI)
+        # Not savefig, which goes over a figure with a layout twice.
+        FigureCanvasAgg(self.figure).print_webp(content, pil_kwargs=dict(_WEBP))
         return base64.b64encode(content.getvalue()).decode()
 
 

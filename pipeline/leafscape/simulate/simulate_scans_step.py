@@ -62,7 +62,9 @@ def check(settings: SimulateScansSettings, planned: Planned) -> Estimate:
     coming = planned.facts(settings.records) is not None
     plants = settings.sites * _USUAL_RECORDS_AT_A_SITE if coming else len(_plants(settings))
     facts = _facts(plants * settings.replicates)
-    return Estimate(disk=4 * facts.rows * len(_WAVELENGTHS), facts={"library": facts})
+    return Estimate(
+        disk=4 * facts.rows * len(_WAVELENGTHS), facts={"has_pfts": True, "library": facts}
+    )
 
 
 def run(settings: SimulateScansSettings, ctx: Context) -> None:

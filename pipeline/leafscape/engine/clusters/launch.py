@@ -15,6 +15,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from dask.system import CPU_COUNT
 
 from leafscape.engine.clusters.profiles import Profile, load_profile
@@ -79,6 +80,8 @@ class Cluster:
         self._cores = getattr(self.profile, "workers", None) or CPU_COUNT
         self._threads_here = min(self._cores, _MOST_THREADS_HERE)
         self._here = ThreadPoolExecutor(self._threads_here)
+        # Once glibc has freed a block this large it reuses smaller ones, with no page faults.
+        np.empty(30_000_000, np.uint8)
         self._seconds_here: list[float] = []
         self._cpu_seconds_here = 0.0
         self._last_progress: dict[object, float] = {}

@@ -114,7 +114,18 @@ class Sites:
 
 
 def read_sites(url: str) -> Sites:
-    """Read a sites store, given it, its step's folder or its job's."""
+    """Read trait records with their covariates.
+
+    Parameters
+    ----------
+    url : str or path
+        A ``sites.zarr``, or the folder of its step or job.
+
+    Returns
+    -------
+    Sites
+        Its ``dataset`` is the store, and ``of(trait)`` gives one trait's records as arrays.
+    """
     return Sites(open_store(url, "sites").load())
 
 

@@ -48,7 +48,8 @@ def check(settings: SitesSettings, planned: Planned) -> Estimate:
     if described["site_values"] == "grids" and settings.covariates is None:
         needed += settings.grid_files()
     # A step that knows the scheme writes its records' PFTs.
-    if any(map(join.lacks_labels, tables)) or any("scheme" not in facts for facts in coming):
+    with_pfts = all("scheme" in facts or facts.get("has_pfts") for facts in coming)
+    if any(map(join.lacks_labels, tables)) or not with_pfts:
         needed += species_tables.public_files()
     public.fetch_all(needed)
     for name in needed:
