@@ -14,6 +14,7 @@ import leafscape
 from leafscape.engine import execution, tasks
 from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.context import Context
+from leafscape.engine.job_report import Report
 
 JOB = Path(__file__).with_name("every_step.yaml")
 peaks, running = defaultdict(int), []
@@ -44,7 +45,7 @@ def main(folder):
 
     Context.__init__ = noting
     execution._STEPS_AT_ONCE = 1
-    execution._write_report = lambda *_: ""
+    execution._write_report = Report.begin = lambda *_: ""
     for name in ("_call", "apply_to_shards"):
         setattr(tasks, name, measured(getattr(tasks, name)))
     plan = leafscape.check(JOB, folder)

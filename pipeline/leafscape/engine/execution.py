@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from leafscape.engine import output
 from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.clusters.preflight import check_memory, prepare_workers
+from leafscape.engine.job_report import Report
 from leafscape.engine.jobfile import suggest
 from leafscape.engine.lock import Lock
 from leafscape.engine.plan import Plan, PlannedStep
@@ -59,8 +60,9 @@ def run_plan(plan: Plan, cluster: Cluster, redo: Collection[str] = ()) -> str:
         )
         try:
             output.withdraw_removed_steps(plan)
-            _Run(plan, identities, cluster, journal, lock).bring_up_to_date(set(redo))
-            report = _write_report(plan, journal, cluster)
+            with Report(plan, cluster) as page:
+                _Run(plan, identities, cluster, journal, lock, page).bring_up_to_date(set(redo))
+                report = _write_report(plan, journal, page)
             failures = {s.name: (journal.record(s.name) or {}).get("failure") for s in plan.steps}
             if found := "; ".join(f"{name}: {text}" for name, text in failures.items() if text):
                 raise RunError(f"{found}. See {files.redact(report)}")
@@ -82,6 +84,7 @@ class _Run:
     cluster: Cluster
     journal: Journal
     lock: Lock
+    page: Report
 
     def bring_up_to_date(self, redo: set[str]) -> None:
         """Run the steps as a Dask graph, so that those which do not read each other overlap."""
@@ -138,6 +141,8 @@ class _Run:
         except InputError as error:
             raise InputError(f"{self.plan.job.source}: steps.{step.name}: {error}") from error
         self.journal.note_running(step.name, False)
+        if not step.kind.reports_on_others:
+            self.page.begin(step)
 
 
 def _whole_result(places: StepFiles) -> dict[str, Any] | None:
@@ -154,11 +159,9 @@ def _whole_result(places: StepFiles) -> dict[str, Any] | None:
     return record
 
 
-def _write_report(plan: Plan, journal: Journal, cluster: Cluster) -> str:
-    from leafscape.engine.job_report import job_report
-
+def _write_report(plan: Plan, journal: Journal, report: Report) -> str:
     url = files.join(plan.output, files.REPORT_FILE)
-    page, provenance = job_report(plan, cluster)
+    page, provenance = report.finish()
     content = files.redact(page).encode(errors="replace")
     if files.exists(url):
         set_aside_if_edited(url, journal.reports)

@@ -3,53 +3,82 @@
 import functools
 import json
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import pandas as pd
 
 from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.context import LEFT_OUT_FILE
-from leafscape.engine.plan import Plan
+from leafscape.engine.plan import Plan, PlannedStep
 from leafscape.engine.provenance import PROVENANCE_FILE
 from leafscape.io import files
 from leafscape.io.documents import read_json
 from leafscape.report.blocks import Block, Section, Table, Text
-from leafscape.report.page import assemble, draw
+from leafscape.report.page import Drawn, assemble, draw
 
 _LEFT_OUT_SHOWN = 1_000
+_DRAWN_AT_ONCE = 4
 
 
-def job_report(plan: Plan, cluster: Cluster) -> tuple[str, dict[str, Any]]:
-    """The page, from the published files alone, and the provenance of the job as a whole."""
-    records = {s.name: read_json(files.join(s.folder, PROVENANCE_FILE)) for s in plan.steps}
-    made = list(records.values())
-    provenance = {
-        "inputs": {name: value for record in made for name, value in record["inputs"].items()},
-        "credits": list(dict.fromkeys(text for record in made for text in record["credits"])),
-        "simulated": any(record["simulated"] for record in made),
-        "versions": made[-1]["versions"],
-    }
+class Report:
+    """A job's page. Each step's part is drawn while later steps run. Use it in ``with``."""
 
-    simulated = provenance["simulated"]
-    chapters = {step.name: plan.job.chapters.get(step.name, "") for step in plan.steps}
-    order = list(dict.fromkeys(chapters.values()))
-    steps = sorted(plan.steps, key=lambda s: (order.index(chapters[s.name]), -s.kind.prominence))
-    calls = [functools.partial(step.kind.report, step.folder) for step in steps]
-    drawn = cluster.nearby_map(functools.partial(draw, simulated=simulated), calls)
-    sections = [
-        section._replace(chapter=chapters[step.name])
-        for step, own in zip(steps, drawn, strict=True)
-        for section in own
-    ]
+    def __init__(self, plan: Plan, cluster: Cluster) -> None:
+        self._plan, self._cluster = plan, cluster
+        self._pool = ThreadPoolExecutor(_DRAWN_AT_ONCE)
+        self._drawn: dict[str, Future[list[Drawn]]] = {}
 
-    def closing() -> Iterator[Section]:
-        if left_out := list(_left_out(plan)):
-            yield Section("Left out", left_out)
-        yield Section("Inputs and credits", list(_inputs(provenance)))
-        yield Section("Files and settings", list(_settings(plan, records, provenance)))
+    def __enter__(self) -> "Report":
+        return self
 
-    sections += draw(closing, simulated)
-    return assemble(plan.job.title, plan.job.description, simulated, sections), provenance
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def begin(self, step: PlannedStep) -> None:
+        """Start to draw the sections of a step that has published its files."""
+        if step.name not in self._drawn:
+            self._drawn[step.name] = self._pool.submit(self._draw, step)
+
+    def _draw(self, step: PlannedStep) -> list[Drawn]:
+        simulated = read_json(files.join(step.folder, PROVENANCE_FILE))["simulated"]
+        sections = functools.partial(step.kind.report, step.folder)
+        chapter = self._plan.job.chapters.get(step.name, "")
+        drawn = self._cluster.call_nearby(draw, sections, simulated)
+        return [section._replace(chapter=chapter) for section in drawn]
+
+    def finish(self) -> tuple[str, dict[str, Any]]:
+        """The page, from the published files alone, and the provenance of the job as a whole."""
+        plan = self._plan
+        records = {s.name: read_json(files.join(s.folder, PROVENANCE_FILE)) for s in plan.steps}
+        made = list(records.values())
+        provenance = {
+            "inputs": {name: value for record in made for name, value in record["inputs"].items()},
+            "credits": list(dict.fromkeys(text for record in made for text in record["credits"])),
+            "simulated": any(record["simulated"] for record in made),
+            "versions": made[-1]["versions"],
+        }
+        chapters = {step.name: plan.job.chapters.get(step.name, "") for step in plan.steps}
+        order = list(dict.fromkeys(chapters.values()))
+        steps = sorted(
+            plan.steps, key=lambda s: (order.index(chapters[s.name]), -s.kind.prominence)
+        )
+        for step in steps:
+            self.begin(step)
+
+        def closing() -> Iterator[Section]:
+            if left_out := list(_left_out(plan)):
+                yield Section("Left out", left_out)
+            yield Section("Inputs and credits", list(_inputs(provenance)))
+            yield Section("Files and settings", list(_settings(plan, records, provenance)))
+
+        last = draw(closing, provenance["simulated"])
+        sections = []
+        for step in steps:  # a store's error, early in a long run, may have passed by now
+            early = self._drawn[step.name]
+            sections += self._draw(step) if early.exception() else early.result()
+        about = (plan.job.title, plan.job.description, provenance["simulated"])
+        return assemble(*about, sections + last), provenance
 
 
 def _left_out(plan: Plan) -> Iterator[Block]:

@@ -9,12 +9,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jinja2
-import matplotlib
 import pandas as pd
 from markupsafe import Markup, escape
 
 from leafscape.report.blocks import Section
-from leafscape.report.figures import STYLE
 
 _drawing = threading.Lock()  # matplotlib's style is one for the whole process
 
@@ -61,6 +59,10 @@ def _template(name: str) -> jinja2.Template:
 
 def draw(sections: Callable[[], Iterable[Section]], simulated: bool) -> list[Drawn]:
     """Call ``sections`` and turn them to HTML, with their figures in the shared style."""
+    import matplotlib
+
+    from leafscape.report.figures import STYLE
+
     template = _template("blocks.html")
     with _drawing, matplotlib.rc_context(STYLE):
         return [

@@ -207,12 +207,12 @@ class Cluster:
         finally:
             self._last_progress.pop(finished, None)
 
-    def nearby_map(self, func: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        """``func(item)`` on this machine: on its workers if they are running, or else here."""
+    def call_nearby(self, func: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function on this machine: on a worker if they are running, or else here."""
         if self.profile.kind != "local" or not self._client:
-            return [func(item) for item in items]
-        found = dict(self.as_completed(func, [(func, item) for item in items]))
-        return [found[index] for index in range(len(items))]
+            return func(*arguments)
+        [(_, result)] = self.as_completed(func, [(func, *arguments)])
+        return result
 
     def stop_work(self) -> None:
         """Have everything that waits for tasks give up."""

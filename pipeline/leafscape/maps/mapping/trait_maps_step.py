@@ -94,4 +94,5 @@ STEP = StepKind(
         "record_sites.csv": "Records of each trait in each cell of the report, and some species.",
     },
     prominence=2,
+    reports_on_others=True,
 )
