@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -74,6 +74,7 @@ class Cluster:
         self._given = given
         self._client: Client | None = cluster if given else None
         self._ready = False
+        self._ahead: threading.Thread | None = None
         self._starting = threading.Lock()
         self._stopping = threading.Event()
         self._stack = ExitStack()
@@ -92,6 +93,8 @@ class Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._ahead:
+            self._ahead.join()
         self._stack.close()
         self._here.shutdown(cancel_futures=True)
 
@@ -103,6 +106,17 @@ class Cluster:
                 self._await_a_worker(client)
                 self._ready = True
         return client
+
+    def start_ahead(self, modules: Collection[str]) -> None:
+        """Start the local workers, and have them import these modules, without waiting for it."""
+        importlib.import_module(f"{__package__}.local")
+
+        def start() -> None:
+            with suppress(Exception):  # whoever needs the workers will hear of it
+                self.client().run(_import_all, modules)
+
+        self._ahead = threading.Thread(target=start)
+        self._ahead.start()
 
     def client_if_worthwhile(self, tasks_ahead: int = 0, at_once: bool = False) -> "Client | None":
         """The client, unless the work so far and ahead is too little for local processes.
@@ -332,6 +346,11 @@ class Cluster:
                 "a task takes longer than a worker's job may run; raise `walltime` in the profile"
             )
         return None
+
+
+def _import_all(modules: Collection[str]) -> None:
+    for module in sorted(modules):
+        importlib.import_module(module)
 
 
 def _tick(_: Any) -> None:

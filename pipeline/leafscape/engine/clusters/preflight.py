@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # A plan with a step past either of these starts its local workers at once.
 _MOST_BYTES_HERE, _MOST_TASKS_HERE = 1_000_000_000, 500
+_MOST_DISK_HERE = 300_000_000  # past this they will be needed, and start beside the first steps
 
 
 def check_memory(plan: Plan, available: float | None) -> None:
@@ -40,6 +41,8 @@ def prepare_workers(cluster: Cluster, plan: Plan, to_run: Collection[str]) -> Pl
             each.task_memory > _MOST_BYTES_HERE or each.tasks > _MOST_TASKS_HERE for each in needs
         ):
             _check_worker_memory(cluster.client(), plan)
+        elif sum(each.disk for each in needs) > _MOST_DISK_HERE:
+            cluster.start_ahead({type(step.settings).__module__ for step in plan.steps})
         return plan
     from leafscape.engine.clusters.workers import WorkerSetup
 
