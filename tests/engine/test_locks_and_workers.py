@@ -206,3 +206,15 @@ def test_kernels_are_cached_when_neither_the_package_nor_home_can_be_written(tmp
     environment = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "tmp")}
     subprocess.run([sys.executable, "loop.py"], cwd=tmp_path, env=environment, check=True)
     assert list((tmp_path / "tmp").rglob("*.nbc"))
+
+
+def test_a_cached_kernel_follows_a_change_in_another_file(tmp_path):
+    (package := tmp_path / "made").mkdir()
+    start = "from leafscape.stats.compiled import kernel\n"
+    (package / "outer.py").write_text(
+        start + "from made.inner import one\n@kernel\ndef two():\n    return 2 * one()\n"
+    )
+    line = [sys.executable, "-B", "-c", "from made.outer import two; print(two())"]
+    for value in (1, 21):
+        (package / "inner.py").write_text(start + f"@kernel\ndef one():\n    return {value}\n")
+        assert int(subprocess.check_output(line, cwd=tmp_path)) == 2 * value
