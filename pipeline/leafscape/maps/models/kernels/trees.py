@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers as bits
 
 from leafscape.stats.compiled import frozen, kernel
 from leafscape.stats.labels import Label
 
 _SET = 64  # members of a set that is held as the bits of one number
 _NONE, _ONE, _ALL = np.uint64(0), np.uint64(1), np.uint64(2**_SET - 1)
+_lowest_bit: Any = bits.trailing_zeros
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def _above(values: np.ndarray, among: np.uint64, threshold: float) -> np.uint64:
     """Those of a set of positions, given as bits, whose values exceed a threshold."""
     found = _NONE
     while among:
-        at = np.uint64(trailing_zeros(among))
+        at = np.uint64(_lowest_bit(among))
         found |= np.uint64(values[at] > threshold) << at
         among &= among - _ONE
     return found
@@ -90,9 +91,9 @@ def _descend(
                 left, right = np.uint64(children[node, 0]), np.uint64(children[node, 1])
                 if left == node:
                     while ends:
-                        sums, rest = total[trailing_zeros(ends)], rows
+                        sums, rest = total[_lowest_bit(ends)], rows
                         while rest:
-                            sums[np.uint64(first) + np.uint64(trailing_zeros(rest))] += value[node]
+                            sums[np.uint64(first) + np.uint64(_lowest_bit(rest))] += value[node]
                             rest &= rest - _ONE
                         ends &= ends - _ONE
                     if not depth:
