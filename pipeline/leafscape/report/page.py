@@ -76,10 +76,3 @@ def assemble(title: str, description: str, simulated: bool, sections: Iterable[D
     return _template("page.html").render(
         title=title, description=description, simulated=simulated, sections=list(sections)
     )
-
-
-def render(
-    title: str, description: str, simulated: bool, sections: Callable[[], Iterable[Section]]
-) -> str:
-    """Draw sections, and make a page of them."""
-    return assemble(title, description, simulated, draw(sections, simulated))

@@ -18,7 +18,7 @@ from leafscape.maps.drawing import draw_layer, map_figure, parallels, project
 from leafscape.maps.mapping.report import latitude_profile
 from leafscape.maps.mapping.viewer import shown_layers, viewer
 from leafscape.report.blocks import Section
-from leafscape.report.page import render
+from leafscape.report.page import assemble, draw
 
 HOSTILE_SPECIES = '=</script><img src=x onerror="window.attacked=1"><!-- $\\frac{$'
 HOSTILE_PFT = "<svg onload=window.attacked=2>'\"&amp;\u2028</script>"
@@ -81,7 +81,7 @@ def page_of(maps, cell):
     land = maps["sla_mean"].notnull().values
     hatched = dict.fromkeys(maps.attrs["traits"], land & (maps["lat"].values[:, None] > 40))
     shown = viewer(maps, shown_layers(maps), sites, land, land & (maps["lon"].values < 0), hatched)
-    return render("Maps", "", False, lambda: [Section("Explore", [shown])])
+    return assemble("Maps", "", False, draw(lambda: [Section("Explore", [shown])], False))
 
 
 @pytest.fixture(scope="module")
