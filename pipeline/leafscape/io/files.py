@@ -121,7 +121,7 @@ def is_transient(error: BaseException) -> bool:
     if isinstance(error, OSError):
         # gcsfs reports a 403 as a bare OSError.
         return error.errno not in _NO_ROOM and not str(error).startswith("Forbidden")
-    if type(error).__module__.partition(".")[0] not in _STORE_LIBRARIES:
+    if not is_store_error(error):
         return False
     answer = getattr(error, "response", None)
     statuses = [getattr(error, name, None) for name in ("status", "status_code", "code")]

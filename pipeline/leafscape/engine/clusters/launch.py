@@ -83,8 +83,8 @@ class Cluster:
         self._here = ThreadPoolExecutor(self._threads_here)
         # Once glibc has freed a block this large it reuses smaller ones, with no page faults.
         np.empty(30_000_000, np.uint8)
-        self._seconds_here: list[float] = []
-        self._cpu_seconds_here = 0.0
+        self._recent_seconds: list[float] = []
+        self._seconds_here = self._cpu_seconds_here = 0.0
         self._last_progress: dict[object, float] = {}
 
     def __enter__(self) -> "Cluster":
@@ -124,9 +124,9 @@ class Cluster:
         Tasks that are handed over ``at_once`` cannot move to workers once they prove slow.
         """
         if self.profile.kind == "local" and not self._client:
-            recent = sorted(self._seconds_here[-9:]) or [0]
+            recent = sorted(self._recent_seconds[-9:]) or [0]
             typical = max(recent[len(recent) // 2], _ASSUMED_SECONDS * at_once)
-            spent = sum(self._seconds_here)
+            spent = self._seconds_here
             expected = spent + tasks_ahead * typical
             # Processes win back what threads lose to the GIL, and use any further cores.
             working = self._cpu_seconds_here / spent if spent else 1
@@ -259,7 +259,8 @@ class Cluster:
             return func(*arguments)
         finally:
             self._cpu_seconds_here += time.thread_time() - used
-            self._seconds_here.append(time.monotonic() - started)
+            self._recent_seconds.append(seconds := time.monotonic() - started)
+            self._seconds_here += seconds
 
     def _stop_if_asked(self, stopping: threading.Event | None) -> None:
         if self.trouble or self._stopping.is_set() or (stopping and stopping.is_set()):
