@@ -77,3 +77,20 @@ def test_init_writes_the_built_in_job_and_overwrites_nothing(job):
     copy, original = load_job(f"{job}.yaml"), load_job(job)
     assert (copy.parameters, copy.steps) == (original.parameters, original.steps)
     assert main(["init", job]) == 2
+
+
+def test_a_small_job_with_no_figure_loads_neither_matplotlib_nor_a_cluster(tmp_path):
+    bands = ",".join(map(str, range(400, 2400, 50)))
+    rows = [f"leaf{n}," + ",".join([f"0.{n}"] * 40) for n in range(1, 5)]
+    (tmp_path / "scans.csv").write_text("\n".join([f"sample,{bands}", *rows]))
+    line = [sys.executable, "-X", "importtime", "-m", "leafscape", "run", "spectral_library"]
+    done = subprocess.run(
+        [*line, "--set", "source=scans.csv", "--set", "values=reflectance"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    loaded = {each.rpartition("|")[2].strip() for each in done.stderr.splitlines()}
+    assert "zarr" in loaded
+    assert not loaded & {"matplotlib", "distributed"}

@@ -1,7 +1,6 @@
 """Jobs, single steps and their results from Python."""
 
 import os
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,6 +14,7 @@ from leafscape.engine.execution import run_plan
 from leafscape.engine.given import as_job_value
 from leafscape.engine.jobfile import Job, load_job
 from leafscape.engine.plan import Plan, make_plan
+from leafscape.engine.runner import callers_client
 from leafscape.errors import InputError
 from leafscape.io import files, stores
 from leafscape.io.journal import Journal, require_finished
@@ -46,7 +46,8 @@ def planned(
     finally:
         # A job that never began leaves nothing behind.
         with suppress(OSError, InputError):
-            if (found := files.walk(state)) and all(e.name.startswith("given/") for e in found):
+            found = [] if Journal.read(folder).steps else files.walk(state)
+            if found and all(entry.name.startswith("given/") for entry in found):
                 files.remove(state)
                 for each in new_folders:
                     each.rmdir()
@@ -109,10 +110,8 @@ def run(
     RunError
         If the run failed, and can be resumed.
     """
-    if cluster is None and "distributed" in sys.modules:
-        with suppress(ValueError):
-            cluster = sys.modules["distributed"].default_client()
-    with Cluster(cluster or "local") as workers, planned(job, output, parameters) as plan:
+    cluster = cluster or callers_client() or "local"
+    with Cluster(cluster) as workers, planned(job, output, parameters) as plan:
         run_plan(plan, workers, redo)
     return Path(plan.output) if files.is_local(plan.output) else plan.output
 
@@ -188,12 +187,10 @@ def _main_store(place: str) -> str:
                 found[files.join(folder, name)] = name.removesuffix(".zarr")
     if main := next((kind for kind in _MAIN_STORES if kind in found.values()), None):
         found = {store: kind for store, kind in found.items() if kind == main}
-    if len(found) > 1:
-        raise InputError(files.redact(f"{place} holds several; name one of: {', '.join(found)}"))
-    if not found:
-        from leafscape.spectra.library.store import find_library  # a large one lies elsewhere
+    if only := stores.the_only(place, list(found)):
+        return only
+    from leafscape.spectra.library.store import find_library  # a large one lies elsewhere
 
-        if (library := find_library(place)) and stores.store_kind(library):
-            return library
-        raise InputError(f"{files.redact(place)}: found no finished store written by leafscape")
-    return next(iter(found))
+    if (library := find_library(place)) and stores.store_kind(library):
+        return library
+    raise InputError(f"{files.redact(place)}: found no finished store written by leafscape")

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from leafscape.io import files
+from leafscape.io.listing import list_files
 
 JOB = Path(__file__).with_suffix(".yaml")
 
@@ -17,7 +18,7 @@ def contents(output, url=None):
     place = str(url or output).encode()
     return {
         entry.name: files.read_bytes(entry.url).replace(place, b"OUTPUT")
-        for entry in files.list_files(str(output), results=True)
+        for entry in list_files(str(output), results=True)
         if entry.name != "report.html"
     }
 

@@ -20,6 +20,7 @@ from leafscape.engine.jobfile import parse_assignments
 from leafscape.engine.status import job_status
 from leafscape.engine.step import Estimate, Input, Settings, StepKind
 from leafscape.io import access, files, omissions
+from leafscape.io.listing import list_files
 from leafscape.io.stores import open_store
 
 READER = "steps:\n  total: {kind: total, grid: out}\n"
@@ -169,7 +170,7 @@ def test_a_users_files_in_an_old_output_are_read_and_the_rest_listed(job, tmp_pa
         (tmp_path / name).write_text("")
     (tmp_path / "scans/gone.png").symlink_to("nowhere.png")
     with omissions.collecting() as noted:
-        found = [entry.name for entry in files.list_files(str(tmp_path / "scans"))]
+        found = [entry.name for entry in list_files(str(tmp_path / "scans"))]
     assert found == ["a.png", "june/b.png", "june/fill/c.png"]
     assert {files.name_of(source) for source, _ in noted} == {"gone.png", "june"}
 
@@ -337,3 +338,37 @@ def test_a_run_leaves_the_users_dask_scheduler_as_it_was(job, monkeypatch):
     with dask.config.set(scheduler="threads"):
         leafscape.run(job, "out")
         assert dask.config.get("scheduler") == "threads"
+
+
+def test_a_store_is_the_same_whether_workers_or_the_client_write_it(job, monkeypatch, client):
+    values = np.random.default_rng(0).normal(size=(101, 3))
+    about = {"units": "m", "long_name": "height", "comment": "made up"}
+    dataset = xr.Dataset(
+        {"a": (("x", "y"), values, about), "b": ("x", np.arange(101), about), "c": ((), 1, about)},
+        {"y": ["p", "q", "r"], "place": ("x", values[:, 0])},
+    )
+    run = lambda _, ctx: ctx.write_store("made.zarr", "made", dataset)  # noqa: E731
+    with_step(monkeypatch, "total", run=run, report=lambda _: [])
+    whole = leafscape.open(leafscape.run(job, "whole", client) / "total")
+    monkeypatch.setattr("leafscape.engine.context._LARGE_BYTES", 500)
+    cut = leafscape.open(leafscape.run(job, "cut", client) / "total")
+    assert (len(whole["a"].chunks[0]), len(cut["a"].chunks[0])) == (1, 6)
+    xr.testing.assert_identical(cut.assign_attrs(whole.attrs), whole)
+    assert cut["b"].dtype == whole["b"].dtype
+
+
+def test_a_task_keeps_all_its_shared_values_however_large(job, monkeypatch):
+    def run(_, ctx):
+        shared = {name: np.full(20_000, ord(name)) for name in "ab"}
+        assert ctx.map(first_values, range(6), shared=shared) == [97 + 98 + n for n in range(6)]
+
+    read, plain = [], files.read_bytes
+    monkeypatch.setattr(files, "read_bytes", lambda url: read.append(url) or plain(url))
+    monkeypatch.setattr("leafscape.engine.tasks._CACHE_BYTES", 1)
+    with_step(monkeypatch, "total", run=run, report=lambda _: [])
+    leafscape.run(job, "out", "local")
+    assert sum("/total/" in url and "/shared/" in url for url in read) == 2
+
+
+def first_values(number, a, b):
+    return int(a[0] + b[0]) + number

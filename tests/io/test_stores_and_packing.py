@@ -10,6 +10,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from leafscape.errors import InputError
 from leafscape.io import files, stores
+from leafscape.io.listing import list_files
 from leafscape.io.packing import pack, unpack
 
 LEAVES = st.one_of(
@@ -94,5 +95,5 @@ def test_a_listing_follows_links_and_leaves_out_hidden_files_and_outputs(tmp_pat
         files.write_bytes(str(tmp_path / name), b"")
     (tmp_path / "in/linked").symlink_to(tmp_path / "other")
     (tmp_path / "in/loop").symlink_to(tmp_path / "in")
-    found = files.list_files(str(tmp_path / "in"))
+    found = list_files(str(tmp_path / "in"))
     assert [entry.name for entry in found] == ["a[1].png", "linked/b.png"]

@@ -1,5 +1,6 @@
 """Handing a step's work to Dask so that nothing finished is done twice."""
 
+import functools
 import itertools
 import threading
 import uuid
@@ -10,11 +11,12 @@ from contextvars import copy_context
 from typing import Any
 
 from leafscape.engine import tasks
-from leafscape.engine.clusters.launch import Cluster, Node, task_key
+from leafscape.engine.clusters.launch import Cluster
+from leafscape.engine.graphs import Node, task_key
 from leafscape.engine.progress import log, progress
 from leafscape.engine.runner import Call, Runner, last_calls
 from leafscape.io import access, files
-from leafscape.io.packing import digest, pack, unpack
+from leafscape.io.packing import as_if_unpacked, checksum, digest, pieces, unpack
 from leafscape.version import code_digest
 
 _INLINE_BYTES = 100_000
@@ -71,26 +73,31 @@ class Dispatcher(Runner):
         """
         name = _name_of(func)
         common = self._share_all(shared)
-        packed = [self._share(item) for item in items]
+        given = list(items)
         if keys is None:
             call = digest([name, {key: value.digest for key, value in common.items()}])[:24]
             folder = files.join(self._work, "tasks", call)
-            urls = [files.join(folder, item.digest) for item in packed]
         else:
             folder = self._kept
-            urls = [self._kept_url([name, key]) for key, _ in zip(keys, packed, strict=True)]
+
+        @functools.cache  # lazily, so that early tasks run while later items are written
+        def task(index: int) -> tuple[Any, ...]:
+            item = self.share(given[index])
+            url = self._kept_url([name, keys[index]]) if keys else files.join(folder, item.digest)
+            return tasks.run_task, func, item, common, url
+
         present = {entry.url for entry in files.walk(folder)}
         results: dict[int, Any] = {}
-        for index, url in enumerate(urls):
-            if url in present and (found := tasks.load_checkpoint(url)) is not None:
+        for index in range(len(given) if present else 0):
+            if (url := task(index)[-1]) in present and (found := tasks.load_checkpoint(url)):
                 results[index] = unpack(found)
-        waiting = [index for index in range(len(urls)) if index not in results]
-        calls = [(tasks.run_task, func, packed[index], common, urls[index]) for index in waiting]
-        with progress(f"{self._name}: {label}", unit, len(urls), len(results)) as advance:
-            for position, result in self._cluster.as_completed(func, calls, self._stopping):
+        waiting = [index for index in range(len(given)) if index not in results]
+        ending = self._cluster.as_completed(func, map(task, waiting), len(waiting), self._stopping)
+        with progress(f"{self._name}: {label}", unit, len(given), len(results)) as advance:
+            for position, result in ending:
                 results[waiting[position]] = unpack(result)
                 advance()
-        return [results[index] for index in range(len(urls))]
+        return [results[index] for index in range(len(given))]
 
     def graph(
         self,
@@ -106,7 +113,7 @@ class Dispatcher(Runner):
         items: dict[Any, tasks.Shared] = {}
         urls: dict[Any, str] = {}
         for name, call in calls.items():
-            items[name] = self._share(call.item)
+            items[name] = self.share(call.item)
             earlier = [files.name_of(urls[each]) for each in call.after]
             made_of = [_name_of(call.func), items[name].digest, digests, earlier]
             urls[name] = files.join(folder, digest(made_of)[:32])
@@ -129,7 +136,7 @@ class Dispatcher(Runner):
 
     def gather(self, func: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """``func(item)`` on the workers, with no checkpoints."""
-        found = dict(self._cluster.as_completed(func, [(func, item) for item in items]))
+        found = dict(self._cluster.as_completed(func, ((func, item) for item in items), len(items)))
         return [found[index] for index in range(len(items))]
 
     def remember(self, name: str, func: Callable[[], Any], keep: bool = False) -> Any:
@@ -138,10 +145,10 @@ class Dispatcher(Runner):
         With ``keep``, ``name`` is a content hash, and the result outlives changes to other inputs.
         """
         url = self._kept_url(name) if keep else files.join(self._work, "stages", digest(name)[:32])
-        if (packed := tasks.load_checkpoint(url)) is None:
-            packed = pack(func())
-            tasks.save_checkpoint(url, packed)
-        return unpack(packed)
+        if (packed := tasks.load_checkpoint(url)) is not None:
+            return unpack(packed)
+        tasks.save_checkpoint(url, *pieces(value := func()))
+        return as_if_unpacked(value)
 
     def shards(
         self,
@@ -188,16 +195,19 @@ class Dispatcher(Runner):
         return files.join(self._kept, name)
 
     def _share_all(self, values: Mapping[str, Any] | None) -> dict[str, tasks.Shared]:
-        return {name: self._share(value) for name, value in (values or {}).items()}
+        return {name: self.share(value) for name, value in (values or {}).items()}
 
-    def _share(self, value: Any) -> tasks.Shared:
-        packed = pack(value)
-        name = tasks.content_name(packed)
-        if len(packed) <= _INLINE_BYTES:
-            return tasks.Shared(name, packed, "", code_digest(), access.readable())
+    def share(self, value: Any) -> tasks.Shared:
+        """Write a large value where the workers can read it; a small one goes with each task."""
+        if isinstance(value, tasks.Shared):
+            return value
+        content = pieces(value)
+        name = checksum(*content)
+        if sum(map(len, content)) <= _INLINE_BYTES:
+            return tasks.Shared(name, b"".join(content), "", code_digest(), access.readable())
         url = files.join(self._work, "shared", name)
         if name not in self._written:
-            files.write_bytes(url, packed)
+            files.write_bytes(url, *content)
             self._written.add(name)
         return tasks.Shared(name, None, url, code_digest(), access.readable())
 
@@ -227,7 +237,7 @@ class Shards:
         if not self._resident or client is not self._client:
             self._client = client
             self._resident = self._deal() if client else self._load_here()
-        shared, groups = dispatcher._share(arguments), self._groups()
+        shared, groups = dispatcher.share(arguments), self._groups()
         calls = [
             (tasks.apply_to_shards, [self._resident[i] for i in group], func, shared)
             for group in groups
@@ -239,12 +249,14 @@ class Shards:
 
     def _run(self, func: Callable[..., Any], calls: list[Any]) -> Iterator[tuple[int, Any]]:
         dispatcher = self._dispatcher
-        return dispatcher._cluster.as_completed(func, calls, dispatcher._stopping, not self._client)
+        return dispatcher._cluster.as_completed(
+            func, calls, len(calls), dispatcher._stopping, not self._client
+        )
 
     def _loads(self) -> list[tuple[Any, ...]]:
         dispatcher, (load, items, shared) = self._dispatcher, self._recipe
         common = dispatcher._share_all(shared)
-        return [(tasks.load_shard, load, dispatcher._share(item), common) for item in items]
+        return [(tasks.load_shard, load, dispatcher.share(item), common) for item in items]
 
     def _load_here(self) -> list[Any]:
         found = dict(self._run(self._recipe[0], self._loads()))

@@ -111,6 +111,7 @@ class _Run:
                 work = functools.partial(self._run, prepared, step, previous[step.name])
                 earlier = {source.step for source in step.sources}
                 graph[step.name] = (work, *(name for name in previous if name in earlier))
+                graph[f"{step.name} tidied"] = (functools.partial(self._tidy, step), step.name)
         # Steps that set Dask's scheduler side by side would put back each other's, not the user's.
         scheduler = dask.config.get("scheduler", None)
         with dask.config.set(scheduler=scheduler), ThreadPoolExecutor(_STEPS_AT_ONCE) as pool:
@@ -122,6 +123,9 @@ class _Run:
 
     def _places(self, step: PlannedStep) -> StepFiles:
         return StepFiles(self.plan.output, step.name, self.identities[step.name].fingerprint)
+
+    def _tidy(self, step: PlannedStep, _: None) -> None:
+        self._places(step).discard_work()
 
     def _run(self, prepared: Plan, step: PlannedStep, previous: Any, *_: None) -> None:
         identity = self.identities[step.name]
@@ -141,8 +145,7 @@ class _Run:
         except InputError as error:
             raise InputError(f"{self.plan.job.source}: steps.{step.name}: {error}") from error
         self.journal.note_running(step.name, False)
-        if not step.kind.reports_on_others:
-            self.page.begin(step)
+        self.page.begin(step)
 
 
 def _whole_result(places: StepFiles) -> dict[str, Any] | None:

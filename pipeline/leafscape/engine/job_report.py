@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -38,11 +38,11 @@ class Report:
     def begin(self, step: PlannedStep) -> None:
         """Start to draw the sections of a step that has published its files."""
         if step.name not in self._drawn:
-            self._drawn[step.name] = self._pool.submit(self._draw, step)
+            self._drawn[step.name] = self._pool.submit(self._draw, step, step.kind.report)
 
-    def _draw(self, step: PlannedStep) -> list[Drawn]:
+    def _draw(self, step: PlannedStep, report: Callable[[str], Sequence[Section]]) -> list[Drawn]:
         simulated = read_json(files.join(step.folder, PROVENANCE_FILE))["simulated"]
-        sections = functools.partial(step.kind.report, step.folder)
+        sections = functools.partial(report, step.folder)
         chapter = self._plan.job.chapters.get(step.name, "")
         drawn = self._cluster.call_nearby(draw, sections, simulated)
         return [section._replace(chapter=chapter) for section in drawn]
@@ -65,6 +65,7 @@ class Report:
         )
         for step in steps:
             self.begin(step)
+        verdicts = {s.name: self._draw(s, s.kind.verdict) for s in steps if s.kind.verdict}
 
         def closing() -> Iterator[Section]:
             if left_out := list(_left_out(plan)):
@@ -76,7 +77,8 @@ class Report:
         sections = []
         for step in steps:  # a store's error, early in a long run, may have passed by now
             early = self._drawn[step.name]
-            sections += self._draw(step) if early.exception() else early.result()
+            sections += verdicts.get(step.name, [])
+            sections += self._draw(step, step.kind.report) if early.exception() else early.result()
         about = (plan.job.title, plan.job.description, provenance["simulated"])
         return assemble(*about, sections + last), provenance
 

@@ -10,6 +10,7 @@ from leafscape.engine.plan import Plan, PlannedStep
 from leafscape.io import access, files, public
 from leafscape.io.checksums import input_checksum
 from leafscape.io.documents import read_json
+from leafscape.io.listing import list_files
 from leafscape.io.packing import digest
 from leafscape.io.stores import provenance_of
 from leafscape.version import __version__, code_digest
@@ -38,7 +39,7 @@ def _is_busy(url: str, plan: Plan) -> bool:
 
 
 def _listing(url: str) -> list[files.FileEntry]:
-    return files.list_files(url, results=True)
+    return list_files(url, results=True)
 
 
 def identify(plan: Plan) -> dict[str, Identity]:
@@ -67,6 +68,7 @@ def identify(plan: Plan) -> dict[str, Identity]:
     return identities
 
 
+@functools.cache
 def versions() -> dict[str, str]:
     """The versions of leafscape, Python and the libraries that results depend on."""
     libraries = {name: metadata.version(name) for name in _LIBRARIES}

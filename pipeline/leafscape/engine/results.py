@@ -54,6 +54,10 @@ class StepFiles:
         """Checkpoints that outlive a change of fingerprint."""
         return self._state("kept", self.name)
 
+    @property
+    def _spent(self) -> str:
+        return self._state("work", f".{self.name}")
+
     def record(self) -> dict[str, Any] | None:
         """What was last published, or is being published."""
         return read_json(record_url(self.output, self.name))
@@ -123,7 +127,12 @@ class StepFiles:
             list(each(move, [name for name in waiting if not _is_root(name)]))
             list(each(move, filter(_is_root, waiting)))
         self._write_record(record)
-        self.discard_work()
+        work = self._state("work", self.name)
+        if files.is_local(work) and files.exists(work):  # deleting it would hold up later steps
+            files.remove(self._spent)
+            files.move(work, self._spent)
+        else:
+            self.discard_work()
 
     def withdraw(self) -> str:
         """Move the files of a step that its job no longer has, and say where they are now."""
@@ -135,13 +144,15 @@ class StepFiles:
         for name in names:
             files.move(files.join(self.folder, name), files.join(target, name))
         self._prune_emptied_folders(names)
-        for url in (self._state("work", self.name), self.kept, record_url(self.output, self.name)):
+        self.discard_work()
+        for url in (self.kept, record_url(self.output, self.name)):
             files.remove(url)
         return target
 
     def discard_work(self) -> None:
         """Drop the checkpoints and staged files of every fingerprint."""
         files.remove(self._state("work", self.name))
+        files.remove(self._spent)
 
     def keep_only(self, names: Iterable[str]) -> None:
         """Drop the kept checkpoints that the last run had no use for."""

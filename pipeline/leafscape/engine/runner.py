@@ -5,10 +5,9 @@ import json
 import logging
 import os
 import sys
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -17,6 +16,7 @@ import pandas as pd
 import scipy.linalg.blas  # noqa: F401  threadpool_limits reaches only a BLAS that is loaded
 from threadpoolctl import threadpool_limits
 
+from leafscape.engine.graphs import Node, dask_graph
 from leafscape.errors import InputError
 from leafscape.io import files, omissions, public
 from leafscape.io.journal import require_finished
@@ -92,18 +92,16 @@ class Runner:
         Returns the results that no other call takes, by the calls' names.
         """
         import dask.base
-        from dask.task_spec import Task, TaskRef
 
-        keys = {name: f"call-{uuid.uuid4().hex}" for name in calls}
-        tasks = {}
+        nodes, ends = {}, last_calls(calls)
         for name, call in calls.items():
             given = (shared or {}) if call.takes_shared else {}
-            work = functools.partial(call.func, call.item, **given)
-            tasks[keys[name]] = Task(keys[name], work, *(TaskRef(keys[n]) for n in call.after))
-        scheduler, ends = self.scheduler(), last_calls(calls)
-        get = dask.base.get_scheduler(scheduler=scheduler)
+            nodes[name] = Node(
+                call.func, (functools.partial(call.func, **given), call.item), call.after
+            )
+        get = dask.base.get_scheduler(scheduler=self.scheduler())
         with threadpool_limits(1):
-            return dict(zip(ends, get(tasks, [keys[name] for name in ends]), strict=True))
+            return dict(zip(ends, get(*dask_graph(nodes, ends)), strict=True))
 
     def reduce(
         self,
@@ -134,6 +132,10 @@ class Runner:
     ) -> Shards:
         """Keep ``load(item, **shared)`` for many rounds of evaluation."""
         return _HeldShards(self, self.map(load, items, shared=shared))
+
+    def share(self, value: Any) -> Any:
+        """Give what stands for a large value in the ``shared`` of many calls, to travel once."""
+        return value
 
     def remember(self, name: str, func: Callable[[], Any], keep: bool = False) -> Any:
         """Give ``func()``, which a step checkpoints under ``name``.
@@ -304,6 +306,7 @@ class ScopedRunner(Runner):
             "map",
             "graph",
             "shards",
+            "share",
             "together",
             "scheduler",
             "log",
@@ -318,14 +321,21 @@ class ScopedRunner(Runner):
         return self._runner.remember(f"{self._scope}: {name}", func, keep)
 
 
+def _is_in_a_task() -> bool:
+    distributed = sys.modules.get("distributed")
+    return bool(distributed and getattr(distributed.worker.thread_state, "key", None))
+
+
+def callers_client() -> Any:
+    """The caller's Dask client, if any. A task gets none: waiting for others could deadlock."""
+    if "distributed" in sys.modules and not _is_in_a_task():
+        with suppress(ValueError):
+            return sys.modules["distributed"].default_client()
+    return None
+
+
 def current_runner(seed: int = 0) -> Runner:
     """The runner for a call from Python: the caller's Dask client if there is one."""
-    if distributed := sys.modules.get("distributed"):
-        # Inside a task, as in a parallel search, waiting for further tasks could deadlock.
-        if getattr(distributed.worker.thread_state, "key", None):
-            return Runner(seed)
-        try:
-            return ClientRunner(distributed.default_client(), seed)
-        except ValueError:
-            pass
-    return ThreadRunner(seed)
+    if client := callers_client():
+        return ClientRunner(client, seed)
+    return Runner(seed) if _is_in_a_task() else ThreadRunner(seed)

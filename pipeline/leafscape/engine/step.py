@@ -158,7 +158,7 @@ class StepKind:
     simulates: bool = False
     prominence: int = 0
     """Above 0 if its sections are what readers came for; the highest come first in the report."""
-    reports_on_others: bool = False
-    """Whether its sections also read the job's other steps, and so must wait for them."""
+    verdict: Callable[[str], Sequence[Section]] | None = None
+    """Sections that lead its report. They also read the job's other steps, and so wait for them."""
     public: Callable[[Any], Sequence[str]] = lambda settings: ()
     """The public files that the step fetches itself."""

@@ -1,10 +1,9 @@
 """What runs on a worker: a step's function, given its shared values, with its result saved."""
 
 import dataclasses
-import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from leafscape.errors import RunError
 from leafscape.io import access, files
-from leafscape.io.packing import pack, unpack
+from leafscape.io.packing import checksum, pack, unpack
 from leafscape.version import code_digest
 
 _CACHE_BYTES = 200_000_000
@@ -21,9 +20,9 @@ _cache: OrderedDict[str, tuple[Any, int]] = OrderedDict()
 _cache_lock = threading.Lock()
 
 
-def save_checkpoint(url: str, packed: bytes) -> None:
-    """Write a packed value with its checksum."""
-    files.write_bytes(url, hashlib.sha256(packed).digest() + packed)
+def save_checkpoint(url: str, *packed: bytes) -> None:
+    """Write a packed value, whole or in its pieces, with its checksum."""
+    files.write_bytes(url, checksum(*packed).encode(), *packed)
 
 
 def load_checkpoint(url: str) -> bytes | None:
@@ -32,13 +31,8 @@ def load_checkpoint(url: str) -> bytes | None:
         content = files.read_bytes(url)
     except FileNotFoundError:
         return None
-    checksum, packed = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-    return packed if hashlib.sha256(packed).digest() == checksum else None
-
-
-def content_name(packed: bytes) -> str:
-    """The name of a shared value, which is also its checksum."""
-    return hashlib.sha256(packed).hexdigest()[:32]
+    stated, packed = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return packed if checksum(packed).encode() == stated else None
 
 
 @dataclass(frozen=True)
@@ -54,8 +48,8 @@ class Shared:
     code: str
     readable: frozenset[str] | None
 
-    def value(self) -> Any:
-        """The value itself, which tasks must not change."""
+    def value(self, beside: Collection[str] = ()) -> Any:
+        """The value itself, which tasks must not change. Those needed ``beside`` it stay cached."""
         if self.inline is not None:
             return unpack(self.inline)
         with _cache_lock:
@@ -64,12 +58,13 @@ class Shared:
                     packed = files.read_bytes(self.url)
                 except FileNotFoundError:
                     packed = b""
-                if content_name(packed) != self.digest:
+                if checksum(packed) != self.digest:
                     raise OSError(f"{self.url} is missing or damaged")
                 _cache[self.digest] = (unpack(packed), len(packed))
             _cache.move_to_end(self.digest)
-            while len(_cache) > 1 and sum(size for _, size in _cache.values()) > _CACHE_BYTES:
-                _cache.popitem(last=False)
+            for name in [name for name in _cache if name != self.digest and name not in beside]:
+                if sum(size for _, size in _cache.values()) > _CACHE_BYTES:
+                    del _cache[name]
             return _cache[self.digest][0]
 
 
@@ -80,7 +75,9 @@ def _call(
     if task.code != code_digest():
         raise RunError("a worker has another leafscape than the client; install the same on both")
     with access.reading_only(task.readable):
-        return func(task.value(), *earlier, **{name: item.value() for name, item in shared.items()})
+        needed = {item.digest for item in shared.values()}
+        given = {name: item.value(needed) for name, item in shared.items()}
+        return func(task.value(needed), *earlier, **given)
 
 
 def run_task(

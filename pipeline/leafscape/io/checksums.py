@@ -1,25 +1,33 @@
 """Checksums of files and folders."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from leafscape.io import files
+from leafscape.io.listing import list_files
 
 _THREADS = 8
+_SMALL_BYTES = 100_000
 
 
 def file_checksum(url: str) -> str:
     """The SHA-256 of a file, read as a stream."""
     checksum = hashlib.sha256()
     with files.open_file(url) as stream:
-        while block := stream.read(1 << 22):
+        while block := stream.read(1 << 18):
             checksum.update(block)
     return checksum.hexdigest()
 
 
 def file_checksums(urls: Sequence[str]) -> list[str]:
     """The SHA-256 of each file."""
+    some = urls[:: 1 + len(urls) // 20]
+    if all(map(files.is_local, some)) and sum(map(os.path.getsize, some)) < _SMALL_BYTES * len(
+        some
+    ):
+        return list(map(file_checksum, urls))  # threads would only wait for each other's GIL
     size = max(1, -(-len(urls) // _THREADS))
     batches = [urls[start : start + size] for start in range(0, len(urls), size)]
     with ThreadPoolExecutor(_THREADS) as pool:
@@ -35,7 +43,7 @@ def input_checksum(url: str, results: bool = True) -> str:
     """
     if not files.is_folder(url):
         return file_checksum(url)
-    entries = files.list_files(url, results)
+    entries = list_files(url, results)
     untagged = [entry.url for entry in entries if not entry.tag]
     computed = dict(zip(untagged, file_checksums(untagged), strict=True))
     listing = "".join(f"{entry.tag or computed[entry.url]} {entry.name}\n" for entry in entries)

@@ -3,7 +3,6 @@
 import codecs
 import errno
 import functools
-import json
 import os
 import posixpath
 import re
@@ -37,7 +36,7 @@ _REMOVERS = 16
 _STORE_LIBRARIES = ("aiohttp", "azure", "botocore", "gcsfs")
 _USER_INFO = re.compile(r"(?<=://)[^/\s:@<>\"]*:[^/\s<>\"]*@|(?<=https://)[^/\s@<>\"]+@")
 _QUERY = re.compile(r"(://[^\s?'\"<>]*)\?[^\s'\"<>\\]+")
-_EDITED = re.compile(r"\.edited-[0-9a-f]{8}$")
+_LOCAL = LocalFileSystem(auto_mkdir=True)
 _downloading = threading.Lock()
 _copies: list[tempfile.TemporaryDirectory[str]] = []
 
@@ -77,7 +76,7 @@ def absolute(url: str | os.PathLike[str], base: str = ".") -> str:
 def locate(url: str) -> tuple[Any, str]:
     """Return the file system that holds ``url``, and the path within it."""
     if is_local(url):
-        return LocalFileSystem(auto_mkdir=True), os.path.abspath(url)
+        return _LOCAL, os.path.abspath(url)
     try:
         # A cached listing would hide what other processes have written since.
         filesystem, path = fsspec.url_to_fs(url, use_listings_cache=False)
@@ -208,18 +207,21 @@ def read_text(url: str) -> str:
 
 
 @_retried
-def write_bytes(url: str, content: bytes) -> None:
-    """Write a file so that no reader sees part of it."""
+def write_bytes(url: str, *content: bytes) -> None:
+    """Write a file, given in one piece or many, so that no reader sees part of it."""
     filesystem, path = locate(str(url))
     if not isinstance(filesystem, LocalFileSystem):
-        filesystem.pipe_file(path, content)
+        filesystem.pipe_file(path, b"".join(content))
         return
     unfinished = f"{path}.{uuid.uuid4().hex}.partial"
     try:
-        filesystem.pipe_file(unfinished, content)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(unfinished, "wb") as stream:
+            stream.writelines(content)
         os.replace(unfinished, path)
-    finally:
+    except BaseException:
         remove(unfinished)
+        raise
 
 
 @_retried
@@ -297,51 +299,13 @@ def _walk_folder(folder: str, prefix: str, above: set[str]) -> Iterator[FileEntr
                 yield FileEntry(
                     entry.path, prefix + entry.name, found.st_size, "", found.st_mtime_ns
                 )
-            elif entry.is_symlink() and not _is_hidden(prefix + entry.name):
+            elif entry.is_symlink() and not is_hidden(prefix + entry.name):
                 omissions.note(entry.path, "", "a link to a file that is not there")
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
+    """Whether a path within a folder is, or lies in, a hidden file or folder."""
     return any(part.startswith((".", "__MACOSX")) for part in name.split("/"))
-
-
-def list_files(url: str, results: bool = False) -> list[FileEntry]:
-    """A user's files at or below ``url``, less hidden files and what jobs have written there.
-
-    With ``results``, those of a job whose output is ``url`` itself count too.
-    """
-    entries = walk(str(url))
-    written: dict[str, set[str]] = {}
-    for entry in entries:
-        output, marked, state = f"/{entry.name}".partition(f"/{STATE_FOLDER}/")
-        if marked and (output or not results):
-            written.setdefault(output, set()).update(_written_by_job(entry, state))
-    kept = []
-    for entry in entries:
-        name = _EDITED.sub("", f"/{entry.name}")
-        owners = (
-            o
-            for o, own in written.items()
-            if name.startswith(f"{o}/") and _fits(name[len(o) + 1 :], own)
-        )
-        if (owner := next(owners, None)) is not None:
-            omissions.note(join(url, owner[1:]).rstrip("/"), "", "the results of a leafscape job")
-        elif not _is_hidden(entry.name):
-            kept.append(entry)
-    return kept
-
-
-def _written_by_job(entry: FileEntry, state: str) -> list[str]:
-    """The files of an output that one file of its bookkeeping vouches for."""
-    names = [REPORT_FILE]
-    if step := re.fullmatch(r"steps/(.*)\.json", state):
-        record = json.loads(read_bytes(entry.url))
-        names += [f"{step[1]}/{name}" for name in (*record["files"], *record.get("replaces", ()))]
-    return names
-
-
-def _fits(name: str, written: set[str]) -> bool:
-    return name in written or name.startswith(f"{REMOVED_FOLDER}/")
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Nested values to bytes and back without pickle, for checkpoints and shared arrays."""
 
 import dataclasses
-import hashlib
 import importlib
 import json
 import math
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pydantic
+import xxhash
 
 _ALIGNMENT = 64
 _SEQUENCES = {"list": list, "tuple": tuple}
@@ -18,10 +18,11 @@ _SEQUENCES = {"list": list, "tuple": tuple}
 
 def pack(value: Any) -> bytes:
     """Serialise nested dicts, lists, scalars, arrays, frames and leafscape's own dataclasses."""
-    return b"".join(_parts(value))
+    return b"".join(pieces(value))
 
 
-def _parts(value: Any) -> list[Any]:
+def pieces(value: Any) -> list[Any]:
+    """What :func:`pack` joins. Arrays are not copied."""
     arrays: list[np.ndarray] = []
     header = json.dumps(_describe(value, arrays)).encode()
     parts: list[Any] = [len(header).to_bytes(8, "little"), header, bytes(-(8 + len(header)) % 64)]
@@ -33,16 +34,35 @@ def _parts(value: Any) -> list[Any]:
 def unpack(content: bytes, record: Callable[[str, str, dict[str, Any]], Any] | None = None) -> Any:
     """What :func:`pack` was given; ``record(module, name, fields)`` builds its dataclasses."""
     end = 8 + int.from_bytes(content[:8], "little")
-    reader = _Reader(content, end + -end % _ALIGNMENT, record or rebuild_record)
-    return reader.rebuild(json.loads(content[8:end]))
+    offset = end + -end % _ALIGNMENT
+
+    def next_array(shape: list[int], dtype: str) -> np.ndarray:
+        nonlocal offset
+        array = np.frombuffer(content, dtype, math.prod(shape), offset)
+        offset += array.nbytes + -array.nbytes % _ALIGNMENT
+        return array.reshape(shape).copy()
+
+    return _Reader(next_array, record or rebuild_record).rebuild(json.loads(content[8:end]))
+
+
+def as_if_unpacked(value: Any) -> Any:
+    """What ``unpack(pack(value))`` gives, but with no array copied."""
+    arrays: list[np.ndarray] = []
+    described, waiting = json.loads(json.dumps(_describe(value, arrays))), iter(arrays)
+    return _Reader(lambda shape, _: next(waiting).reshape(shape), rebuild_record).rebuild(described)
 
 
 def digest(value: Any) -> str:
     """A content hash of any value that :func:`pack` takes."""
-    content = hashlib.sha256()
-    for part in _parts(value):
-        content.update(part)
-    return content.hexdigest()
+    return checksum(*pieces(value))
+
+
+def checksum(*content: Any) -> str:
+    """32 hex digits that name some bytes. SHA-256 would take longer than writing them does."""
+    found = xxhash.xxh3_128()
+    for piece in content:
+        found.update(piece)
+    return found.hexdigest()
 
 
 def _describe(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -91,20 +111,17 @@ def _field_names(owner: Any) -> list[str]:
     return list(owner.model_fields if issubclass(owner, pydantic.BaseModel) else owner._fields)
 
 
+@dataclasses.dataclass
 class _Reader:
-    """Takes arrays from the bytes in the order in which they were described."""
+    """Takes arrays in the order in which they were described."""
 
-    def __init__(self, content: bytes, offset: int, record: Callable[..., Any]) -> None:
-        self.record = record
-        self.content = content
-        self.offset = offset
+    next_array: Callable[[list[int], str], np.ndarray]
+    record: Callable[..., Any]
 
     def rebuild(self, node: Any) -> Any:
         match node:
             case ["array", shape, dtype]:
-                array = np.frombuffer(self.content, dtype, math.prod(shape), self.offset)
-                self.offset += array.nbytes + -array.nbytes % _ALIGNMENT
-                return array.reshape(shape).copy()
+                return self.next_array(shape, dtype)
             case ["bytes", array]:
                 return self.rebuild(array).tobytes()
             case ["objects", shape, items]:

@@ -130,16 +130,20 @@ def plain(value: Any) -> Any:
 def create_store(
     url: str,
     kind: str,
-    coords: Mapping[str, Any],
+    coords: Mapping[Any, Any],
     variables: Mapping[str, Variable],
     attrs: Mapping[str, Any],
     sizes: Mapping[str, int] | None = None,
+    whole: Mapping[Any, xr.Variable] | None = None,
 ) -> StoreWriter:
-    """Lay out an empty store, or take up the one that an interrupted run laid out."""
+    """Lay out a store, or take up the one that an interrupted run laid out.
+
+    ``variables`` are left empty, and those in ``whole`` are written now.
+    """
     withheld = files.join(url, _WITHHELD_ROOT)
     if not files.exists(withheld):
-        template = xr.Dataset(coords=coords, attrs=dict(attrs))
-        files.write_bytes(withheld, _write(url, kind, template, variables, sizes or {}))
+        known = xr.Dataset(whole, coords, dict(attrs))
+        files.write_bytes(withheld, _write(url, kind, known, variables, sizes or {}))
     return StoreWriter(url)
 
 
@@ -177,7 +181,8 @@ def _write(
     warnings.filterwarnings("ignore", message="Consolidated metadata is currently not part")
     dataset.to_zarr(
         zarr.storage.MemoryStore(contents),
-        compute=False,
+        # Not compute=False, whose lazy result would load `distributed` in every small job.
+        chunkmanager_store_kwargs={"scheduler": _computes_nothing},
         encoding=encoding,
         zarr_format=3,
         consolidated=True,
@@ -189,6 +194,11 @@ def _write(
     for name, content in contents.items():
         files.write_bytes(files.join(url, name), content.to_bytes())
     return root
+
+
+def _computes_nothing(graph: Any, keys: Any, **_: Any) -> Any:
+    """A Dask scheduler that leaves the declared arrays empty."""
+    return [_computes_nothing(graph, each) for each in keys] if isinstance(keys, list) else None
 
 
 def storable(dataset: xr.Dataset) -> xr.Dataset:
@@ -272,17 +282,23 @@ def find_store(url: str, kind: str) -> str | None:
             return candidate
     steps = Journal.read(url).steps
     candidates = [files.join(url, step["name"], f"{kind}.zarr") for step in steps]
-    found = [candidate for candidate in candidates if store_kind(candidate) == kind]
+    return the_only(url, [candidate for candidate in candidates if store_kind(candidate) == kind])
+
+
+def the_only(url: str, found: list[str]) -> str | None:
+    """The one store that was found at ``url``, if any. Several are an error."""
     if len(found) > 1:
         raise InputError(files.redact(f"{url} holds several; name one of: {', '.join(found)}"))
     return found[0] if found else None
 
 
-def open_store(url: str, kind: str, chunks: Any = None, check: bool = True) -> xr.Dataset:
+def open_store(
+    url: str, kind: str, chunks: Any = None, check: bool = True, indexed: bool = True
+) -> xr.Dataset:
     """Open a whole store lazily, in today's format; with ``chunks={}``, as Dask arrays.
 
     ``check=False`` skips counting the chunks, for tasks that read a store which their step has
-    opened already.
+    opened already. ``indexed=False`` leaves the coordinates unread.
     """
     if check and access.readable() is None:  # a step's inputs were checked as it was planned
         require_finished(url)
@@ -303,7 +319,9 @@ def open_store(url: str, kind: str, chunks: Any = None, check: bool = True) -> x
         raise InputError(
             f"{shown}: chunks of {', '.join(absent)} are missing; run its job again to restore them"
         )
-    dataset = xr.open_zarr(location(found), chunks=chunks, consolidated=True, zarr_format=3)
+    how: Any = {"consolidated": True, "zarr_format": 3}
+    indexed = indexed or version != current
+    dataset = xr.open_zarr(location(found), chunks=chunks, create_default_indexes=indexed, **how)
     dataset.encoding["source"] = found
     if version != current:
         try:

@@ -1,18 +1,16 @@
 """What a report is made of. Steps return sections of blocks, and the page escapes all text."""
 
-import base64
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DPI = 130
-_WEBP = {"quality": 88, "method": 1}  # a third of the default's time, for a tenth more bytes
 
 
 @dataclass(frozen=True)
@@ -53,15 +51,14 @@ class Picture:
     figure: "Figure"
     caption: str = ""
 
-    def webp(self) -> str:
-        """The figure as base64 WebP, a fraction of the size of PNG for maps and scatter plots."""
+    def pixels(self) -> np.ndarray:
+        """The figure, drawn."""
         from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-        content = io.BytesIO()
         self.figure.set_dpi(_DPI)
         # Not savefig, which goes over a figure with a layout twice.
-        FigureCanvasAgg(self.figure).print_webp(content, pil_kwargs=dict(_WEBP))
-        return base64.b64encode(content.getvalue()).decode()
+        (canvas := FigureCanvasAgg(self.figure)).draw()
+        return np.array(canvas.buffer_rgba())
 
 
 @dataclass(frozen=True)

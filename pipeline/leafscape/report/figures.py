@@ -7,10 +7,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from leafscape.report.drawing import until_drawn
+
 # Okabe and Ito's colours, which stay distinct with any common colour blindness.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#8c6d31")
 _PAGE_WIDTH_INCHES = 10.0
-STYLE: dict[Any, Any] = {
+_STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=PALETTE),
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -27,7 +29,7 @@ def figure(
     rows: int = 1, columns: int = 1, height: float = 3.2, **subplots: Any
 ) -> tuple[Figure, np.ndarray]:
     """A page-wide figure, ``height`` inches for each row, and its 2-D array of axes."""
-    with matplotlib.rc_context(STYLE):
+    with until_drawn(matplotlib.rc_context(_STYLE)):
         drawing = Figure(figsize=(_PAGE_WIDTH_INCHES, height * rows), layout="constrained")
         return drawing, drawing.subplots(rows, columns, squeeze=False, **subplots)
 

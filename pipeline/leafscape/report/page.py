@@ -1,20 +1,24 @@
 """Sections to one self-contained HTML page."""
 
+import base64
 import functools
+import io
 import math
 import numbers
 import re
-import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 import pandas as pd
 from markupsafe import Markup, escape
 
-from leafscape.report.blocks import Section
+from leafscape.report.blocks import Picture, Section
+from leafscape.report.drawing import one_part
 
-_drawing = threading.Lock()  # matplotlib's style is one for the whole process
+_WEBP = {"quality": 88, "method": 1}  # a third of the default's time, for a tenth more bytes
 
 
 def _cell(value: Any) -> str:
@@ -53,22 +57,33 @@ def _template(name: str) -> jinja2.Template:
     environment.filters["cell"] = _cell
     environment.filters["prose"] = _prose
     environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters["identity"] = id
     environment.tests["numeric"] = lambda value: isinstance(value, numbers.Real)
     return environment.get_template(name)
 
 
+def _webp(pixels: np.ndarray) -> str:
+    """As base64 WebP, a fraction of the size of PNG for maps and scatter plots."""
+    from PIL import Image
+
+    Image.fromarray(pixels).save(content := io.BytesIO(), "webp", **_WEBP)
+    return base64.b64encode(content.getvalue()).decode()
+
+
 def draw(sections: Callable[[], Iterable[Section]], simulated: bool) -> list[Drawn]:
     """Call ``sections`` and turn them to HTML, with their figures in the shared style."""
-    import matplotlib
-
-    from leafscape.report.figures import STYLE
-
     template = _template("blocks.html")
-    with _drawing, matplotlib.rc_context(STYLE):
-        return [
-            Drawn(each.title, template.render(section=each, simulated=simulated), each.chapter)
-            for each in sections()
-        ]
+    with ThreadPoolExecutor(1) as encoder:  # it needs no GIL, so the next figure is drawn meanwhile
+        with one_part():
+            found = list(sections())
+            blocks = (block for each in found for block in each.blocks)
+            pictures = {
+                id(block): encoder.submit(_webp, block.pixels())
+                for block in blocks
+                if isinstance(block, Picture)
+            }
+        given = {"simulated": simulated, "pictures": pictures}
+        return [Drawn(s.title, template.render(section=s, **given), s.chapter) for s in found]
 
 
 def assemble(title: str, description: str, simulated: bool, sections: Iterable[Drawn]) -> str:

@@ -1,7 +1,7 @@
 """A cluster for one run: started when first needed, watched while in use, and shut down."""
 
-import functools
 import importlib
+import itertools
 import logging
 import operator
 import queue
@@ -9,16 +9,16 @@ import signal
 import sys
 import threading
 import time
-import uuid
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dask.system import CPU_COUNT
 
 from leafscape.engine.clusters.profiles import Profile, load_profile
+from leafscape.engine.graphs import Node, dask_graph, task_key
 from leafscape.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -40,22 +40,9 @@ _WATCH_SECONDS = 1.0
 _MIN_IN_FLIGHT = 256
 _MOST_THREADS_HERE = 4
 # Local worker processes start once they would have saved their own start, or the job is long.
-_START_SECONDS, _MOST_SECONDS_HERE = 5.0, 120.0
+_START_SECONDS, _MOST_SECONDS_HERE = 7.0, 120.0
 _ASSUMED_SECONDS = 0.25
 _GENERATIONS_WITHOUT_PROGRESS = 3
-
-
-def task_key(func: Callable[..., Any]) -> str:
-    """A new key, by which Dask's dashboard and messages name a task after this function."""
-    return f"{getattr(func, '__name__', 'task').strip('_<>')}-{uuid.uuid4().hex}"
-
-
-class Node(NamedTuple):
-    """One task of a graph: ``call[0](*call[1:], *results of the nodes named in after)``."""
-
-    named_after: Callable[..., Any]
-    call: tuple[Any, ...]
-    after: Sequence[Any]
 
 
 class Cluster:
@@ -142,23 +129,24 @@ class Cluster:
     def as_completed(
         self,
         named_after: Callable[..., Any],
-        calls: Sequence[tuple[Any, ...]],
+        calls: Iterable[tuple[Any, ...]],
+        count: int,
         stopping: threading.Event | None = None,
         here: bool = False,
     ) -> Iterator[tuple[int, Any]]:
-        """Run each ``(function, *arguments)``, and yield its position and result as it ends."""
+        """Run ``count`` calls, each ``(function, *arguments)``, and yield positions and results."""
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         running: dict[Any, int] = {}
         future: Any
-        submitted, client, window = 0, None, self._threads_here
+        submitted, client, window, waiting = 0, None, self._threads_here, iter(calls)
         try:
-            while running or submitted < len(calls):
+            while running or submitted < count:
                 self._stop_if_asked(stopping)
-                ahead = len(calls) - submitted
+                ahead = count - submitted
                 if not (client or here) and ahead and (client := self.client_if_worthwhile(ahead)):
                     # A window of tasks, not all of them, keeps the scheduler's graph small.
                     window = max(_MIN_IN_FLIGHT, 4 * self.threads())
-                for call in calls[submitted : submitted + window - len(running)]:
+                for call in itertools.islice(waiting, window - len(running)):
                     if client:
                         future = client.submit(*call, key=task_key(named_after))
                     else:
@@ -181,7 +169,6 @@ class Cluster:
         import dask.threaded
         from dask.task_spec import Task, TaskRef
 
-        keys = {name: task_key(node.named_after) for name, node in nodes.items()}
         client = self.client_if_worthwhile(len(nodes), at_once=True)
 
         def here(*call: Any) -> Any:
@@ -190,11 +177,7 @@ class Cluster:
             advance()
             return result
 
-        graph = {}
-        for name, node in nodes.items():
-            work = functools.partial(operator.call if client else here, *node.call)
-            graph[keys[name]] = Task(keys[name], work, *(TaskRef(keys[n]) for n in node.after))
-        wanted = [keys[name] for name in ends]
+        graph, wanted = dask_graph(nodes, ends, operator.call if client else here)
         if not client:
             return list(dask.threaded.get(graph, wanted, pool=self._here))
         # A tick tells of a task's end without keeping its result in memory.
@@ -225,7 +208,7 @@ class Cluster:
         """Call a function on this machine: on a worker if they are running, or else here."""
         if self.profile.kind != "local" or not self._client:
             return func(*arguments)
-        [(_, result)] = self.as_completed(func, [(func, *arguments)])
+        [(_, result)] = self.as_completed(func, [(func, *arguments)], 1)
         return result
 
     def stop_work(self) -> None:
@@ -254,11 +237,13 @@ class Cluster:
             raise RunError(f"the connection to the scheduler was lost. {_RESUME}") from error
 
     def _timed(self, func: Callable[..., Any], *arguments: Any) -> Any:
-        started, used = time.monotonic(), time.thread_time()
+        started, used, used_by_all = time.monotonic(), time.thread_time(), time.process_time()
         try:
             return func(*arguments)
         finally:
-            self._cpu_seconds_here += time.thread_time() - used
+            # A task that waits for a core while other threads use them all has lost nothing.
+            share = (time.process_time() - used_by_all) / self._threads_here
+            self._cpu_seconds_here += max(time.thread_time() - used, share)
             self._recent_seconds.append(seconds := time.monotonic() - started)
             self._seconds_here += seconds
 

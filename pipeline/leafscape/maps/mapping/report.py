@@ -18,7 +18,7 @@ from leafscape.io.journal import Journal
 from leafscape.io.stores import store_attrs
 from leafscape.io.tables import read_result
 from leafscape.maps.drawing import degrees_label, draw_layer, map_figure, typeset
-from leafscape.maps.layout import flat_layers, mapped_traits
+from leafscape.maps.layout import mapped_traits
 from leafscape.maps.mapping.summaries import SPARSE, read_preview, read_record_sites
 from leafscape.maps.mapping.viewer import ShownLayer, shown_layers, viewer
 from leafscape.maps.traits import Trait
@@ -59,7 +59,7 @@ class View:
     def of(cls, folder: str, sites: pd.DataFrame | None = None) -> "View":
         """Hatch outside the area of applicability or, for a model with none, far from ``sites``."""
         maps, land = read_preview(folder)
-        maps.update(maps[["vegetated_fraction", *flat_layers(maps)]].load())
+        maps["vegetated_fraction"].load()
         derived, hatched = maps.attrs.get("derived_traits", ()), {}
         for trait in (name for name in maps.attrs["traits"] if name not in derived):
             if f"{trait}_applicable" in maps:
@@ -125,12 +125,23 @@ def _far_from(maps: xr.Dataset, sites: pd.DataFrame) -> np.ndarray:
     return far
 
 
-def map_sections(folder: str) -> list[Section]:
-    """Return the sections that show the maps in a step's folder."""
+def _opened(folder: str) -> tuple[View, dict[str, Any], list[Trait], pd.DataFrame]:
+    """A step's maps, their attributes, the fitted traits and the records' cells."""
     sites = read_record_sites(folder)
     view, attrs = View.of(folder, sites), store_attrs(files.join(folder, "maps.zarr"))
+    derived = attrs.get("derived_traits", ())
+    return view, attrs, [t for t in mapped_traits(view.maps) if t.name not in derived], sites
+
+
+def summary_sections(folder: str) -> list[Section]:
+    """Return the summary of the maps in a step's folder, with the job's scores for them."""
+    return [Section("Summary", _summary(folder, *_opened(folder)))]
+
+
+def map_sections(folder: str) -> list[Section]:
+    """Return the sections that show the maps in a step's folder."""
+    view, attrs, fitted, sites = _opened(folder)
     maps, traits, layers = view.maps, mapped_traits(view.maps), shown_layers(view.maps)
-    fitted = [trait for trait in traits if trait.name not in attrs.get("derived_traits", ())]
     explore: list[Block] = [viewer(maps, layers, sites, view.land, view.faded, view.hatched)]
     if attrs["resolution"] != maps.attrs["resolution"]:
         explore.append(
@@ -146,7 +157,6 @@ def map_sections(folder: str) -> list[Section]:
 
     means = [*of(fitted, "mean", "sd"), *of(traits[len(fitted) :], "mean")]
     sections = [
-        Section("Summary", _summary(folder, view, attrs, fitted, sites)),
         Section("Explore the maps", explore),
         Section("Mean and standard deviation", [Text(_MIXTURE), *view.pairs(means)]),
         Section("Means by PFT and by biome", mean_tables(folder, traits)),

@@ -75,10 +75,17 @@ def run(settings: MapSettings, ctx: Context) -> None:
 
 
 def report(folder: str) -> list[Section]:
-    """Say what was made and how good it is, and show the maps."""
+    """Show the maps."""
     from leafscape.maps.mapping.report import map_sections
 
     return map_sections(folder)
+
+
+def verdict(folder: str) -> list[Section]:
+    """Say what was made and how good it is."""
+    from leafscape.maps.mapping.report import summary_sections
+
+    return summary_sections(folder)
 
 
 STEP = StepKind(
@@ -94,5 +101,5 @@ STEP = StepKind(
         "record_sites.csv": "Records of each trait in each cell of the report, and some species.",
     },
     prominence=2,
-    reports_on_others=True,
+    verdict=verdict,
 )

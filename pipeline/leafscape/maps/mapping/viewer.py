@@ -50,7 +50,7 @@ def shown_layers(maps: xr.Dataset) -> dict[str, ShownLayer]:
     traits = {trait.name: trait for trait in mapped_traits(maps)}
     layers = {}
     for name in flat_layers(maps):
-        values, attrs = maps[name].values, maps[name].attrs
+        values, attrs = maps[name].load().values, maps[name].attrs
         owner = max((o for o in traits if name.startswith(f"{o}_")), key=len, default="")
         ending = name.removeprefix(f"{owner}_") if owner else name
         title = label = attrs.get("long_name", name)

@@ -12,6 +12,7 @@ from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
 from leafscape.geo.raster_grid import Raster
 from leafscape.io import files
+from leafscape.io.listing import list_files
 from leafscape.io.rasters import MAX_LAYERS, dataset_raster, open_gridded, source_name
 from leafscape.maps.covariates.layer_units import conversion
 from leafscape.maps.covariates.public_grids import HALF_DEGREE
@@ -94,7 +95,7 @@ def _listed(urls: Sequence[Source], runner: Runner) -> list[Series]:
     found = [each for url in urls if isinstance(url, xr.Dataset) for each in _series_in(url)]
     for url in dict.fromkeys(url for url in urls if isinstance(url, str)):
         is_file = not files.is_folder(url) or url.endswith(".zarr")
-        for each in [url] if is_file else [entry.url for entry in files.list_files(url)]:
+        for each in [url] if is_file else [entry.url for entry in list_files(url)]:
             held = _series_in(each) if is_file or each.endswith((".nc", ".nc4")) else []
             if not held:
                 runner.leave_out(each, "the file", f"it has none of {', '.join(VARIABLES)}")

@@ -10,6 +10,7 @@ import pandas as pd
 from leafscape.engine.tasks import save_checkpoint
 from leafscape.errors import InputError
 from leafscape.io import cells, files, omissions
+from leafscape.io.listing import list_files
 from leafscape.io.packing import digest, pack
 from leafscape.spectra.library.columns import SAMPLE_COLUMNS, header_of, is_numeric, stack
 from leafscape.spectra.library.kernels import quantity
@@ -97,7 +98,7 @@ class Listing:
 
 def list_source(source: str, metadata: str | None) -> Listing:
     """Sort the files of the source. Tables that lie beside instrument files are not read."""
-    entries = files.list_files(source)
+    entries = list_files(source)
     if is_folder := files.is_folder(source):
         entries = [entry for entry in entries if entry.url != metadata]
     elif source.lower().endswith(".hdr"):

@@ -15,6 +15,7 @@ from PIL import Image
 
 from leafscape.errors import InputError
 from leafscape.io import files
+from leafscape.io.listing import list_files
 from leafscape.shapes.outlines.readers import images, outline_files
 
 MOST_IMAGE_BYTES = 1_000_000_000
@@ -79,7 +80,7 @@ def _members(entry: files.FileEntry, prefix: str) -> list[Source]:
 
 def list_sources(url: str) -> list[Source]:
     """Every file at or below ``url`` and in its zips, in a fixed order."""
-    entries = files.list_files(url)
+    entries = list_files(url)
     sources = {}
     for entry in entries:
         if entry.name.lower().endswith(".zip"):
