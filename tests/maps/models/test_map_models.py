@@ -10,7 +10,8 @@ from sklearn.tree import DecisionTreeRegressor
 from gaussian_worlds import at, fit, simulate
 from leafscape.io.packing import pack, unpack
 from leafscape.maps.models.catalogue import MODEL_NAMES
-from leafscape.maps.models.kernels.trees import Trees, grow_tree
+from leafscape.maps.models.kernels.growing import grow_tree
+from leafscape.maps.models.kernels.trees import Trees
 from leafscape.stats.scores import rmse
 
 SINGLE_TRAIT = [name for name in MODEL_NAMES if name != "pooled"]
@@ -94,7 +95,7 @@ def test_a_tree_with_many_cuts_is_scikit_learns():
     features = rng.integers(4, size=(300, 4)).astype(float)
     values, weights = rng.normal(size=300) + features[:, 0] ** 2, rng.uniform(1, 3, 300)
     rules = {"share": 1, "cuts": 32, "smallest_leaf": 8}
-    tree = grow_tree(features.T, values, weights, np.ones(300), rng, **rules)
+    tree = grow_tree(features, values, weights, np.ones(300), rng, **rules)
     expected = DecisionTreeRegressor(min_samples_leaf=8).fit(features, values, weights)
     np.testing.assert_allclose(tree.predict(features), expected.predict(features))
 
@@ -106,6 +107,6 @@ def test_ensembles_of_trees_are_as_good_as_scikit_learns(cuts, peer):
     rng, ones = np.random.default_rng(0), np.ones(600)
     rules = {"share": 0.5, "cuts": cuts, "smallest_leaf": 3}
     bags = rng.poisson(size=(60, 600)) if cuts > 1 else [ones] * 60
-    trees = Trees.joined(grow_tree(features.T, values, bag, ones, rng, **rules) for bag in bags)
+    trees = Trees.joined(grow_tree(features, values, bag, ones, rng, **rules) for bag in bags)
     theirs = peer(60, max_features=0.5, min_samples_leaf=3, random_state=0).fit(features, values)
     assert rmse(truth, trees.predict(fresh)) < 1.04 * rmse(truth, theirs.predict(fresh))

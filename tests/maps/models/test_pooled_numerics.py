@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pooled_reference import World, as_predicted, data_covariance, dense_prediction, fit
 from scipy.stats import multivariate_normal
 
+from leafscape.engine.runner import Runner
 from leafscape.geo.sphere import unit_vectors
 from leafscape.maps.models.interface import Points
 from leafscape.maps.models.kernels.applicability import Applicability
@@ -16,11 +17,12 @@ from leafscape.maps.models.kernels.site_tree import build_tree
 from leafscape.maps.models.pooled.kernels import tuning
 from leafscape.maps.models.pooled.kernels.anchors import LATTICE_DEGREES, find_anchors
 from leafscape.maps.models.pooled.kernels.covariance import COMPONENTS, Variances
+from leafscape.maps.models.pooled.kernels.observations import arrange
 from leafscape.maps.models.pooled.kernels.ranking import rank_cells
-from leafscape.maps.models.pooled.kernels.units import number_rows
 from leafscape.maps.models.pooled.preparation import prepare
 from leafscape.maps.models.pooled.sampling import pixel_covariance
 from leafscape.maps.validation.kernels.agreement import agreement, mixture_scores
+from leafscape.stats.folds import number_rows
 from leafscape.stats.mixture import crps
 
 
@@ -37,7 +39,7 @@ def small():
 def searches(data, neighbours):
     """Each sort of search, with its data, a way to sum over regions, and some parameters."""
     rng = np.random.default_rng(0)
-    for prepared in prepare(data.select(["sla"])), prepare(data):
+    for prepared in prepare(data.select(["sla"]), Runner()), prepare(data, Runner()):
         structure, known = prepared.structure, prepared.diversity
         search = tuning.SpreadSearch(structure, known.variance[0], known.freedom[0, 0])
         if structure.traits > 1:
@@ -45,9 +47,12 @@ def searches(data, neighbours):
             apart = Variances(scales, np.eye(3), np.diag(known.variance))
             weights = rng.normal(0, 0.05, structure.weights)
             search = tuning.CorrelationSearch(structure, known, apart, weights)
-        rows = prepared.observations
-        shared = rows, prepared.tree, structure, search.guess(), neighbours or len(rows)
-        regions = [tuning.Region(part, *shared) for part in np.array_split(np.arange(len(rows)), 3)]
+        rows, tree = arrange(prepared.units, structure.basis.pfts, rng)
+        count = neighbours or len(rows)
+        regions = [
+            tuning.Region(tuning.Offer.of(part, rows, tree, count), structure, search.guess())
+            for part in np.array_split(np.arange(len(rows)), 3)
+        ]
 
         def total(function, *arguments, regions=regions):
             return [

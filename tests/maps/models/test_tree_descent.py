@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from leafscape.maps.models.kernels.trees import Trees, grow_tree
+from leafscape.maps.models.kernels.growing import grow_tree
+from leafscape.maps.models.kernels.trees import Trees
 
 
 def one_by_one(trees, row):
@@ -19,7 +20,7 @@ def test_sets_of_rows_reach_the_leaves_that_each_would_alone(rows, endings):
     known, ones = rng.normal(size=(5, 300)), np.ones(300)
     rules = {"share": 0.6, "cuts": 1, "smallest_leaf": 1}
     trees = Trees.joined(
-        grow_tree(known, known.sum(axis=0), ones, ones, rng, **rules) for _ in "abc"
+        grow_tree(known.T, known.sum(axis=0), ones, ones, rng, **rules) for _ in "abc"
     )
     first = rng.normal(0, 0.2, (rows, 3)).cumsum(axis=0).astype("f4")
     first[rows // 2, 1] = np.nan

@@ -16,7 +16,8 @@ from leafscape.maps.models.interface import (
     TrainingData,
     TraitPrediction,
 )
-from leafscape.maps.models.kernels.trees import Trees, grow_tree
+from leafscape.maps.models.kernels.growing import grow_tree
+from leafscape.maps.models.kernels.trees import Trees
 from leafscape.stats.labels import Label
 from leafscape.stats.seeds import generator
 
@@ -81,13 +82,13 @@ def grow_trees(
     seed: int,
 ) -> tuple[Trees, np.ndarray, np.ndarray]:
     """Grow trees on resampled cells. Also sums and counts predictions for the cells left out."""
-    rng, sites, columns = generator(seed, "forest", batch), site.max() + 1, features.T.copy()
+    rng, sites = generator(seed, "forest", batch), site.max() + 1
     drawn = max(1, round(sites * min(1, _MOST_ROWS / len(site))))
     trees, total, votes = [], np.zeros(len(site)), np.zeros(len(site))
     for _ in range(_TREES_IN_BATCH):
         weights = np.bincount(rng.integers(sites, size=drawn), minlength=sites)[site] * counts
         trees.append(
-            grow_tree(columns, means, weights, counts, rng, share=1 / 3, cuts=32, smallest_leaf=5)
+            grow_tree(features, means, weights, counts, rng, share=1 / 3, cuts=32, smallest_leaf=5)
         )
         unseen = weights == 0
         total[unseen] += trees[-1].predict(features[unseen])

@@ -6,6 +6,7 @@ the trait itself for a normal one. PFTs are positions, from 0, in the PFT scheme
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Annotated, Any, Protocol, Self
 
 import numpy as np
@@ -70,13 +71,13 @@ class TrainingData:
     def stated_variance(self) -> np.ndarray:
         """Sum each record's stated errors, as (record, trait); 0 for a laboratory value."""
         parts = (self.error_sd, self.bias_loading, self.site_error_sd)
-        return np.sum([part**2 for part in parts if part is not None], axis=0)
+        return reduce(np.add, (part**2 for part in parts if part is not None))
 
     def select(self, traits: Sequence[str]) -> Self:
         """Keep these traits, and the records that have at least one of them."""
         columns = [self.traits.index(trait) for trait in traits]
         narrowed = replace(
-            self._indexed(_BY_TRAIT, np.s_[:, columns]),
+            self if tuple(traits) == self.traits else self._indexed(_BY_TRAIT, np.s_[:, columns]),
             traits=tuple(traits),
             log_scale=tuple(self.log_scale[column] for column in columns),
         )

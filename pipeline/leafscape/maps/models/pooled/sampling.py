@@ -22,7 +22,7 @@ def _errors(fit: PooledFit, points: Points) -> tuple[np.ndarray, np.ndarray]:
     shape = *kriging.chosen.shape, traits, -1
     weights, explained = (
         np.einsum("nmtp,np->ntm", each.reshape(shape), cover)
-        for each in (kriging.weights, kriging.explained)
+        for each in (kriging.weights(), kriging.explained)
     )
     prior = np.einsum("tptqr->tpq", model.table.reshape(traits, basis.pfts, traits, basis.pfts, -1))
     local = np.einsum("np,tpq,nq->nt", cover, prior, cover) - np.square(explained).sum(axis=2)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from leafscape.maps.models.nngp.kernels.lanes import WIDTH, at_most, load, sqrt, store
 from leafscape.stats.compiled import frozen, kernel
+from leafscape.stats.lanes import WIDTH, at_most, load, sqrt, store
 
 _CUTOFF = 40.0  # exp(-40) is below rounding beside 1
 _CENTRE = _CUTOFF / 128

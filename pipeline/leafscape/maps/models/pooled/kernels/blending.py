@@ -10,7 +10,8 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from leafscape.maps.models.kernels.trees import Trees, grow_tree
+from leafscape.maps.models.kernels.growing import grow_tree
+from leafscape.maps.models.kernels.trees import Trees
 from leafscape.maps.models.pooled.kernels import likelihood
 from leafscape.maps.models.pooled.kernels.covariance import Structure, Variances
 from leafscape.maps.models.pooled.kernels.observations import arrange
@@ -107,7 +108,7 @@ class Sample(NamedTuple):
 
 def _grow(sample: Sample, levels: np.ndarray, kept: np.ndarray, rng: np.random.Generator) -> Blend:
     def trees(count: int, features: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Trees:
-        data = features.T.copy(), values, weights, np.ones(len(values))
+        data = features, values, weights, np.ones(len(values))
         return Trees.joined(grow_tree(*data, rng, **_RULES) for _ in range(count))
 
     features, records, pft = sample.cells.features(), sample.records * kept, sample.units.pft

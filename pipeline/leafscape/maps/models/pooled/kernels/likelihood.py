@@ -11,6 +11,7 @@ from leafscape.maps.models.kernels.site_tree import SiteTree
 from leafscape.maps.models.pooled.kernels import loops
 from leafscape.maps.models.pooled.kernels.covariance import Structure, Variances
 from leafscape.maps.models.pooled.kernels.observations import Observations, writable
+from leafscape.stats.lanes import aligned, padded
 
 _BATCH_VALUES = 1_500_000  # in the largest array of one batch of terms
 _TAIL_FREEDOM = 3.0
@@ -42,7 +43,7 @@ def innovations(
     variate, trait = halo.variate[own], halo.trait[own]
     prior = table[variate, variate].sum(axis=1) + noise[halo.unit[own], trait, trait] + loops.JITTER
     left = prior - np.square(kriging.explained).sum(axis=(1, 2))
-    filters = np.column_stack([np.ones(len(own)), -kriging.weights[:, :, 0]])
+    filters = np.column_stack([np.ones(len(own)), -kriging.weights()[:, :, 0]])
     filters /= np.sqrt(left)[:, None]
     return Innovations(np.column_stack([own, kriging.chosen]), filters, kriging.factors)
 
@@ -120,7 +121,7 @@ class Terms:
         variates = structure.traits * structure.basis.pfts
         by_table, by_within = np.zeros((variates, variates, 4)), np.zeros((structure.traits,) * 2)
         labels = halo.xyz, halo.unit, halo.trait, halo.variate, halo.units.overlap
-        work = np.zeros((4, found.members.shape[1]))
+        work = aligned(7, padded(found.members.shape[1]))
         loops.differentiate(*map(writable, labels), *found, moments, by_table, by_within, work)
         return by_table, by_within
 

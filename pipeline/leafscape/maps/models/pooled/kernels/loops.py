@@ -7,6 +7,7 @@ import numpy as np
 from leafscape.geo.sphere import EARTH_RADIUS_KM
 from leafscape.maps.models.pooled.kernels.covariance import RANGES_KM
 from leafscape.stats.compiled import kernel
+from leafscape.stats.lanes import WIDTH, at_least, full, if_above, load, sqrt, store
 
 _RATE = -EARTH_RADIUS_KM / RANGES_KM[0] / 64
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(10))
@@ -15,39 +16,30 @@ JITTER = 1e-8
 
 
 @kernel(fastmath=True, error_model="numpy")
-def _decay(places: np.ndarray, origin: int, count: int, out: np.ndarray) -> None:
-    """Correlation of each place with one, at every range. libm's exp would not vectorise."""
-    x, y, z = places[0, origin], places[1, origin], places[2, origin]
-    for i in range(count):
-        dx, dy, dz = places[0, i] - x, places[1, i] - y, places[2, i] - z
-        step = _RATE * math.sqrt(dx * dx + dy * dy + dz * dz)
-        value = _TAYLOR[9]
-        for power in range(8, -1, -1):
-            value = value * step + _TAYLOR[power]
+def correlate(
+    places: np.ndarray, count: int, x: float, y: float, z: float, out: np.ndarray
+) -> None:
+    """Correlate (axis, place) places with one: (range, place). Both arrays are padded to lanes."""
+    for i in range(0, count, WIDTH):
+        dx, dy, dz = load(places, (0, i)) - x, load(places, (1, i)) - y, load(places, (2, i)) - z
+        step, far = _RATE * sqrt(dx * dx + dy * dy + dz * dz), full(_TAYLOR[9])
+        for power in range(8, -1, -1):  # libm's exp would not vectorise
+            far = far * step + _TAYLOR[power]
         for _ in range(6):
-            value *= value
-        out[i] = value
+            far = far * far
+        middle = (far * far) * (far * far)
+        near = (middle * middle) * (middle * middle)
+        square = if_above(near, 1e-20, near * near, 0)  # subnormal numbers are slow
+        store(out, (0, i), far)
+        store(out, (1, i), middle)
+        store(out, (2, i), near)
+        store(out, (3, i), (square * square) * (square * square))
 
 
-@kernel(inline="always")
-def _shorter(far: float) -> tuple[float, float, float]:
-    middle = (far * far) * (far * far)
-    near = (middle * middle) * (middle * middle)
-    # Subnormal numbers are slow.
-    square = near * near if near > 1e-20 else 0.0
-    return middle, near, (square * square) * (square * square)
-
-
-@kernel(fastmath=True, error_model="numpy")
-def correlations(places: np.ndarray, point: np.ndarray, out: np.ndarray) -> None:
-    """Correlate a point with all but the last of (axis, place) places, range after range."""
-    count = places.shape[1] - 1
-    for axis in range(3):
-        places[axis, count] = point[axis]
-    _decay(places, count, count, out)
-    middle, near, site = out[count:], out[2 * count :], out[3 * count :]
-    for i in range(count):
-        middle[i], near[i], site[i] = _shorter(out[i])
+@kernel(fastmath=True, error_model="numpy", inline="always")
+def _field(table: np.ndarray, one: int, other: int, decay: np.ndarray, i: int) -> float:
+    value = table[one, other, 0] * decay[0, i] + table[one, other, 1] * decay[1, i]
+    return value + table[one, other, 2] * decay[2, i] + table[one, other, 3] * decay[3, i]
 
 
 @kernel(fastmath=True, error_model="numpy")
@@ -64,11 +56,9 @@ def condition(
     target_rows: np.ndarray,
     candidates: np.ndarray,
     chosen: np.ndarray,
-    weights: np.ndarray,
     explained: np.ndarray,
     factors: np.ndarray,
     work: np.ndarray,
-    labels: np.ndarray,
 ) -> None:
     """Krige several variates at each target, by a Cholesky factorisation that picks its own pivots.
 
@@ -77,102 +67,106 @@ def condition(
     A target with a row of its own (not -1) is that noisy observation rather than the field.
     """
     most, wanted = chosen.shape[1], target_variates.shape[1]
-    places, decay, left, gain, line = work[:3], work[3], work[4], work[5], work[6]
-    favour, cross, lower = work[7], work[8 : 8 + wanted], work[8 + wanted :]
-    rows, variates, units, pivots = labels[0], labels[1], labels[2], labels[3]
+    places, decay, left, gain, favour = work[:3], work[3:7], work[7], work[8], work[9]
+    free, worth, cross, lower = work[10], work[11], work[12 : 12 + wanted], work[12 + wanted :]
+    labels, shares, overlaps = (
+        np.empty((3, work.shape[1]), np.uint32),
+        np.empty(most),
+        np.empty(most),
+    )
+    rows, variates, units = labels[0], labels[1], labels[2]
     for target in range(len(targets)):
-        count = 0
+        count, own, found = 0, target_rows[target], explained[target]
         for row in candidates[target]:
             if row >= 0:
-                rows[count], variates[count], units[count] = row, variate[row], unit[row]
+                one = variate[row]
+                rows[count], variates[count], units[count] = row, one, unit[row]
                 for axis in range(3):
                     places[axis, count] = xyz[row, axis]
                 left[count] = noise[unit[row], trait[row], trait[row]] + JITTER
                 for reach in range(4):
-                    left[count] += table[variate[row], variate[row], reach]
+                    left[count] += table[one, one, reach]
                 count += 1
-        for axis in range(3):
-            places[axis, count] = targets[target, axis]
-        _decay(places, count, count, decay)
-        own, inside = target_rows[target], math.exp(64 * _RATE * radius[target])
+        correlate(places, count, targets[target, 0], targets[target, 1], targets[target, 2], decay)
+        for t in range(wanted):
+            wished = np.uint32(target_variates[target, t])
+            for i in range(count):
+                cross[t, i] = _field(table, wished, variates[i], decay, i)
+        inside = math.exp(64 * _RATE * radius[target]) if radius[target] > 0 else 2.0
         for i in range(count):
-            far, other = decay[i], variates[i]
-            middle, near, site = _shorter(far)
-            shared = 0.0
             if own >= 0 and unit[own] == units[i]:
-                shared = noise[units[i], trait[own], trait[rows[i]]]
-            gain[i] = favour[i] = 1e9 * (far > inside and radius[target] > 0)
+                cross[0, i] += noise[units[i], trait[own], trait[rows[i]]]
+            favour[i], free[i] = 1e9 if decay[0, i] > inside else 1e-200, 1.0
+        for i in range(0, count, WIDTH):
+            square = full(0)
             for t in range(wanted):
-                one = target_variates[target, t]
-                value = table[other, one, 0] * far + table[other, one, 1] * middle
-                value += table[other, one, 2] * near + table[other, one, 3] * site + shared
-                cross[t, i] = value
-                gain[i] += value * value
+                square = square + load(cross, (t, i)) * load(cross, (t, i))
+            store(gain, i, square)
+            store(worth, i, (square + load(favour, i)) / load(left, i))
+        for i in range(count, -(-count // WIDTH) * WIDTH):
+            left[i] = 1.0  # keeps the spare lanes' numbers tame
+            for t in range(wanted):
+                cross[t, i] = 0.0
 
-        steps = min(most, count)
-        for step in range(steps):
+        for step in range(min(most, count)):
             pivot, best = 0, -1.0
             for i in range(count):
-                if left[i] > 0 and gain[i] > best * left[i]:
-                    pivot, best = i, gain[i] / left[i]
-            row, one = rows[pivot], variates[pivot]
-            chosen[target, step], pivots[step] = row, pivot
-            _decay(places, pivot, count, decay)
+                if worth[i] > best:
+                    pivot, best = i, worth[i]
+            row, one, root = rows[pivot], variates[pivot], math.sqrt(left[pivot])
+            chosen[target, step], free[pivot] = row, 0.0
+            for t in range(wanted):
+                found[step, t] = cross[t, pivot] / root
+            for earlier in range(step):
+                factors[target, step, earlier] = shares[earlier] = lower[earlier, pivot]
+                for t in range(wanted):
+                    found[step, t] -= shares[earlier] / root * found[earlier, t]
+            factors[target, step, step] = root
+            for earlier in range(step + 1):
+                overlaps[earlier] = 0.0
+                for t in range(wanted):
+                    overlaps[earlier] += found[earlier, t] * found[step, t]
+
+            correlate(places, count, places[0, pivot], places[1, pivot], places[2, pivot], decay)
             for i in range(count):
-                far, other = decay[i], variates[i]
-                middle, near, site = _shorter(far)
-                value = table[one, other, 0] * far + table[one, other, 1] * middle
-                value += table[one, other, 2] * near + table[one, other, 3] * site
+                value = _field(table, one, variates[i], decay, i)
                 if units[i] == units[pivot]:
                     value += noise[units[i], trait[row], trait[rows[i]]]
-                line[i] = value
-            # Four rows at a time, as these loops are bound by their stores.
-            for earlier in range(0, step, 4):
-                a, b, c, d = (
-                    lower[earlier],
-                    lower[earlier + 1],
-                    lower[earlier + 2],
-                    lower[earlier + 3],
-                )
-                p, q = a[pivot], b[pivot] * (earlier + 1 < step)
-                r, s = c[pivot] * (earlier + 2 < step), d[pivot] * (earlier + 3 < step)
-                for i in range(count):
-                    line[i] -= p * a[i] + q * b[i] + r * c[i] + s * d[i]
-            root = math.sqrt(left[pivot])
-            for i in range(count):
-                line[i] /= root
-                lower[step, i] = line[i]
-                left[i] -= line[i] * line[i]
-                gain[i] = favour[i]
-            lower[step, pivot], left[pivot] = root, -1.0
-            for t in range(wanted):
-                explained[target, step, t] = cross[t, pivot] / root
-            for t in range(0, wanted - 1, 2):
-                a, b = cross[t], cross[t + 1]
-                p, q = explained[target, step, t], explained[target, step, t + 1]
-                for i in range(count):
-                    r, s = a[i] - p * line[i], b[i] - q * line[i]
-                    a[i], b[i] = r, s
-                    gain[i] += r * r + s * s
-            if wanted % 2:
-                a, p = cross[wanted - 1], explained[target, step, wanted - 1]
-                for i in range(count):
-                    a[i] -= p * line[i]
-                    gain[i] += a[i] * a[i]
-
-        factor = factors[target]
-        for step in range(steps - 1, -1, -1):
-            solved = weights[target, step]
-            for t in range(wanted):
-                solved[t] = explained[target, step, t]
-            for later in range(step + 1, steps):
-                share, known = lower[step, pivots[later]], weights[target, later]
-                factor[later, step] = share
+                lower[step, i] = value
+            for i in range(count, -(-count // WIDTH) * WIDTH):
+                lower[step, i] = 0.0
+            # `cross` stays as it began. What is left of it along the new pivot's is `along`.
+            for i in range(0, count, WIDTH):
+                line, along = load(lower, (step, i)), full(0)
+                for earlier in range(step):
+                    before = load(lower, (earlier, i))
+                    line, along = (
+                        line - shares[earlier] * before,
+                        along - overlaps[earlier] * before,
+                    )
                 for t in range(wanted):
-                    solved[t] -= share * known[t]
-            factor[step, step] = lower[step, pivots[step]]
-            for t in range(wanted):
-                solved[t] /= factor[step, step]
+                    along = along + found[step, t] * load(cross, (t, i))
+                line = line * (1 / root)
+                rest = load(left, i) - line * line
+                square = at_least(load(gain, i) + line * (overlaps[step] * line - 2.0 * along), 0)
+                store(lower, (step, i), line)
+                store(left, i, rest)
+                store(gain, i, square)
+                merit = load(free, i) * (square + load(favour, i)) / rest
+                store(worth, i, if_above(rest, 0, merit, -1))
+
+
+@kernel(fastmath=True, error_model="numpy")
+def solve_back(factors: np.ndarray, values: np.ndarray) -> None:
+    """Divide (target, set, neighbour) values by the transposes of lower triangular factors."""
+    for target in range(len(values)):
+        for each in range(values.shape[1]):
+            for step in range(values.shape[2] - 1, -1, -1):
+                if factors[target, step, step] > 0:
+                    solved = values[target, each, step] / factors[target, step, step]
+                    values[target, each, step] = solved
+                    for earlier in range(step):
+                        values[target, each, earlier] -= solved * factors[target, step, earlier]
 
 
 @kernel(fastmath=True, error_model="numpy")
@@ -246,7 +240,7 @@ def differentiate(
     A term's members are its own row, then its neighbours. ``moments`` is the posterior mean of
     its innovation times their residuals, and is overwritten.
     """
-    places, decay = work[:3], work[3]
+    places, decay = work[:3], work[3:]
     for term in range(len(members)):
         rows, left, right, factor = members[term], filters[term], moments[term], factors[term]
         count, square = 0, 0.0
@@ -269,16 +263,14 @@ def differentiate(
             right[i] += 0.5 * (square - 1) * left[i]
 
         for i in range(count):
-            _decay(places, i, count, decay)
-            row = rows[i]
+            correlate(places, i + 1, places[0, i], places[1, i], places[2, i], decay)
+            row = np.uint32(rows[i])
             for j in range(i + 1):
-                other, far = rows[j], decay[j]
+                other = np.uint32(rows[j])
                 share = left[i] * right[j] + (left[j] * right[i] if j < i else 0.0)
-                middle, near, site = _shorter(far)
-                by_table[variate[row], variate[other], 0] += share * far
-                by_table[variate[row], variate[other], 1] += share * middle
-                by_table[variate[row], variate[other], 2] += share * near
-                by_table[variate[row], variate[other], 3] += share * site
+                one, another = np.uint32(variate[row]), np.uint32(variate[other])
+                for reach in range(4):
+                    by_table[one, another, reach] += share * decay[reach, j]
                 if unit[row] == unit[other]:
                     common = overlap[unit[row], trait[row], trait[other]]
                     by_within[trait[row], trait[other]] += share * common

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from leafscape.maps.models.kernels.site_tree import SiteTree, build_tree
 from leafscape.maps.models.pooled.kernels import loops
@@ -11,6 +12,7 @@ from leafscape.maps.models.pooled.kernels.basis import Basis
 from leafscape.maps.models.pooled.kernels.covariance import Structure
 from leafscape.maps.models.pooled.kernels.units import Units
 from leafscape.stats.labels import Label
+from leafscape.stats.lanes import aligned, padded
 
 _ORDERING_LEVELS = 9
 _COARSEST_LEVEL = 200
@@ -20,9 +22,14 @@ class Kriging(NamedTuple):
     """How some variates at each target follow from its neighbours."""
 
     chosen: np.ndarray  # (target, neighbour): rows of the observations; -1 where none is left
-    weights: np.ndarray  # (target, neighbour, variate)
-    explained: np.ndarray  # likewise: its cross-product is the covariance that kriging removes
+    explained: np.ndarray  # (target, neighbour, variate): kriging removes its cross-product
     factors: np.ndarray  # (target, neighbour, neighbour): lower Cholesky factors
+
+    def weights(self) -> np.ndarray:
+        """Give the (target, neighbour, variate) kriging weights."""
+        values = self.explained.swapaxes(1, 2).copy()
+        loops.solve_back(self.factors, values)
+        return values.swapaxes(1, 2)
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,6 @@ class Observations:
         result = Kriging(
             np.full((count, neighbours), -1, dtype=np.int32),
             np.zeros((count, neighbours, wanted)),
-            np.zeros((count, neighbours, wanted)),
             np.zeros((count, neighbours, neighbours)),
         )
         loops.condition(
@@ -115,8 +121,7 @@ class Observations:
             np.zeros(count) if radius is None else writable(radius),
             *(writable(labels.astype(np.int32)) for labels in (variates, rows, candidates)),
             *result,
-            np.zeros((11 + wanted + neighbours, offered + 1)),
-            np.zeros((4, offered + 1), dtype=np.int32),
+            aligned(12 + wanted + neighbours, padded(offered + 1)),
         )
         return result
 
@@ -132,7 +137,8 @@ def arrange(units: Units, pfts: int, rng: np.random.Generator) -> tuple[Observat
     vagueness = units.overlap[unit, trait, trait] + units.error[unit, trait]
     best_first = np.argsort(vagueness * rng.uniform(1, 1.01, len(unit)))
     unit, trait = unit[best_first].astype(np.int32), trait[best_first].astype(np.int32)
-    tree, order = build_tree(units.xyz[unit], _ranks(units.xyz[unit], trait))
+    xyz = units.xyz.take(unit, axis=0)
+    tree, order = build_tree(xyz, _ranks(xyz, trait))
     unit, trait = unit[order], trait[order]
     variate = (trait * pfts + units.pft[unit]).astype(np.int32)
     return Observations(units, tree.xyz, unit, trait, variate), tree
@@ -140,16 +146,17 @@ def arrange(units: Units, pfts: int, rng: np.random.Generator) -> tuple[Observat
 
 def _ranks(xyz: np.ndarray, trait: np.ndarray) -> np.ndarray:
     """Put first the best row of each trait in each box of ever finer grids."""
-    level = np.full(len(xyz), _ORDERING_LEVELS)
-    low = xyz.min(axis=0)
-    shares = (xyz - low) / (np.max(xyz - low) * 1.001 + 1e-12)
-    winners = np.arange(len(xyz))
+    level, winners = np.full(len(xyz), _ORDERING_LEVELS, np.int8), np.arange(len(xyz))
+    offsets = [axis - axis.min() for axis in xyz.T]
+    extent, boxes = max(axis.max() for axis in offsets) * 1.001 + 1e-12, trait.astype(np.int64)
+    for axis in offsets:
+        boxes = boxes << _ORDERING_LEVELS | (axis / extent * 2**_ORDERING_LEVELS).astype(np.int64)
     for depth in reversed(range(_ORDERING_LEVELS)):
-        side = 2 ** (depth + 1)
-        boxes = (shares[winners] * side).astype(np.int64) @ side ** np.arange(3)
-        first = np.unique(trait[winners].astype(np.int64) * side**3 + boxes, return_index=True)[1]
-        winners = winners[np.sort(first)]
+        first = ~pd.Index(boxes).duplicated()
+        winners, bit = winners[first], _ORDERING_LEVELS - 1 - depth
         level[winners] = depth
+        # The next grid does without the lowest bit that is left of each axis.
+        boxes = boxes[first] & ~sum(1 << bit + _ORDERING_LEVELS * axis for axis in range(3))
     ranks = np.empty(len(xyz), dtype=np.int64)
     ranks[np.argsort(level, kind="stable")] = np.arange(len(xyz))
     return ranks

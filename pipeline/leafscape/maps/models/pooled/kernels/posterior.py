@@ -195,8 +195,8 @@ class Posterior:
             own = weights[common:, common:].reshape(pfts, (size - common) // pfts, pfts, -1)
             loops.remote_covariance(
                 targets,
-                weights[:common],
-                writable(own.swapaxes(1, 2).reshape(pfts, pfts, -1)),
+                writable(weights[:, :common]),
+                writable(own),
                 mixed(at_one_place, mix),
                 writable(unseen * (mix @ self.variances.novelty() @ mix)),
                 covariance[output],

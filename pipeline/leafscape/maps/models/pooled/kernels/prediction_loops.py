@@ -1,12 +1,13 @@
 """Compiled loops that krige many points from the neighbours of their anchors."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from leafscape.maps.models.pooled.kernels.anchors import Anchors
-from leafscape.maps.models.pooled.kernels.loops import correlations
+from leafscape.maps.models.pooled.kernels.loops import correlate
 from leafscape.stats.compiled import kernel
+from leafscape.stats.lanes import WIDTH, full, load, multiply, store, total
 
 _BLOCK = 32  # points at once, so that the work stays in the cache
 
@@ -40,11 +41,21 @@ class Targets(NamedTuple):
     entries: np.ndarray  # where each point's (slot, slot) matrix starts, in a flat array
 
 
+class _Panels(NamedTuple):
+    """An anchor's covariances, each (..., panel, row, lane), with a lane for each neighbour."""
+
+    inverse: np.ndarray  # of the neighbours' own
+    among: np.ndarray  # of their trends: a doubled triangle, as the result is made symmetric
+    shared: np.ndarray  # by trait: of their trends with the shared columns' weights
+    own: np.ndarray  # by variate: likewise, for the PFT's own columns
+    fields: np.ndarray  # by variate: of the fields, at each range
+
+
 @kernel(fastmath=True, error_model="numpy")
 def _places(near: Neighbours, anchor: int) -> np.ndarray:
-    """Lay out an anchor's neighbours by axis, with room for a point after them."""
+    """Lay out an anchor's neighbours by axis, padded to lanes."""
     rows = near.chosen[anchor]
-    places = np.empty((3, len(rows) + 1))
+    places = np.zeros((3, -(-len(rows) // WIDTH) * WIDTH))
     for i in range(len(rows)):
         for axis in range(3):
             places[axis, i] = near.xyz[rows[i], axis]
@@ -87,7 +98,8 @@ def add_kriged(
     """
     _, count, sets = solved.shape
     variates = len(table)
-    loads, decay = np.empty((4 * count, sets * variates)), np.empty((_BLOCK, 4 * count))
+    width = -(-count // WIDTH) * WIDTH
+    loads, decay = np.zeros((4 * width, sets * variates)), np.empty((_BLOCK, 4, width))
     found = np.empty((_BLOCK, sets * variates))
     by_range = np.ascontiguousarray(table.transpose(0, 2, 1))
     for anchor in range(len(anchors.xyz)):
@@ -98,15 +110,16 @@ def add_kriged(
                 for each in range(sets):
                     value, into = (
                         solved[anchor, i, each],
-                        loads[reach * count + i, each * variates :],
+                        loads[reach * width + i, each * variates :],
                     )
                     for variate in range(variates):
                         into[variate] = value * source[variate]
         for first in range(anchors.starts[anchor], anchors.starts[anchor + 1], _BLOCK):
             size = min(_BLOCK, anchors.starts[anchor + 1] - first)
             for row in range(size):
-                correlations(places, xyz[anchors.point[first + row]], decay[row])
-            np.dot(decay[:size], loads, found[:size])
+                at = anchors.point[first + row]
+                correlate(places, count, xyz[at, 0], xyz[at, 1], xyz[at, 2], decay[row])
+            np.dot(decay.reshape(_BLOCK, -1)[:size], loads, found[:size])
             for row in range(size):
                 share, into = anchors.share[first + row], out[anchors.point[first + row]]
                 for column in range(sets * variates):
@@ -115,10 +128,10 @@ def add_kriged(
 
 @kernel(fastmath=True, error_model="numpy", inline="always")
 def _dot(one: np.ndarray, other: np.ndarray, count: int) -> float:
-    total = 0.0
+    value = 0.0
     for i in range(count):
-        total += one[i] * other[i]
-    return total
+        value += one[i] * other[i]
+    return value
 
 
 @kernel(fastmath=True, error_model="numpy")
@@ -126,29 +139,34 @@ def _gather(
     rows: np.ndarray,
     variate: np.ndarray,
     trend: Trend,
-    among: np.ndarray,
-    shared: np.ndarray,
-    own: np.ndarray,
+    table: np.ndarray,
+    inverse: np.ndarray,
+    out: _Panels,
 ) -> None:
-    """Gather the covariance of these rows' trends: among them, and with the basis's weights."""
-    traits, pfts, terms, count = own.shape
-    size, common = trend.design.shape[1], shared.shape[1]
+    """Lay out all that an anchor's points share."""
+    (traits, _, common, _), count = out.shared.shape, len(rows)
+    size, pfts, terms = trend.design.shape[1], len(table) // traits, out.own.shape[2]
     for i in range(count):
-        source = trend.covariance[rows[i]]
+        source, panel, lane = trend.covariance[rows[i]], i // WIDTH, i % WIDTH
         for j in range(i + 1):
             row = rows[j]
             part, design = source[variate[row] // pfts * size :], trend.design[row]
             at = common + variate[row] % pfts * terms
-            total = _dot(part, design, common) + _dot(part[at:], design[at:], terms)
-            total += source[trend.bias_weight[row]] * trend.bias_loading[row]
-            among[i, j] = among[j, i] = total
+            value = _dot(part, design, common) + _dot(part[at:], design[at:], terms)
+            value += source[trend.bias_weight[row]] * trend.bias_loading[row]
+            out.among[panel, j, lane] = value * (2 if j < i else 1)
+        for j in range(count):
+            out.inverse[panel, j, lane] = inverse[i, j]
         for trait in range(traits):
-            part, into = source[trait * size :], shared[trait * count + i]
+            part = source[trait * size :]
             for column in range(common):
-                into[column] = part[column]
+                out.shared[trait, panel, column, lane] = part[column]
             for pft in range(pfts):
+                each, own = trait * pfts + pft, part[common + pft * terms :]
                 for term in range(terms):
-                    own[trait, pft, term, i] = part[common + pft * terms + term]
+                    out.own[each, panel, term, lane] = own[term]
+                for reach in range(4):
+                    out.fields[each, panel, reach, lane] = table[variate[rows[i]], each, reach]
 
 
 @kernel(fastmath=True, error_model="numpy")
@@ -168,102 +186,110 @@ def add_kriging_covariance(
     ``w' (Cov(h) w - c - 2 Cov(h, t))``, made symmetric. ``mixes`` is (output, trait).
     """
     count, traits = near.chosen.shape[1], mixes.shape[1]
-    pfts, (states, _, common), terms = (
-        len(table) // traits,
-        targets.shared.shape,
-        targets.own.shape[2],
+    (states, _, common), terms = targets.shared.shape, targets.own.shape[2]
+    pfts, panels = len(table) // traits, -(-count // WIDTH)
+    known = _Panels(
+        np.zeros((panels, count, WIDTH)),
+        np.zeros((panels, count, WIDTH)),
+        np.zeros((traits, panels, common, WIDTH)),
+        np.zeros((len(table), panels, terms, WIDTH)),
+        np.zeros((len(table), panels, 4, WIDTH)),
     )
-    widest = traits * pfts * states
-    among, by_shared = np.empty((count, count)), np.empty((traits * count, common))
-    by_own, fields = np.empty((traits, pfts, terms, count)), np.empty((len(table), 4, count))
-    basis, pull = np.empty((_BLOCK * states, common)), np.empty((_BLOCK * states, traits * count))
-    cross, weights = np.empty((_BLOCK * widest, count)), np.empty((_BLOCK * widest, count))
-    rest, decay, flat = np.empty_like(cross), np.empty(4 * count), np.empty(widest * widest)
-    pairs = np.empty(_BLOCK, np.int64)
+    widest, width = len(table) * states, panels * WIDTH
+    cross, weights = np.empty((widest, width)), np.empty((widest, width))
+    rest, products = np.empty((widest, width)), np.empty((widest, widest))
+    basis, pull = np.empty((_BLOCK * states, common)), np.empty((traits, _BLOCK * states, width))
+    decay, pairs = np.empty((4, width)), np.empty(_BLOCK, np.int64)
     for anchor in range(len(anchors.xyz)):
         pair, end, ready = anchors.starts[anchor], anchors.starts[anchor + 1], False
-        rows, places = near.chosen[anchor], _places(near, anchor)
+        places = _places(near, anchor)
         while pair < end:
             size = 0
             while pair < end and size < _BLOCK:
                 point = anchors.point[pair]
-                pairs[size] = pair
-                wanted = targets.starts[point + 1] > targets.starts[point]
-                size += wanted and anchors.variance_share[pair] > 0
+                if (
+                    targets.starts[point + 1] > targets.starts[point]
+                    and anchors.variance_share[pair]
+                ):
+                    for state in range(states):
+                        for term in range(common):
+                            basis[size * states + state, term] = targets.shared[state, point, term]
+                    pairs[size], size = pair, size + 1
                 pair += 1
-            if not size:
-                break
-            if not ready:
-                _gather(rows, near.variate, trend, among, by_shared, by_own)
-                for i in range(count):
-                    source = table[near.variate[rows[i]]]
-                    for variate in range(len(table)):
-                        for reach in range(4):
-                            fields[variate, reach, i] = source[variate, reach]
+            if size and not ready:
+                _gather(near.chosen[anchor], near.variate, trend, table, inverses[anchor], known)
                 ready = True
+            for trait in range(traits):
+                _times(basis[: size * states], known.shared[trait], pull[trait])
 
-            column = 0
             for row in range(size):
-                point = anchors.point[pairs[row]]
-                correlations(places, targets.xyz[point], decay)
-                far, middle, close, site = (
-                    decay,
-                    decay[count:],
-                    decay[2 * count :],
-                    decay[3 * count :],
-                )
-                for state in range(states):
-                    for term in range(common):
-                        basis[row * states + state, term] = targets.shared[state, point, term]
+                point, xyz = anchors.point[pairs[row]], targets.xyz
+                first = targets.starts[point]
+                slots = targets.starts[point + 1] - first
+                correlate(places, count, xyz[point, 0], xyz[point, 1], xyz[point, 2], decay)
                 for trait in range(traits):
-                    for slot in range(targets.starts[point], targets.starts[point + 1]):
-                        field, into = fields[trait * pfts + targets.pft[slot]], cross[column]
-                        a, b, c, d = field[0], field[1], field[2], field[3]
-                        for i in range(count):
-                            into[i] = (
-                                a[i] * far[i] + b[i] * middle[i] + c[i] * close[i] + d[i] * site[i]
-                            )
-                        column += 1
-            np.dot(cross[:column], inverses[anchor], weights[:column])
-            np.dot(weights[:column], among, rest[:column])
-            np.dot(basis[: size * states], by_shared.T, pull[: size * states])
-
-            column = 0
-            for row in range(size):
-                point, first = anchors.point[pairs[row]], column
-                slots = targets.starts[point + 1] - targets.starts[point]
+                    for slot in range(slots):
+                        each = trait * pfts + targets.pft[first + slot]
+                        for panel in range(panels):
+                            value = full(0)
+                            for reach in range(4):
+                                field = load(known.fields, (each, panel, reach))
+                                value = value + field * load(decay, (reach, panel * WIDTH))
+                            store(cross, (trait * slots + slot, panel * WIDTH), value)
+                columns = traits * slots
+                _times(cross[:columns], known.inverse, weights)
+                for panel in range(panels):
+                    triangle = known.among[panel, : (panel + 1) * WIDTH]
+                    multiply(weights[:columns], triangle, rest, panel * WIDTH)
                 for trait in range(traits):
-                    for slot in range(targets.starts[point], targets.starts[point + 1]):
-                        state, into, a = targets.state[slot], rest[column], cross[column]
-                        b = pull[row * states + state, trait * count :]
-                        for i in range(count):
-                            into[i] -= a[i] + 2 * b[i]
-                        for term in range(terms):
-                            value = 2 * targets.own[state, point, term]
-                            a = by_own[trait, targets.pft[slot], term]
-                            for i in range(count):
-                                into[i] -= value * a[i]
-                        column += 1
-                products = flat[: (column - first) ** 2].reshape(column - first, column - first)
-                np.dot(weights[first:column], rest[first:column].T, products)
+                    for slot in range(slots):
+                        each = trait * pfts + targets.pft[first + slot]
+                        state = targets.state[first + slot]
+                        for panel in range(panels):
+                            value = load(pull, (trait, row * states + state, panel * WIDTH))
+                            for term in range(terms):
+                                own = load(known.own, (each, panel, term))
+                                value = value + targets.own[state, point, term] * own
+                            at = trait * slots + slot, panel * WIDTH
+                            store(rest, at, load(rest, at) - load(cross, at) - 2.0 * value)
+                for one in range(columns):
+                    for other in range(one + 1):
+                        value = full(0)
+                        for i in range(0, width, WIDTH):
+                            value = value + load(weights, (one, i)) * load(rest, (other, i))
+                            value = value + load(weights, (other, i)) * load(rest, (one, i))
+                        products[one, other] = products[other, one] = total(value)
                 half = anchors.variance_share[pairs[row]] / 2
                 _add_mixed(products, slots, mixes, half, out, targets.entries[point])
+
+
+@kernel(inline="always")
+def _times(matrix: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
+    for panel in range(len(panels)):
+        multiply(matrix, panels[panel], out, panel * WIDTH)
 
 
 @kernel(fastmath=True, error_model="numpy")
 def _add_mixed(
     products: np.ndarray, slots: int, mixes: np.ndarray, share: float, out: np.ndarray, entry: int
 ) -> None:
-    """Add a (trait * slot, trait * slot) matrix and its transpose, as each output mixes traits."""
+    """Add a (trait * slot, trait * slot) matrix, as each output mixes traits."""
     for output in range(len(mixes)):
-        into = out[output, entry:]
         for one in range(mixes.shape[1]):
             for other in range(mixes.shape[1] if mixes[output, one] else 0):
                 factor = share * mixes[output, one] * mixes[output, other]
                 for p in range(slots if factor else 0):
+                    i, j, at = np.uint64(one * slots + p), other * slots, entry + p * slots
                     for q in range(slots):
-                        i, j = one * slots + p, other * slots + q
-                        into[p * slots + q] += factor * (products[i, j] + products[j, i])
+                        out[output, np.uint64(at + q)] += factor * products[i, np.uint64(j + q)]
+
+
+@kernel(fastmath=True, error_model="numpy", inline="always")
+def _lanes_dot(one: np.ndarray, a: int, first: int, other: np.ndarray, b: int) -> Any:
+    value = full(0)
+    for term in range(other.shape[1]):
+        value = value + load(one, (a, first + term)) * load(other, (b, term))
+    return value
 
 
 @kernel(fastmath=True, error_model="numpy")
@@ -278,40 +304,58 @@ def remote_covariance(
 ) -> None:
     """Give one output's covariance were no record near, and (state, point, PFT) variances.
 
-    The weights' covariance comes as ``by_shared`` (shared column, column) and ``by_own`` (PFT,
-    PFT, term * term). ``fields`` is (PFT, PFT), and ``unseen`` (point, state, state).
+    The weights' covariance comes as ``by_shared`` (column, shared column) and ``by_own`` (PFT,
+    term, PFT, term). ``fields`` is (PFT, PFT), and ``unseen`` (point, state, state).
     """
     (states, points, common), terms, pfts = targets.shared.shape, targets.own.shape[2], len(fields)
-    pulled = np.empty((states, _BLOCK, by_shared.shape[1]))
-    level, outer = np.empty((states, states)), np.empty((states, states, terms * terms))
-    side = np.empty((states, states, pfts))
-    for first in range(0, points, _BLOCK):
-        size = min(_BLOCK, points - first)
-        for a in range(states):
-            np.dot(targets.shared[a, first : first + size], by_shared, pulled[a, :size])
-        for point in range(first, first + size):
+    shared, own = np.zeros((states, common, WIDTH)), np.zeros((states, terms, WIDTH))
+    pulled, level = np.empty((states, len(by_shared), WIDTH)), np.empty((states, states, WIDTH))
+    # By state and PFT, twice. A lane is a point, and only pairs that some point has are wanted.
+    wanted = np.empty((states, pfts, states, pfts), np.bool_)
+    found = np.empty((states, pfts, states, pfts, WIDTH))
+    for first in range(0, points, WIDTH):
+        size = min(WIDTH, points - first)
+        wanted[:] = False
+        for lane in range(size):
+            point = first + lane
             for a in range(states):
-                pull, left = pulled[a, point - first], targets.own[a, point]
+                for term in range(common):
+                    shared[a, term, lane] = targets.shared[a, point, term]
+                for term in range(terms):
+                    own[a, term, lane] = targets.own[a, point, term]
                 for b in range(states):
-                    right = targets.own[b, point]
-                    level[a, b] = _dot(pull, targets.shared[b, point], common) + unseen[point, a, b]
-                    for pft in range(pfts):
-                        total = 0.0
-                        for i in range(terms):
-                            total += pull[common + pft * terms + i] * right[i]
-                        side[a, b, pft] = total
-                    for i in range(terms):
-                        for j in range(terms):
-                            outer[a, b, i * terms + j] = left[i] * right[j]
+                    level[a, b, lane] = unseen[point, a, b]
+            for i in range(targets.starts[point], targets.starts[point + 1]):
+                for j in range(targets.starts[point], i):
+                    wanted[targets.state[i], targets.pft[i], targets.state[j], targets.pft[j]] = (
+                        True
+                    )
+        for a in range(states):
+            multiply(by_shared, shared[a], pulled[a], 0)
+        for a in range(states):
+            for b in range(a + 1):
+                base = load(level, (a, b)) + _lanes_dot(pulled, a, 0, shared, b)
                 for p in range(pfts):
-                    own = _dot(outer[a, a], by_own[p, p], terms * terms)
-                    variance[a, point, p] = level[a, a] + 2 * side[a, a, p] + own + fields[p, p]
+                    for q in range(pfts):
+                        if not (wanted[a, p, b, q] or (a == b and p == q)):
+                            continue
+                        value = base + fields[p, q]
+                        value = value + _lanes_dot(pulled, a, common + q * terms, own, b)
+                        for i in range(terms):
+                            inner = load(pulled, (b, common + p * terms + i))
+                            for j in range(terms):
+                                inner = inner + by_own[p, i, q, j] * load(own, (b, j))
+                            value = value + inner * load(own, (a, i))
+                        store(found, (a, p, b, q), value)
+        for lane in range(size):
+            point = first + lane
+            for a in range(states):
+                for p in range(pfts):
+                    variance[a, point, p] = found[a, p, a, p, lane]
             start, entry = targets.starts[point], targets.entries[point]
             slots = targets.starts[point + 1] - start
             for i in range(slots):
                 a, p = targets.state[start + i], targets.pft[start + i]
                 for j in range(i + 1):
-                    b, q = targets.state[start + j], targets.pft[start + j]
-                    value = level[a, b] + side[a, b, q] + side[b, a, p] + fields[p, q]
-                    value += _dot(outer[a, b], by_own[p, q], terms * terms)
-                    out[entry + i * slots + j] = out[entry + j * slots + i] = value
+                    each = found[a, p, targets.state[start + j], targets.pft[start + j], lane]
+                    out[entry + i * slots + j] = out[entry + j * slots + i] = each

@@ -35,22 +35,28 @@ _MOST_ROUNDS = 400
 Total = Callable[..., list[Any]]
 
 
+class Offer(NamedTuple):
+    """All that a region needs of the data: its rows, each followed by its candidate neighbours."""
+
+    halo: Observations
+    members: np.ndarray
+    neighbours: int  # that each row is to keep
+
+    @classmethod
+    def of(
+        cls, rows: np.ndarray, observations: Observations, tree: SiteTree, neighbours: int
+    ) -> "Offer":
+        """Gather it for these rows."""
+        members = np.column_stack([rows, tree.earlier(rows, 2 * neighbours)])
+        return cls(*observations.around(members), neighbours)
+
+
 class Region:
     """A region's terms of the likelihood, kept by a worker for the length of a search."""
 
-    def __init__(
-        self,
-        rows: np.ndarray,
-        observations: Observations,
-        tree: SiteTree,
-        structure: Structure,
-        guess: Variances,
-        neighbours: int,
-    ) -> None:
-        candidates = tree.earlier(rows, 2 * neighbours)
-        self.terms: Terms = choose_terms(
-            observations, rows, candidates, structure, guess, neighbours
-        )[0]
+    def __init__(self, offer: Offer, structure: Structure, guess: Variances) -> None:
+        given = offer.halo, offer.members[:, 0], offer.members[:, 1:]
+        self.terms: Terms = choose_terms(*given, structure, guess, offer.neighbours)[0]
         self._last: tuple[bytes, Innovations, np.ndarray] | None = None
 
     def whitened(self, variances: Variances) -> tuple[Innovations, np.ndarray]:

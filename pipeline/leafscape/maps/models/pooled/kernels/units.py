@@ -9,7 +9,9 @@ from typing import Annotated, Self
 
 import numpy as np
 
+from leafscape.stats.compiled import frozen
 from leafscape.stats.labels import Label
+from leafscape.stats.sums import class_sums
 
 # Both in units of the trait's variance and of records: they matter only when records are few.
 _PRIOR_DIVERSITY, _PRIOR_RECORDS = 0.4, 2.0
@@ -47,18 +49,22 @@ class Units:
     bias_loading: Annotated[np.ndarray, Label("unit", "trait", long_name="SD of a shared bias")]
     bias_index: Annotated[np.ndarray, Label("unit", "trait", long_name="which bias; -1 for none")]
 
+    def biases_of(self, trait: int) -> np.ndarray:
+        """List the numbers of one trait's biases."""
+        index = self.bias_index[:, trait]
+        return np.unique(index[index >= 0])
+
     def of_trait(self, trait: int) -> tuple[Self, np.ndarray]:
         """Keep one trait, with its biases numbered anew. Also gives their old numbers."""
         own = slice(trait, trait + 1)
-        index = self.bias_index[:, own]
-        biases = np.unique(index[index >= 0])
+        index, biases = self.bias_index[:, own], self.biases_of(trait)
         alone = replace(
             self,
             value=self.value[:, own],
             overlap=self.overlap[:, own, own],
             error=self.error[:, own],
             bias_loading=self.bias_loading[:, own],
-            bias_index=np.where(index >= 0, np.searchsorted(biases, index), -1),
+            bias_index=np.where(index >= 0, np.searchsorted(biases, index), -1).astype(np.int32),
         )
         return alone, biases
 
@@ -71,29 +77,14 @@ class Units:
         return self.overlap * within + self.error[:, :, None] * np.eye(len(within))
 
 
-def number_rows(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct rows of integer columns: each row's number, and each number's row."""
-    key = np.zeros(len(columns[0]), dtype=np.int64)
-    for column in columns:
-        levels, codes = np.unique(column, return_inverse=True)
-        if len(levels) > 1:
-            key = np.unique(key * len(levels) + codes, return_inverse=True)[1]
-    first = np.empty(key.max() + 1, dtype=np.int64)
-    first[key[::-1]] = np.arange(len(key))[::-1]
-    return key, first
-
-
-def unit_sums(members: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Sum the columns of a (record, column) array by unit."""
-    sums = np.empty((members.max() + 1, columns.shape[1]))
-    for index, column in enumerate(columns.T):
-        sums[:, index] = np.bincount(members, column)
-    return sums
+def unit_sums(members: np.ndarray, columns: np.ndarray, least: int = 0) -> np.ndarray:
+    """Sum the columns of a (record, column) array by unit, of at ``least`` so many."""
+    return class_sums(frozen(columns), frozen(members, np.int64), max(members.max() + 1, least))
 
 
 def record_shares(members: np.ndarray, precision: np.ndarray) -> np.ndarray:
     """Give each record's weight in its unit's mean, from (record, trait) precisions."""
-    return precision / np.maximum(unit_sums(members, precision), 1e-300)[members]
+    return precision / np.maximum(unit_sums(members, precision), 1e-300).take(members, axis=0)
 
 
 def survey_effort(cell: np.ndarray, pft: np.ndarray, laboratory: np.ndarray) -> np.ndarray:
