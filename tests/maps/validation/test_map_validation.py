@@ -8,10 +8,13 @@ from sklearn.metrics import r2_score
 from fuzzing import assert_survives_damage
 from leafscape.engine.runner import Runner
 from leafscape.errors import InputError
+from leafscape.maps.models.catalogue import get_model
 from leafscape.maps.models.interface import FitOptions
+from leafscape.maps.models.training import data_for, training_data
 from leafscape.maps.sites import Sites, read_sites
 from leafscape.maps.traits import BUILT_IN_TRAITS
 from leafscape.maps.validation import cross_validation
+from leafscape.maps.validation.evaluation import forecast
 from leafscape.maps.validation.splits import block_folds, random_cells, read_holdout, split_sites
 
 
@@ -167,3 +170,21 @@ def test_the_holdout_reader_survives_damage(tmp_path):
     (tmp_path / "cells.csv").write_text("trait,dists\n" + "sla,282\nlnm,304\n" * 20)
     traits = list(BUILT_IN_TRAITS.values())
     assert_survives_damage(lambda path: read_holdout(path, traits), tmp_path / "cells.csv")
+
+
+@pytest.mark.parametrize("spacing", [1, 2])  # with 2, every other fold is empty
+def test_pseudo_r2_takes_each_record_once_from_a_fit_that_saw_it(sites, spacing):
+    joined, model = read_sites(str(sites)), get_model("categorical_narrow")
+    folds, data = split_sites(joined, "blocks", 0, 3)[0], training_data(joined, [model])
+    fitted = np.empty(len(data))
+    for fold in range(3):
+        training = data_for(model, data.take(folds["sla"] != fold), ["sla"], data.covariate_names)
+        seen = folds["sla"] == (fold + 1) % 3
+        fit = model.fit(training, FitOptions(), Runner())
+        fitted[seen] = forecast(fit, data.take(seen), "sla").mean
+    folds = {trait: spacing * own for trait, own in folds.items()}
+    table = cross_validation.predict_held_out(
+        joined, ["categorical_narrow"], folds, FitOptions(), Runner()
+    )
+    expected = np.corrcoef(fitted, data.values[:, data.traits.index("sla")])[0, 1] ** 2
+    np.testing.assert_allclose(table.query("target == 'sla'")["pseudo_r2"], expected)

@@ -13,7 +13,7 @@ from leafscape.maps.models.catalogue import get_model
 from leafscape.maps.models.interface import FitOptions, TrainingData
 from leafscape.maps.models.training import FEWEST_RECORDS, data_for, predictors_for, training_data
 from leafscape.maps.sites import Sites
-from leafscape.maps.validation.evaluation import held_out_table, pseudo_r2
+from leafscape.maps.validation.evaluation import fitted_values, held_out_table, pseudo_r2
 
 MOST_RECORDS_IN_ONE_TASK = 60_000  # above this, each fit is sharded over the cluster instead
 
@@ -27,6 +27,8 @@ class Trial:
     scored: list[str]
     fold: int
     predictors: list[str]
+    traits: list[str]  # those that share its folds
+    fitted_folds: list[int]  # whose records it predicts for the pseudo-R2
 
 
 def _scorable(data: TrainingData, trait: str, needs_pft: bool) -> np.ndarray:
@@ -56,6 +58,7 @@ def _plan_trials(
     trials = []
     for traits in groups.values():
         truth = {trait: _scorable(data, trait, model.needs_pft) for trait in traits}
+        own = []
         for fold in range(folds[traits[0]].max() + 1):
             hidden = folds[traits[0]] == fold
             counts = zip(data.traits, measured[~hidden].sum(axis=0), strict=True)
@@ -63,7 +66,13 @@ def _plan_trials(
             if scored := [t for t in traits if t in learned and truth[t][hidden].any()]:
                 learned = learned if model.joint else scored
                 predictors = predictors_for(sites, model, learned, ~hidden)
-                trials.append(Trial(name, learned, scored, fold, predictors))
+                own.append(Trial(name, learned, scored, fold, predictors, traits, []))
+        # Each record is predicted once by a fit that saw it: the last before its own fold's.
+        for fold in np.unique(folds[traits[0]]).tolist() if own else ():
+            seer = next((trial for trial in reversed(own) if trial.fold < fold), own[-1])
+            if seer.fold != fold:
+                seer.fitted_folds.append(fold)
+        trials += own
     return trials
 
 
@@ -73,15 +82,18 @@ def run_trial(
     folds: Mapping[str, np.ndarray],
     options: FitOptions,
     runner: Runner | None = None,
-) -> dict[str, pd.DataFrame]:
-    """Give each scored trait's held-out table, with the fit's pseudo-R2 on its own records."""
-    model, hidden = get_model(trial.model), folds[trial.scored[0]] == trial.fold
+) -> tuple[dict[str, pd.DataFrame], dict[str, np.ndarray]]:
+    """Give each scored trait's held-out table, and fitted values for the pseudo-R2."""
+    model, fold_of = get_model(trial.model), folds[trial.scored[0]]
+    hidden = fold_of == trial.fold
     training = data_for(model, data.take(~hidden), trial.learned, trial.predictors)
     fitted = model.fit(training, options, runner or Runner())
     wanted = {trait: hidden & _scorable(data, trait, model.needs_pft) for trait in trial.scored}
     tables = held_out_table(fitted, training, data.using(trial.predictors), wanted)
-    fits = pseudo_r2(fitted, training)
-    return {t: table.assign(fold=trial.fold + 1, pseudo_r2=fits[t]) for t, table in tables.items()}
+    seen = data.take(np.isin(fold_of, trial.fitted_folds))
+    pairs = fitted_values(fitted, data_for(model, seen, trial.learned, trial.predictors))
+    tables = {trait: table.assign(fold=trial.fold + 1) for trait, table in tables.items()}
+    return tables, {trait: pairs[trait] for trait in trial.traits if trait in pairs}
 
 
 def _unscored(name: str, trait: str, data: TrainingData, folds: np.ndarray, scored: int) -> str:
@@ -126,11 +138,12 @@ def predict_held_out(
     tables = []
     for trait in data.traits:
         for name in models:
-            found = zip(trials, results, strict=True)
-            own = [each[trait] for trial, each in found if trial.model == name and trait in each]
+            found = [each for t, each in zip(trials, results, strict=True) if t.model == name]
+            own = [held_out[trait] for held_out, _ in found if trait in held_out]
+            fit = pseudo_r2([pairs[trait] for _, pairs in found if trait in pairs])
             if reason := _unscored(name, trait, data, folds[trait], sum(map(len, own))):
                 runner.leave_out("validation", f"scores of {name} for {trait}", reason)
-            tables += [table.assign(target=trait, model=name) for table in own]
+            tables += [table.assign(pseudo_r2=fit, target=trait, model=name) for table in own]
     if not tables:
         return pd.DataFrame(columns=["target", "model"])
     table = pd.concat(tables, ignore_index=True)

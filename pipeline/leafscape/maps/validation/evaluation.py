@@ -1,6 +1,6 @@
 """Scoring a fitted model's predictions of records."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,18 +64,23 @@ def forecast(fitted: Fitted, data: TrainingData, trait: str) -> Forecast:
     return _forecasts(fitted, data)[trait]
 
 
-def pseudo_r2(fitted: Fitted, training: TrainingData) -> dict[str, float]:
-    """Give the squared correlation of fitted and observed values on the model's scale."""
-    some = training.take(np.arange(0, len(training), -(-len(training) // _MOST_FITTED)))
+def fitted_values(fitted: Fitted, training: TrainingData) -> dict[str, np.ndarray]:
+    """Give each trait's fitted and observed values, as two rows, on the model's scale."""
+    some = training.take(np.arange(0, len(training), 1 + len(training) // _MOST_FITTED))
     fitted = fitted.unshared() if hasattr(fitted, "unshared") else fitted
-    scores = dict.fromkeys(some.traits, np.nan)
-    for observed, (trait, found) in zip(
-        some.values.T, _forecasts(fitted, some).items(), strict=True
-    ):
-        pairs = np.array([found.mean, observed])[:, np.isfinite(observed)]
-        if pairs.size and np.ptp(pairs, axis=1).min() >= 1e-12:
-            scores[trait] = float(np.corrcoef(pairs)[0, 1] ** 2)
-    return scores
+    found = _forecasts(fitted, some) if len(some) else {}
+    return {
+        trait: np.array([found[trait].mean, observed])[:, np.isfinite(observed)]
+        for trait, observed in zip(some.traits, some.values.T, strict=True)
+        if trait in found
+    }
+
+
+def pseudo_r2(parts: Sequence[np.ndarray]) -> float:
+    """Give the squared correlation of fitted and observed values."""
+    pairs = np.hstack([np.empty((2, 0)), *parts])
+    varies = pairs.size and np.ptp(pairs, axis=1).min() >= 1e-12
+    return float(np.corrcoef(pairs)[0, 1] ** 2) if varies else np.nan
 
 
 def held_out_table(
@@ -127,7 +132,7 @@ def overall_metrics(table: pd.DataFrame) -> dict[str, float]:
     cells = table.groupby("cell")[["observed", "predicted"]].mean()
     return metrics(table) | {
         "cell_r2": scores.r2(cells["observed"], cells["predicted"]),
-        "pseudo_r2": float(table.groupby("fold")["pseudo_r2"].first().mean()),
+        "pseudo_r2": float(table["pseudo_r2"].iloc[0]),
     }
 
 
