@@ -18,7 +18,8 @@ from threadpoolctl import threadpool_limits
 
 from leafscape.simulate.kernels.spectra import simulate_library
 from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
-from leafscape.spectra.validation.kernels.folds import codes, rows_by_fold
+from leafscape.spectra.validation.kernels.folds import rows_by_fold
+from leafscape.stats.folds import codes
 
 FACTORS = 30
 GROUPS = 59

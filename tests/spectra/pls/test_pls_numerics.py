@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.cross_decomposition import PLSRegression
 
+from leafscape.spectra.pls.kernels import fast_pls
 from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
 from leafscape.spectra.pls.kernels.moments import Moments, cross_products
 from leafscape.spectra.pls.kernels.pls import fit_pls
@@ -130,3 +131,19 @@ def test_every_form_of_the_product_equals_refitting_even_with_copied_rows(form):
     folds = [np.arange(first, 60, count) for first in range(count)]
     for rows, predicted in zip(folds, held_out_predictions(x, y, folds, 6), strict=True):
         np.testing.assert_allclose(predicted, refitted(x, y, rows, 6), atol=1e-7)
+
+
+@pytest.mark.parametrize("traits", [1, 2])
+def test_large_overlapping_sets_are_fitted_from_their_sums(traits):
+    x, y = random_data(5, 900, 12, traits)
+    cell = np.random.default_rng(5).integers(5, size=900)
+    folds = nesting.held_out_rows(cell, [(0,), (3, 1), (1, 2), (0, 3)])
+    assert fast_pls._large_cells(900, 12, folds).max() == 4
+    for rows, predicted in zip(folds, held_out_predictions(x, y, folds, 14), strict=True):
+        np.testing.assert_allclose(predicted, refitted(x, y, rows, 14), atol=1e-7)
+
+
+def test_tall_spectra_give_scikit_learns_fit():
+    x, y = random_data(6, 30_000, 40)
+    expected = PLSRegression(8, scale=False).fit(x, y).predict(x[:50])
+    np.testing.assert_allclose(fit_pls(x, y, 8).predict(x[:50])[:, -1], expected, atol=1e-8)

@@ -21,8 +21,9 @@ from leafscape.spectra.calibration.plain_pls import PlsFit, make_targets, valida
 from leafscape.spectra.models.applying import compounds_of, metrics_of
 from leafscape.spectra.pls.kernels.pls import fit_pls
 from leafscape.spectra.pretreat.kernels.recipes import learns
-from leafscape.spectra.validation.kernels.folds import Folds, codes, parsimonious, rows_by_fold
+from leafscape.spectra.validation.kernels.folds import Folds, parsimonious, rows_by_fold
 from leafscape.spectra.validation.problems import Problem
+from leafscape.stats.folds import codes
 from leafscape.stats.scores import rmse
 from leafscape.stats.seeds import generator
 

@@ -142,9 +142,9 @@ class Library(LibraryFacts):
             spectra[wanted] = stored[rows[wanted] - start]
         return spectra
 
-    def labels(self) -> np.ndarray:
+    def labels(self, rows: slice = slice(None)) -> np.ndarray:
         """The unique label of each row."""
-        return self._whole("sample")
+        return _column(self._array("sample")[rows])
 
     def names(self) -> np.ndarray:
         """The name of each row's sample, which its replicates share."""
@@ -289,28 +289,29 @@ def find_library(url: str) -> str | None:
 
 def open_library(url: str) -> Library:
     """Open a library, checking that it is whole."""
-    dataset = _open_any(url := find_library(url) or url)
+    dataset = _open_any(url := find_library(url) or url, indexed=False)
     spectra = dataset[_quantity_of(dataset)]
     is_own = (
         {"sample", "wavelength", "sample_name", "replicate_set"} <= set(dataset.variables)
         and spectra.dims == ("sample", "wavelength")
-        and dataset.indexes["wavelength"].is_monotonic_increasing
+        and dataset["wavelength"].to_index().is_monotonic_increasing
         and dataset["sample"].dtype.kind in "OTU"
         and stores.store_kind(url) == KIND
     )
     if is_own:
         return _describe(dataset, url, spectra.encoding["chunks"][0])
-    return replace(_describe(_tidied(dataset), url, _FOREIGN_CHUNK_ROWS, True), is_foreign=True)
+    foreign = _tidied(_open_any(url))
+    return replace(_describe(foreign, url, _FOREIGN_CHUNK_ROWS, True), is_foreign=True)
 
 
-def _open_any(url: str, chunks: Any = None) -> xr.Dataset:
+def _open_any(url: str, chunks: Any = None, indexed: bool = True) -> xr.Dataset:
     """A library's store, or a Zarr store of spectra that something else wrote."""
     if not stores.store_kind(url) and any(files.exists(files.join(url, q)) for q in QUANTITIES):
         access.require_readable(url)
         # A store of leafscape's own has no root until it is whole, and open_store says so.
         if any(files.exists(files.join(url, root)) for root in (stores.ROOT_METADATA, ".zgroup")):
             return xr.open_zarr(stores.location(url), chunks=chunks, consolidated=False)
-    return stores.open_store(url, KIND, chunks)
+    return stores.open_store(url, KIND, chunks, indexed=indexed)
 
 
 def library_on(dataset: xr.Dataset, chunk_rows: int) -> Library:

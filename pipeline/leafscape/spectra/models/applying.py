@@ -170,7 +170,7 @@ def batches(library: Library, rows: np.ndarray | None = None) -> list[list[slice
     chunks = library.chunks()
     if rows is not None:
         chunks = [chunks[index] for index in np.unique(rows // library.chunk_rows)]
-    size = max(1, min(_CHUNKS_PER_TASK, len(chunks) // 8))
+    size = max(1, min(_CHUNKS_PER_TASK, len(chunks) // 16))
     return [chunks[start : start + size] for start in range(0, len(chunks), size)]
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from leafscape.spectra.validation.kernels.folds import codes, join_groups
+from leafscape.spectra.validation.kernels.folds import join_groups
+from leafscape.stats.folds import codes
 
 _FEWEST_GROUPS_OF_A_COARSER_LEVEL = 3
 _FEWEST_TO_FIT = 3  # samples

@@ -25,7 +25,8 @@ from leafscape.spectra.models.applying import (
 from leafscape.spectra.models.model import WIDEST_GAP
 from leafscape.spectra.pretreat.kernels.pretreatments import bands_between
 from leafscape.spectra.validation.grouping import group_rows
-from leafscape.spectra.validation.kernels.folds import Folds, codes, nested_folds
+from leafscape.spectra.validation.kernels.folds import Folds, nested_folds
+from leafscape.stats.folds import codes
 from leafscape.stats.seeds import generator
 
 SPLIT = "nested_grouped"
@@ -220,11 +221,12 @@ def load_problems(
     declared = library.replicates()
     held = _rows_to_hold(runner.seed, known, streamed, declared, len(wavelengths))
     rows_read = (union_of(known.values()), union_of(held.values()))
-    survey, replicates, texts = runner.together(
+    linking = {"traits": measured, "groups": settings.group}
+    [replicates], survey, texts = runner.together(
         call,
         [
+            partial(runner.map, Library.replicates, [library], "linking scans", "tables", linking),
             partial(_survey_library, runner, library, wavelengths, *rows_read),
-            partial(library.replicates, measured, settings.group),
             lambda: {library.require(column): library.text(column) for column in settings.group},
         ],
     )
@@ -306,7 +308,8 @@ def _rows_to_hold(
     held = {}
     for trait, rows in known.items():
         if streamed[trait]:
-            held[trait] = rows[np.argsort(rank[rows], kind="stable")[:SUBSET_ROWS]]
+            turn, last = rank[rows] * len(rank) + rows, min(SUBSET_ROWS, len(rows)) - 1
+            held[trait] = rows[np.argpartition(turn, last)[:SUBSET_ROWS]]
         else:
             held[trait] = rows if 8 * in_memory * bands <= _MOST_BYTES_HELD else rows[:0]
     return held

@@ -129,7 +129,9 @@ def assemble(
     finished = runner.map(_finish, enumerate(results), "setting intervals", "traits", shared)
     library, models = problems[0].library, [own.model for own in finished]
     applying = partial(apply_models, runner, library, models, [own.rows for own in problems])
-    predictions, labels = runner.together(call, [applying, library.labels])
+    rows = union_of([problem.rows for problem in problems])
+    labelling = partial(_labelled, library, rows, [model.trait for model in models])
+    predictions, labelled = runner.together(call, [applying, labelling])
     evidence = []
     for number, (problem, own, columns) in enumerate(
         zip(problems, finished, predictions, strict=True)
@@ -142,7 +144,7 @@ def assemble(
         blank = np.flatnonzero(np.isnan(columns["predicted"]) & np.isnan(columns["observed"]))
         leave_out(runner, library, blank, f"no prediction of {problem.trait}: {NO_PREDICTION}")
     tables = {"scores.csv": pd.DataFrame([row for own in finished for row in own.scores])}
-    dataset = stored.model_dataset(models, _evidence(problems, models, labels, evidence))
+    dataset = stored.model_dataset(models, _evidence(labelled, rows, problems, models, evidence))
     summaries = {SUMMARY: list(map(_summary, problems, models))}
     return Results(library, models, dataset, predictions, tables, summaries).with_scores(
         extra_scores
@@ -217,24 +219,26 @@ def _prediction_rows(
     part: tuple[str, slice, dict[str, np.ndarray]], library: Library
 ) -> tuple[pd.DataFrame, None]:
     trait, rows, columns = part
-    frame = pd.DataFrame({"sample": library.labels()[rows], "trait": trait, **columns})
+    frame = pd.DataFrame({"sample": library.labels(rows), "trait": trait, **columns})
     return frame.assign(fold=frame["fold"].astype("Int64").where(frame["fold"] > 0)), None
 
 
+def _labelled(library: Library, rows: np.ndarray, traits: list[str]) -> xr.Dataset:
+    return xr.Dataset(coords={"trait": traits, "sample": library.labels()[rows]})
+
+
 def _evidence(
+    dataset: xr.Dataset,
+    rows: np.ndarray,
     problems: list[Problem],
     models: list[TraitModel],
-    labels: np.ndarray,
     columns: list[dict[str, np.ndarray]],
 ) -> xr.Dataset:
-    rows = union_of([problem.rows for problem in problems])
-    dataset = xr.Dataset(
-        coords={"trait": [model.trait for model in models], "sample": labels[rows]}
-    )
+    places = [rows.searchsorted(problem.rows) for problem in problems]
     for name, (meaning, units, unknown) in _EVIDENCE.items():
         values = np.full((len(problems), len(rows)), unknown)
-        for row, problem, own in zip(values, problems, columns, strict=True):
-            row[rows.searchsorted(problem.rows)] = own[name]
+        for row, place, own in zip(values, places, columns, strict=True):
+            row[place] = own[name]
         dataset[name] = (("trait", "sample"), values, {"units": units, "long_name": meaning})
     for name, meaning, numbers in [
         ("half_width", "half the 95% interval, mid-range", [model.half_width for model in models]),

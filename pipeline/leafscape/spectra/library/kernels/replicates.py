@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from leafscape.stats.folds import number_rows
+
 MICRO = 1e6
 # Equal laboratory values count as a copy only if there are this many possible values for each row.
 VALUES_PER_ROW = 20
@@ -45,8 +47,7 @@ def shared_analyses(measured: np.ndarray, descriptors: list[np.ndarray]) -> np.n
     rows = len(measured)
     known = np.isfinite(measured).any(axis=1)
     repeating = [codes for codes in descriptors if not labels_scans(codes)]
-    keys = np.column_stack([np.where(np.isfinite(measured), measured, np.inf), *repeating])
-    codes = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    codes = number_rows(*np.where(np.isfinite(measured), measured, np.inf).T, *repeating)[0]
     possible = np.prod([_possible_values(column) for column in measured.T])
     if possible < VALUES_PER_ROW * known.sum():
         steps = np.diff(measured[known, 0])

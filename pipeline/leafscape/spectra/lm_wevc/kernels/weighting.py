@@ -7,7 +7,7 @@ import numpy as np
 
 from leafscape.spectra.lm_wevc.kernels.forest import permutation_importance
 from leafscape.spectra.lm_wevc.kernels.mic import mic
-from leafscape.spectra.validation.kernels.folds import codes
+from leafscape.stats.folds import codes
 
 SIGNIFICANCE = 0.05
 COLLINEAR = 0.64

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 
 from leafscape.spectra.models.kernels.scales import TRAIT_UNITS, Scale, Wavelengths, from_scale
+from leafscape.stats.elementary import cos
 from leafscape.stats.labels import Label
 
 Reference = Annotated[
@@ -61,7 +62,7 @@ class FourierMember:
 
     def predict(self, treated: np.ndarray, clusters: np.ndarray) -> np.ndarray:
         """Predictions on the member's scale."""
-        waves = np.cos(treated @ self.frequencies + self.phases)
+        waves = cos(treated @ self.frequencies + self.phases)
         return treated @ self.coefficients + waves @ self.amplitudes + self.intercept
 
 

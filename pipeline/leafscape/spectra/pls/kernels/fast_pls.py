@@ -2,7 +2,8 @@
 
 No fit's X'X is ever formed. Its product with a vector is the whole library's product less that of
 the held-out rows, so all fits share one matrix product per factor. With many fits the spectra are
-first rotated to make X'X diagonal. PLS is blind to rotation, so this leaks nothing.
+first rotated to make X'X diagonal. PLS is blind to rotation, so this leaks nothing. Where
+far more rows are held out than there are bands, sums of their products stand in for them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +12,14 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf
 
 from leafscape.spectra.pls.kernels import lanczos
+from leafscape.spectra.pls.kernels.moments import Moments, cross_products
 from leafscape.spectra.pls.kernels.pls import extract_factors
 from leafscape.spectra.pls.kernels.products import ScatterProduct, centred
+from leafscape.stats.folds import codes
 
 _CACHED_BYTES = 8e6
 _BATCH_BYTES = 200e6
+_ROWS_FOR_A_MATRIX = 4  # a row that is read for each fit costs as much as so many of a shared one
 _EIGH_OPERATIONS = 10  # times size cubed, in operations at the speed of a matrix product
 
 Product = Callable[[np.ndarray], np.ndarray]
@@ -26,6 +30,8 @@ def held_out_predictions(
 ) -> list[np.ndarray]:
     """Predict each set of rows from a fit to all other rows: (rows, factors, traits) per set."""
     traits = traits.reshape(len(traits), -1)
+    if (cell := _large_cells(len(spectra), spectra.shape[1], held_out)) is not None:
+        return _from_moments(spectra, traits, cell, held_out, factors)
     y_mean = traits.mean(axis=0)
     x, y = centred(spectra), traits - y_mean
     total_scatter = float(np.vdot(x, x))
@@ -41,6 +47,29 @@ def held_out_predictions(
         values = predict(x, y, sets, covariance, times_scatter, total_scatter, factors)
         predictions.update(zip(batch, values, strict=True))
     return [predictions[fit] + y_mean for fit in range(len(held_out))]
+
+
+def _large_cells(rows: int, bands: int, held_out: Sequence[np.ndarray]) -> np.ndarray | None:
+    """Number the sets of rows that are held out together, if their own X'X cost less than they."""
+    usual = sum(map(len, held_out)) / max(len(held_out), 1)
+    most = min(_ROWS_FOR_A_MATRIX * usual / bands, _BATCH_BYTES / 8 / bands**2)
+    cell = np.zeros(rows, np.int64)
+    for own in held_out if most > 2 else ():
+        cell *= 2
+        cell[own] += 1
+        if (cell := codes(cell)).max() >= most:
+            return None
+    return cell if cell.any() else None
+
+
+def _from_moments(
+    x: np.ndarray, y: np.ndarray, cell: np.ndarray, held_out: Sequence[np.ndarray], factors: int
+) -> list[np.ndarray]:
+    origin = np.append(x.mean(axis=0, dtype=float), y.mean(axis=0))
+    products = np.stack([own for _, own in cross_products(x, y, cell, origin)])
+    splits = [tuple(np.flatnonzero(np.bincount(cell[rows])).tolist()) for rows in held_out]
+    models = Moments(origin, products, x.shape[1]).fit(splits, factors)
+    return [model.predict(x[rows]) for model, rows in zip(models, held_out, strict=True)]
 
 
 def _cheapest_form(x: np.ndarray, products: int) -> tuple[np.ndarray, Product, float]:
@@ -60,7 +89,8 @@ def _cheapest_form(x: np.ndarray, products: int) -> tuple[np.ndarray, Product, f
         return x, ScatterProduct(x), _BATCH_BYTES
     variances, axes = np.linalg.eigh(x @ x.T if rows <= bands else x.T @ x)
     variances = np.maximum(variances, 0)
-    scores = np.ascontiguousarray(axes * np.sqrt(variances) if rows <= bands else x @ axes)
+    scores = centred(axes * np.sqrt(variances) if rows <= bands else x @ axes)
+    variances = np.pad(variances, (0, scores.shape[1] - size))
     return scores, lambda vectors: vectors * variances, _CACHED_BYTES
 
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from leafscape.spectra.pls.kernels.pls import ROUNDING
-from leafscape.spectra.pls.kernels.products import aligned
 from leafscape.stats.compiled import kernel
+from leafscape.stats.lanes import aligned
 
 
 def predict_batch(

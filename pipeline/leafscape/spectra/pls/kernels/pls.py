@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 ROUNDING = 1e-14
+_CACHE_BYTES = 8e6
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,12 @@ def fit_pls(spectra: np.ndarray, traits: np.ndarray, factors: int) -> PLS:
     traits = traits.reshape(len(traits), -1)
     x_mean, y_mean = spectra.mean(axis=0), traits.mean(axis=0)
     centred = spectra - x_mean
+    # Tall spectra that outgrow the cache are read once, and not twice for each factor.
+    is_tall = centred.nbytes > _CACHE_BYTES and len(x_mean) < min(len(centred), 20 * factors)
+    scatter = centred.T @ centred if is_tall else None
     parts = extract_factors(
         ((traits - y_mean).T @ centred)[None],
-        lambda rotations: rotations @ centred.T @ centred,
+        lambda rows: rows @ centred.T @ centred if scatter is None else rows @ scatter,
         float(np.einsum("ij,ij", centred, centred)),
         np.array([len(spectra)]),
         factors,

@@ -47,6 +47,8 @@ def resample(spectra: np.ndarray, wavelengths: np.ndarray, targets: np.ndarray) 
     left = np.floor(position + _TOLERANCE).astype(np.int64)
     share = position - left
     between = share > _TOLERANCE
+    if len(left) and not between.any() and (np.diff(left) == 1).all():
+        return np.array(spectra[:, left[0] : left[-1] + 1], float, order="C")
     values = np.take(spectra, left, axis=1).astype(float, copy=False)
     if between.any():
         values += (np.take(spectra, left + between, axis=1) - values) * share
@@ -79,13 +81,12 @@ def fill_gaps(spectra: np.ndarray, wavelengths: np.ndarray, widest: float = np.i
 
 def to_absorbance(reflectance: np.ndarray, wavelengths: np.ndarray) -> np.ndarray:
     """log10(1/R). A reading of zero or less has no logarithm, and takes its neighbours' value."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        absorbance = np.log(reflectance)  # a third faster than log10
-    absorbance /= -np.log(10)
-    dark = reflectance <= 0
-    if dark.any():
+    from leafscape.stats.elementary import log
+
+    absorbance = log(reflectance)
+    absorbance *= -1 / np.log(10)
+    if (dark := reflectance <= 0).any():
         absorbance = np.where(dark, fill_gaps(absorbance, wavelengths), absorbance)
-        absorbance[np.isinf(absorbance)] = np.nan
     return absorbance
 
 

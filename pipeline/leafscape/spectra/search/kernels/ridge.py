@@ -7,9 +7,7 @@ evidence of its sample's value: it says only that the two have the same, as sure
 laboratory value is known.
 """
 
-import ctypes
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -19,6 +17,8 @@ from scipy.sparse import csr_array
 from leafscape.spectra.models.kernels.members import FourierMember, KernelMember, squared_distances
 from leafscape.spectra.models.kernels.scales import Scale
 from leafscape.spectra.validation.kernels.folds import Split, rows_by_fold
+from leafscape.stats.elementary import cos
+from leafscape.stats.lapack import lapack
 
 COSINES = 400
 _MOST_LINEAR_BANDS = 300
@@ -55,8 +55,8 @@ class ExactKernel:
         """Predict each split's rows, cell after cell, from all others: (rows, targets) each."""
         # LAPACK fills only the lower triangles, and only those are read.
         inverse = self._penalised(ridge).T
-        _lapack("dpotrf", len(inverse), inverse, len(inverse))
-        _lapack("dpotri", len(inverse), inverse, len(inverse))
+        lapack("dpotrf", len(inverse), inverse, len(inverse))
+        lapack("dpotri", len(inverse), inverse, len(inverse))
         along = blas.dsymv(1.0, inverse, np.ones(len(inverse)), lower=1)
         inverse = blas.dsyr(-1 / along.sum(), along, a=inverse, lower=1, overwrite_a=1)
         dual = blas.dsymm(1.0, inverse, self._targets - self._targets.mean(axis=0), lower=1)
@@ -131,10 +131,15 @@ class FourierKernel:
 
     def held_out(self, splits: Sequence[Split], ridge: float) -> list[np.ndarray]:
         """Predict each split's rows, cell after cell, from all others: (rows, targets) each."""
+        solved = [self._solved(split, ridge) for split in splits]
+        found: dict[tuple[int, int], np.ndarray] = {}
+        for cell, design in enumerate(self._designs):  # each is read once, as it outgrows the cache
+            if fits := [fit for fit, split in enumerate(splits) if cell in split]:
+                parts = np.hsplit(design @ np.hstack([solved[fit] for fit in fits]), len(fits))
+                found |= {(fit, cell): part for fit, part in zip(fits, parts, strict=True)}
         return [
-            self._level + np.concatenate([self._designs[cell] @ solved for cell in split])
-            for split in splits
-            for solved in [self._solved(split, ridge)]
+            self._level + np.concatenate([found[fit, cell] for cell in split])
+            for fit, split in enumerate(splits)
         ]
 
     def fit(
@@ -149,7 +154,7 @@ class FourierKernel:
         return FourierMember(weight, scale, intercept, coefficients, *waves)
 
     def _features(self, spectra: np.ndarray) -> np.ndarray:
-        waves = np.cos(spectra @ self._frequencies + self._phases)
+        waves = cos(spectra @ self._frequencies + self._phases)
         return np.hstack([spectra[:, : self._linear], waves]) * self._heights
 
     def _solved(self, split: Split, ridge: float) -> np.ndarray:
@@ -169,25 +174,5 @@ def features_of(bands: int) -> int:
 def _solve(lower: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Solve a positive definite system from its lower triangle, which is used up."""
     solved, size = np.array(sides, dtype=float, order="F"), len(lower)
-    _lapack("dposv", size, solved.shape[1], np.asfortranarray(lower, float), size, solved, size)
+    lapack("dposv", size, solved.shape[1], np.asfortranarray(lower, float), size, solved, size)
     return solved
-
-
-def _lapack(name: str, *arguments: int | np.ndarray) -> None:
-    """Call a routine on lower triangles, in place. SciPy's own wrappers would hold the GIL."""
-    failed = ctypes.c_int()
-    pointers = [
-        own.ctypes.data if isinstance(own, np.ndarray) else ctypes.byref(ctypes.c_int(own))
-        for own in arguments
-    ]
-    _routine(name, len(pointers) + 2)(b"L", *pointers, ctypes.byref(failed))
-    if failed.value:
-        raise np.linalg.LinAlgError("a ridge system is not positive definite")
-
-
-@cache
-def _routine(name: str, arguments: int) -> Callable[..., None]:
-    from numba.extending import get_cython_function_address
-
-    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from leafscape.spectra.validation.kernels.folds import codes
+from leafscape.stats.folds import codes
 
 _RESAMPLES = 2000
 _MOST_UNITS = 2000

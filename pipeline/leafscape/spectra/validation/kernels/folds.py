@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from leafscape.stats.folds import deal_groups
+from leafscape.stats.folds import codes, deal_groups
 
 TOLERANCE = 0.02
 _CELLS_PER_FOLD = 4
@@ -125,17 +125,6 @@ def held_out_rows(cell: np.ndarray, splits: Sequence[Split]) -> list[np.ndarray]
     """The rows of each split, cell after cell."""
     rows = rows_by_fold(cell)
     return [np.concatenate([rows[own] for own in split]) for split in splits]
-
-
-def codes(values: np.ndarray) -> np.ndarray:
-    """Number the distinct values from 0."""
-    if (
-        values.dtype.kind == "i"
-        and len(values)
-        and 0 <= values.min() <= values.max() <= 2 * len(values)
-    ):
-        return (np.cumsum(np.bincount(values) > 0) - 1)[values]  # no sorting
-    return np.unique(values, return_inverse=True)[1]
 
 
 def join_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
