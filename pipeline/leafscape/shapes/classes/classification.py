@@ -26,7 +26,7 @@ LEAVE_GROUP_OUT = "leave_group_out"
 PERMANOVA_SETS = ("traditional", "elliptic_fourier", "persistent_homology")
 # Leaves times descriptors times permutations in one task: a few seconds' work.
 _TASK_CELLS = 3e9
-_TASK_PERMUTATIONS = 125
+_TASK_PERMUTATIONS = 50
 _MOST_IN_A_MEAN = 200
 
 

@@ -1,5 +1,8 @@
 """The table of leaves, and the diversity and predictability of their classes."""
 
+from functools import partial
+from operator import call
+
 import numpy as np
 import pandas as pd
 from pydantic import Field
@@ -49,7 +52,7 @@ def check(settings: ClassSettings, planned: Planned) -> Estimate:
     refits = settings.folds if settings.group else 0
     matrix = 4 * _TYPICAL_DESCRIPTORS * facts["leaves"]
     return Estimate(
-        tasks=len(SETS) + 3 + settings.permutations // 125 + 2 * refits,
+        tasks=len(SETS) + 3 + settings.permutations // 50 + 2 * refits,
         task_memory=max(2e7 + 5 * matrix, bool(refits) * fitting.memory_needed(facts)),
         disk=6 * matrix + refits * fitting.disk_needed(facts["leaves"], facts["values"]),
         facts=facts,
@@ -191,15 +194,25 @@ def run(settings: ClassSettings, ctx: Context) -> None:
     summary = {"label": labelling.target, "analysed": len(rows)}
     summary |= {"obstacle": obstacle, "components": scores.shape[1]}
     summary["small_classes"] = sorted(set(labelling.classes) - set(classes) - {""})
+
+    def show() -> None:
+        shown = gallery.gallery_of(shapes, scores, labelling.classes)
+        ctx.write_store("gallery.zarr", gallery.KIND, shown)
+
     assessments = {}
     if obstacle:
+        show()
         ctx.log(f"diversity and classification are skipped: {obstacle}")
     else:
         features = Features.read(shapes, scores, rows)
         design = _design(labels, None if labelling.groups is None else labelling.groups[rows])
-        assessments = classification.assess(ctx, features, design, settings.permutations)
-        outlines = classification.mean_outlines(ctx, url, rows, labels)
-        ctx.write_table("mean_outlines.csv", class_tables.mean_outlines(classes, outlines))
+
+        def average() -> None:
+            outlines = classification.mean_outlines(ctx, url, rows, labels)
+            ctx.write_table("mean_outlines.csv", class_tables.mean_outlines(classes, outlines))
+
+        assessing = partial(classification.assess, ctx, features, design, settings.permutations)
+        assessments = ctx.together(call, [assessing, average, show])[0]
         held_out, held_labels = None, labels
         if labelling.groups is not None:
             held_out, held_labels, found = _held_out(
@@ -224,8 +237,6 @@ def run(settings: ClassSettings, ctx: Context) -> None:
         **vars(space), label=labelling.target, classes=named, classifiers=classifiers
     )
     ctx.write_store("shape_model.zarr", model.KIND, morphospace.as_dataset(fitted, how))
-    shown = gallery.gallery_of(shapes, scores, labelling.classes)
-    ctx.write_store("gallery.zarr", gallery.KIND, shown)
     summary |= class_tables.write_leaves(ctx, joined(leaves, labelling.columns))
     ctx.write_json("summary.json", summary)
 

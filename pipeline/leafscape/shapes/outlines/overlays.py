@@ -9,7 +9,7 @@ from leafscape.shapes.outlines.readers.leaves import Finding
 
 FOLDER = "overlays"
 # A lone silhouette leaves little to check, and there are often thousands.
-_SIDE, _SILHOUETTE_SIDE = 1600, 400
+_SIDE, _SILHOUETTE_SIDE = 1600, 300
 # As blue, green and red.
 _TRUSTED, _DOUBTED, _SET_ASIDE = (255, 114, 0), (160, 0, 255), (0, 159, 230)
 _FONT = cv2.FONT_HERSHEY_SIMPLEX

@@ -13,6 +13,8 @@ import scipy.linalg
 
 from leafscape.stats.compiled import kernel
 from leafscape.stats.labels import Label
+from leafscape.stats.lapack import lapack
+from leafscape.stats.sums import class_sums
 
 _BLOCK_ROWS = 8192
 _LEAST_RIDGE = 1e-5
@@ -59,17 +61,6 @@ class Spread:
 
 def _blocks(rows: int) -> list[slice]:
     return [slice(start, start + _BLOCK_ROWS) for start in range(0, rows, _BLOCK_ROWS)]
-
-
-@kernel
-def class_sums(features: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """The sum (class, column) of the rows of each class."""
-    sums = np.zeros((classes, features.shape[1]))
-    for row in range(len(labels)):
-        total, values = sums[labels[row]], features[row]
-        for column in range(len(values)):
-            total[column] += values[column]
-    return sums
 
 
 def _class_means(features: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -141,11 +132,21 @@ def whiten(features: np.ndarray, ridge: np.ndarray) -> np.ndarray:
 
 def _inverse(matrix: np.ndarray) -> np.ndarray:
     """Of a positive definite matrix, in a third of the time of the general routine."""
-    factor, failed = scipy.linalg.lapack.dpotrf(matrix.T)
-    if failed:  # by rounding, where the classes are wholly apart
+    lower, size = np.array(matrix, float, order="F"), len(matrix)
+    try:
+        lapack("dpotrf", size, lower, size)
+    except np.linalg.LinAlgError:  # by rounding, where the classes are wholly apart
         return np.linalg.pinv(matrix)
-    root = scipy.linalg.lapack.dtrtri(factor, overwrite_c=True)[0]
-    return root @ root.T
+    lapack("dpotri", size, lower, size)
+    return _mirrored(lower.T)
+
+
+@kernel
+def _mirrored(upper: np.ndarray) -> np.ndarray:
+    for row in range(len(upper)):
+        for column in range(row):
+            upper[row, column] = upper[column, row]
+    return upper
 
 
 class _Labelled:
@@ -202,8 +203,9 @@ def leave_one_out(whitened: np.ndarray, labels: np.ndarray) -> np.ndarray:
 @kernel(fastmath=True, inline="always")
 def _four_products(features: np.ndarray, rows: np.ndarray, first: int, found: np.ndarray) -> None:
     """The products with four rows from the first, which take little longer than one."""
-    last = len(rows) - 1
-    second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+    last, place = len(rows) - 1, np.uint64
+    second, third = place(min(first + 1, last)), place(min(first + 2, last))
+    fourth = place(min(first + 3, last))
     a = b = c = d = np.float32(0)
     for column in range(len(features)):
         value = features[column]
@@ -227,9 +229,10 @@ def _screen(
     """
     single, (classes, columns) = np.float32, means.shape
     hits, close, found = np.zeros(classes, np.int64), np.empty(len(labels), np.int64), 0
-    away = np.empty(classes, single)
+    away, along = np.empty(classes, single), np.empty(classes, single)
+    residuals = np.empty(columns, single)
     for leaf in range(len(labels)):
-        own, features = labels[leaf], whitened[leaf]
+        own, features = np.uint64(labels[leaf]), whitened[leaf]
         least = home = single(0)
         for column in range(columns):
             residual = features[column] - means[own, column]
@@ -245,7 +248,7 @@ def _screen(
                 loss = (inflation**2 - 1) * leverage
                 excess = gap * (1 - inflation * leverage) + toward * (2 + inflation * toward) - loss
                 slack = 1e-3 * (abs(toward) + loss + is_exact * (gap + abs(away[rival])))
-                if rival != own and excess < slack:
+                if rival != labels[leaf] and excess < slack:
                     verdict = _MISS if excess < -slack else _CLOSE
                     if verdict == _MISS:
                         break
@@ -255,11 +258,12 @@ def _screen(
             if counts[own] * products[own, own] > _WELL_APART:
                 verdict = _CLOSE
                 break
+            for column in range(columns):
+                residuals[column] = features[column] - means[own, column]
             for rival in range(classes):
-                along = single(0)
-                for column in range(columns):
-                    along += (features[column] - means[own, column]) * means[rival, column]
-                leverage += counts[rival] * along * (away[rival] - products[own, rival])
+                if rival % 4 == 0:
+                    _four_products(residuals, means, rival, along)
+                leverage += counts[rival] * along[rival] * (away[rival] - products[own, rival])
         hits[own] += verdict == _HIT
         close[found], found = leaf, found + (verdict == _CLOSE)
     return hits, close[:found]

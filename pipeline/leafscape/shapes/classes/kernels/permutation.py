@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leafscape.shapes.classes.kernels.discriminant import class_sums
+from leafscape.stats.sums import class_sums
 
 # Statistics of one labelling, reached by different sums, differ by no more than this share.
 _ROUNDING = 1e-6

@@ -10,7 +10,7 @@ from leafscape.shapes.outlines.kernels import geometry
 
 _MOST_SAMPLES = 32_768
 # Leaves whose margins are described at once: few enough to stay in the processor's cache.
-_BATCH = 16
+_BATCH = 32
 
 
 def _dense_enough(outline: np.ndarray, even: np.ndarray, recipe: CurveRecipe) -> np.ndarray:

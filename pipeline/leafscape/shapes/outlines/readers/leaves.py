@@ -173,8 +173,8 @@ def page_leaves(
             found.append(Omission(item, reason, False, tuple(in_file(box).ravel())))
             finding.others.append(box + corner)
     for reason in (DUST, BORDER):
-        if seen[reason] > _DUST_SHOWN:
-            item = f"{name} {seen[reason] - _DUST_SHOWN} smaller objects".strip()
+        if (more := seen[reason] - _DUST_SHOWN) > 0:
+            item = f"{name} {more} smaller object{'s' * (more > 1)}".strip()
             found.append(Omission(item, reason, False))
     if not result.leaves and not seen[correcting.DROPPED]:
         found.append(Omission(name, NO_LEAF))
