@@ -23,7 +23,8 @@ from leafscape.spectra import calibrate, read_spectra
 from leafscape.spectra.models.model import read_models
 from leafscape.spectra.pls.kernels.fast_pls import held_out_predictions
 from leafscape.spectra.pls.kernels.pls import fit_pls
-from leafscape.spectra.validation.kernels.folds import codes, rows_by_fold
+from leafscape.spectra.validation.kernels.folds import rows_by_fold
+from leafscape.stats.folds import codes
 
 CASES = {
     "four": [

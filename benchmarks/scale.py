@@ -31,7 +31,7 @@ VEGETATED_CELLS_AT_1_KM = 200_000_000
 
 
 def maps(share, step):
-    rows = round(1200 * math.sqrt(share))
+    rows = round(1800 * math.sqrt(share))
     covariates = step("covariates", resolution=180 / rows)
     fit = step("trait_fit", sites=step("sites", covariates=covariates))
     cells = int(leafscape.open(covariates)["vegetated"].sum())
@@ -39,8 +39,8 @@ def maps(share, step):
 
 
 def fit(share, step):
-    count = round(100_000 * share)
-    world = step("simulate_map_inputs", resolution=1, sites=count, records_per_site=1, traits="sla")
+    count = round(1_000_000 * share)
+    world = step("simulate_map_inputs", resolution=1, sites=count, records_per_site=1)
     return (
         count,
         "trait_fit",
@@ -59,7 +59,7 @@ def auto(share, step):
 
 
 def pls(share, step):
-    return calibration(round(300_000 * share), step, "pls")
+    return calibration(round(1_000_000 * share), step, "pls")
 
 
 def shapes(share, step):
