@@ -1,2 +1,2 @@
-# One worker inside the client's own process: for debuggers, profilers and very small jobs.
+# One worker inside the client's own process: for debuggers and profilers.
 kind: threads

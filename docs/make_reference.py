@@ -76,17 +76,21 @@ def steps_page() -> Iterator[str]:
 
 
 def parameter_rows(job: Job) -> Iterator[list[str]]:
-    kinds = Kinds()
+    """A parameter means what a setting of its name does, or else what the job's comment says."""
+    kinds, text = Kinds(), shipped("jobs")[job.name].read_text(encoding="utf-8")
     for parameter, default in job.parameters.items():
         meanings = [
-            kinds[step["kind"]].settings.model_fields[setting].description
+            (setting, kinds[step["kind"]].settings.model_fields[setting].description or "")
             for step in job.steps.values()
             for setting, value in step.items()
             if setting not in ("when", "unless")
             and parameter in map(parameter_behind, value if isinstance(value, list) else [value])
         ]
+        own = [meaning for setting, meaning in meanings if setting == parameter]
+        comment = re.search(rf"((?:^  # .*\n)*)^  {parameter}:", text, re.M)
+        others = [comment[1].replace("  # ", "") if comment else "", *(m for _, m in meanings)]
         fallback = "Results depend on it and on the inputs alone." if parameter == "seed" else ""
-        yield [code(parameter), code(default), next(filter(None, meanings), fallback)]
+        yield [code(parameter), code(default), next(filter(None, own + others), fallback)]
 
 
 def jobs_page() -> Iterator[str]:

@@ -71,7 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
         "names",
         nargs="*",
         metavar="NAME",
-        help="files or folders (default: all that the jobs and the manual use)",
+        help="files or folders (default: all but the examples of leaves and instruments)",
     )
     fetch.add_argument("--list", action="store_true", help="list the public files instead")
     return parser

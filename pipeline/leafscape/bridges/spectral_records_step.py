@@ -117,7 +117,10 @@ def check(settings: SpectralRecordsSettings, planned: Planned) -> Estimate:
         units = {libraries[0].find(name) or name: "" for name in settings.trait or facts["traits"]}
         units |= facts.get("units", {})
     else:
-        raise InputError("calibration: need the folder of a `calibration` or `local_models` step")
+        raise InputError(
+            "calibration: need `general`, or the folder of a `calibration`, `calibration_transfer` "
+            "or `local_models` step"
+        )
     traits = [column.trait.name for column in _columns(units, libraries, settings)]
     rows = sum(library.rows for library in libraries)
     sources = filter(None, (settings.library, settings.survey))

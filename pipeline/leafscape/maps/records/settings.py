@@ -29,7 +29,10 @@ Filter = dict[str, Annotated[list[str], BeforeValidator(_as_texts)]]
 class RecordSettings(Settings):
     """Which traits to read, and how tables spell them."""
 
-    traits: list[str] = Field([], description="Default: every known trait that the tables hold.")
+    traits: list[str] = Field(
+        [],
+        description="Default: every known trait that the tables hold; in `sites`, not `vcmax25`.",
+    )
     declared_traits: dict[str, Trait] = Field(
         {},
         description="Further traits, by name: `{units, distribution, long_name, columns, try_ids, "

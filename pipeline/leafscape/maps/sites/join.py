@@ -51,7 +51,7 @@ class SitesSettings(TableSettings):
     )
     split: str | None = Field(
         None,
-        description="The validation's `split`. With `paper`, the default records are the paper's "
+        description="The validation's split. With `paper`, the default records are the paper's "
         "own table.",
     )
     covariates: Input | None = Field(None, description="The `covariates` step that is mapped on.")
