@@ -96,10 +96,9 @@ class Timing:
 
 
 def worker_usage():
-    import resource
-
     counters = psutil.Process().io_counters()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    # Not getrusage's peak, which a worker inherits from the client that started it.
+    peak = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     return counters.read_chars + counters.write_chars, peak
 
 
