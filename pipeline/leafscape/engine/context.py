@@ -149,6 +149,8 @@ class Context(Dispatcher):
 
     def close(self) -> None:
         """Write what the step has listed, and refuse to end with a store unfinished."""
+        for saving in self._saving:
+            saving.result()
         if self._left_out:
             self.write_table(LEFT_OUT_FILE, self.left_out())
         for url in self._stores:

@@ -6,7 +6,7 @@ import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any
 
@@ -19,7 +19,7 @@ from leafscape.io import access, files
 from leafscape.io.packing import as_if_unpacked, checksum, digest, pieces, unpack
 from leafscape.version import code_digest
 
-_INLINE_BYTES = 100_000
+_INLINE_BYTES, _SAVED_MEANWHILE_BYTES = 100_000, 50_000_000
 _MOST_SHARDS_A_TASK = 8
 _MOST_TOGETHER = 8
 
@@ -45,6 +45,7 @@ class Dispatcher(Runner):
         self._work = work
         self._kept = kept
         self._written: set[str] = set()
+        self._saving: list[Future[None]] = []
         self._dealt = itertools.count()
         self._stopping = threading.Event()
         self._beside = threading.local()
@@ -147,7 +148,13 @@ class Dispatcher(Runner):
         url = self._kept_url(name) if keep else files.join(self._work, "stages", digest(name)[:32])
         if (packed := tasks.load_checkpoint(url)) is not None:
             return unpack(packed)
-        tasks.save_checkpoint(url, *pieces(value := func()))
+        content = tasks.sealed(*pieces(value := func()))
+        if sum(map(len, content)) < _SAVED_MEANWHILE_BYTES:
+            files.write_bytes(url, *content)
+        else:  # if the caller changes it meanwhile, the checksum shows the checkpoint as damaged
+            writer = ThreadPoolExecutor(1)
+            self._saving.append(writer.submit(files.write_bytes, url, *content))
+            writer.shutdown(wait=False)
         return as_if_unpacked(value)
 
     def shards(

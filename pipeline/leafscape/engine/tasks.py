@@ -20,9 +20,14 @@ _cache: OrderedDict[str, tuple[Any, int]] = OrderedDict()
 _cache_lock = threading.Lock()
 
 
-def save_checkpoint(url: str, *packed: bytes) -> None:
-    """Write a packed value, whole or in its pieces, with its checksum."""
-    files.write_bytes(url, checksum(*packed).encode(), *packed)
+def sealed(*packed: bytes) -> tuple[bytes, ...]:
+    """A checkpoint's content: a packed value, whole or in its pieces, after its checksum."""
+    return checksum(*packed).encode(), *packed
+
+
+def save_checkpoint(url: str, packed: bytes) -> None:
+    """Write a packed value with its checksum."""
+    files.write_bytes(url, *sealed(packed))
 
 
 def load_checkpoint(url: str) -> bytes | None:

@@ -96,7 +96,8 @@ def calibrate(
     for summary in results.documents[SUMMARY]:
         for warning in summary["warnings"]:
             log.warning(warning)
-    return runner.annotated(results.dataset.assign_attrs(stores.stamp(KIND)))
+    dataset = results.dataset.assign_coords(sample=results.dataset["sample"].values.astype(object))
+    return runner.annotated(dataset.assign_attrs(stores.stamp(KIND)))
 
 
 def calibrate_library(

@@ -146,6 +146,10 @@ class Library(LibraryFacts):
         """The unique label of each row."""
         return _column(self._array("sample")[rows])
 
+    def stored_labels(self) -> np.ndarray:
+        """As :meth:`labels`, in the type that they are held in."""
+        return np.asarray(self._array("sample")[:])
+
     def names(self) -> np.ndarray:
         """The name of each row's sample, which its replicates share."""
         return self._whole("sample_name")

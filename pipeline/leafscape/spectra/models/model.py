@@ -143,7 +143,10 @@ def prepare(
             blank = (spectra == 0) | ~(spectra > 0).any(axis=1, keepdims=True)
             spectra = np.where(blank, np.nan, spectra)
         spectra = pretreatments.fill_gaps(spectra, given, WIDEST_GAP)
-    if not np.array_equal(given, wavelengths):
+    bands = pretreatments.bands_between(given, wavelengths[0], wavelengths[-1])
+    if np.array_equal(given[bands], wavelengths):
+        spectra = spectra[:, bands]
+    else:
         spectra = pretreatments.resample(spectra, given, wavelengths)
         if typical is not None:
             typical = pretreatments.convert(typical[None], wavelengths, quantity, given_quantity)[0]

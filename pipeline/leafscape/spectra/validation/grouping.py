@@ -1,6 +1,8 @@
 """Deciding which rows stay together in cross-validation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +32,7 @@ class Grouping:
 
 
 def group_rows(
-    replicates: np.ndarray, columns: dict[str, np.ndarray], observed: np.ndarray
+    replicates: np.ndarray, columns: Mapping[str, Any], observed: np.ndarray
 ) -> Grouping:
     """Combine sets of replicates with the text of the grouping columns.
 
@@ -68,7 +70,7 @@ def group_rows(
 
 
 def _name_groups(
-    column: str, text: np.ndarray, samples: np.ndarray, notes: list[str]
+    column: str, text: Any, samples: np.ndarray, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Codes and names of groups. Case and spacing do not matter; blanks follow their replicates."""
     spelling_of_row, spellings = pd.factorize(text)
@@ -82,7 +84,7 @@ def _name_groups(
         groups = np.where(groups == 0, of_sample[samples], groups)
         if blank := int((groups == 0).sum()):
             notes.append(f"{blank} spectra have no {column}, and are held out as one group.")
-    return codes(groups), names[np.unique(groups)].astype(str)
+    return codes(groups), names[np.flatnonzero(np.bincount(groups))].astype(str)
 
 
 def _leaves_too_few(groups: np.ndarray, samples: np.ndarray) -> bool:

@@ -6,6 +6,7 @@ from functools import partial
 from operator import call
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from leafscape.engine.runner import Runner
@@ -210,7 +211,10 @@ def load_problems(
     With ``together``, all traits share the rows that have them all. ``streaming`` overrides the
     choice by size.
     """
-    values = {trait_name(library, trait): trait_values(library, trait) for trait in settings.trait}
+    names = [trait_name(library, trait) for trait in settings.trait]
+    reading = [partial(trait_values, library, trait) for trait in settings.trait]
+    declared, *columns = runner.together(call, [library.replicates, *reading])
+    values = dict(zip(names, columns, strict=True))
     known = _known_rows(runner, library, values, together)
     wavelengths = library.wavelengths[bands_between(library.wavelengths, *span)]
     streamed = {
@@ -218,7 +222,6 @@ def load_problems(
         for trait, rows in known.items()
     }
     measured = [column for trait in values for column in compounds_of(library, trait)]
-    declared = library.replicates()
     held = _rows_to_hold(runner.seed, known, streamed, declared, len(wavelengths))
     rows_read = (union_of(known.values()), union_of(held.values()))
     linking = {"traits": measured, "groups": settings.group}
@@ -227,7 +230,9 @@ def load_problems(
         [
             partial(runner.map, Library.replicates, [library], "linking scans", "tables", linking),
             partial(_survey_library, runner, library, wavelengths, *rows_read),
-            lambda: {library.require(column): library.text(column) for column in settings.group},
+            lambda: {
+                library.require(name): pd.Categorical(library.text(name)) for name in settings.group
+            },
         ],
     )
     problems: list[Problem] = []

@@ -126,12 +126,16 @@ def assemble(
 ) -> Results:
     """Finish each trait's model, and predict the samples that have no laboratory value."""
     shared = {"problems": problems, "seed": runner.seed}
-    finished = runner.map(_finish, enumerate(results), "setting intervals", "traits", shared)
-    library, models = problems[0].library, [own.model for own in finished]
-    applying = partial(apply_models, runner, library, models, [own.rows for own in problems])
-    rows = union_of([problem.rows for problem in problems])
-    labelling = partial(_labelled, library, rows, [model.trait for model in models])
-    predictions, labelled = runner.together(call, [applying, labelling])
+    library, rows = problems[0].library, union_of([problem.rows for problem in problems])
+
+    def finish() -> tuple[list[_Finished], list[dict[str, np.ndarray]]]:
+        done = runner.map(_finish, enumerate(results), "setting intervals", "traits", shared)
+        known = [problem.rows for problem in problems]
+        return done, apply_models(runner, library, [own.model for own in done], known)
+
+    labelling = partial(_labelled, library, rows, [problem.trait for problem in problems])
+    (finished, predictions), labelled = runner.together(call, [finish, labelling])
+    models = [own.model for own in finished]
     evidence = []
     for number, (problem, own, columns) in enumerate(
         zip(problems, finished, predictions, strict=True)
@@ -224,7 +228,10 @@ def _prediction_rows(
 
 
 def _labelled(library: Library, rows: np.ndarray, traits: list[str]) -> xr.Dataset:
-    return xr.Dataset(coords={"trait": traits, "sample": library.labels()[rows]})
+    """With no index of the samples, which takes seconds for a million and is not stored."""
+    labels = np.asarray(library.stored_labels()[rows], np.dtypes.StringDType())
+    unindexed = xr.Coordinates({"sample": ("sample", labels)}, indexes={})
+    return xr.Dataset(coords=unindexed).assign_coords(trait=traits)
 
 
 def _evidence(

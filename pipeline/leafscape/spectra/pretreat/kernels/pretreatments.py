@@ -47,8 +47,6 @@ def resample(spectra: np.ndarray, wavelengths: np.ndarray, targets: np.ndarray) 
     left = np.floor(position + _TOLERANCE).astype(np.int64)
     share = position - left
     between = share > _TOLERANCE
-    if len(left) and not between.any() and (np.diff(left) == 1).all():
-        return np.array(spectra[:, left[0] : left[-1] + 1], float, order="C")
     values = np.take(spectra, left, axis=1).astype(float, copy=False)
     if between.any():
         values += (np.take(spectra, left + between, axis=1) - values) * share

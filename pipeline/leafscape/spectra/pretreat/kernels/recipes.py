@@ -1,6 +1,6 @@
 """Chains of pretreatments, written as text: ``absorbance + crop 1102 2498 + savgol 14 2 1``."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ FORMS = {
     "continuum": "",
 }
 _QUANTITIES = ("absorbance", "reflectance")
+_CACHED_VALUES = 300_000  # treated at once, so that each step finds them in the cache
 _FEWEST_BANDS = 2
 
 Step = tuple[str, tuple[float, ...]]
@@ -138,6 +139,13 @@ def pretreat(
 
     ``msc`` uses ``reference`` if given, and otherwise the mean of the ``training`` rows.
     """
+    step = max(1, _CACHED_VALUES // len(wavelengths))
+    if len(spectra) > 2 * step and (reference is not None or not learns(recipe)):
+        parts = [
+            pretreat(recipe, spectra[start : start + step], wavelengths, quantity, reference)
+            for start in range(0, len(spectra), step)
+        ]
+        return replace(parts[0], spectra=np.concatenate([part.spectra for part in parts]))
     span = f"{wavelengths[0]:g} to {wavelengths[-1]:g} nm"
     spectra = np.asarray(spectra, dtype=float)
     for name, numbers in _fused(_crop_first(parse(recipe))):
