@@ -89,8 +89,7 @@ def _cheapest_form(x: np.ndarray, products: int) -> tuple[np.ndarray, Product, f
         return x, ScatterProduct(x), _BATCH_BYTES
     variances, axes = np.linalg.eigh(x @ x.T if rows <= bands else x.T @ x)
     variances = np.maximum(variances, 0)
-    scores = centred(axes * np.sqrt(variances) if rows <= bands else x @ axes)
-    variances = np.pad(variances, (0, scores.shape[1] - size))
+    scores = np.ascontiguousarray(axes * np.sqrt(variances) if rows <= bands else x @ axes)
     return scores, lambda vectors: vectors * variances, _CACHED_BYTES
 
 
