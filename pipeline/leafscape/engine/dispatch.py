@@ -78,6 +78,8 @@ class Dispatcher(Runner):
         if keys is None:
             call = digest([name, {key: value.digest for key, value in common.items()}])[:24]
             folder = files.join(self._work, "tasks", call)
+        elif len(keys) != len(given):
+            raise ValueError(f"{len(keys)} keys for {len(given)} items")
         else:
             folder = self._kept
 
