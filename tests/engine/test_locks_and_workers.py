@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import subprocess
@@ -42,24 +43,39 @@ def test_a_second_run_is_refused(job, client):
         toy.run(job, client)
 
 
-def test_of_runs_that_start_together_one_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "_RACE_SECONDS", 1)
-    outcomes, start = [], threading.Barrier(4)
+@pytest.mark.parametrize("made", [*itertools.permutations(range(3)), (0, 0, 0)])
+def test_of_runs_that_start_together_one_goes_on(tmp_path, monkeypatch, made):
+    """All have written their locks before any looks, and they find them in every order."""
+    contenders = [lock.Lock(str(tmp_path)) for _ in made]
+    for place, contender in enumerate(contenders):
+        contender._url = str(tmp_path / f".leafscape/locks/{place}.json")
+        contender._details["made"] = made[place]
+        contender._renew()
+    monkeypatch.setattr(lock, "_RACE_SECONDS", 30)
+    outcomes = []
 
-    def contend():
-        start.wait()
+    def contend(contender):
         try:
-            with lock.Lock(str(tmp_path)):
+            with contender:
                 outcomes.append("ran")
-                while len(outcomes) < 4:
+                while len(outcomes) < len(made):
                     time.sleep(0.05)
         except InputError:
             outcomes.append("refused")
 
-    threads = [threading.Thread(target=contend) for _ in range(4)]
+    threads = [threading.Thread(target=contend, args=[each]) for each in contenders]
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
-    assert outcomes.count("ran") == 1
+    assert sorted(outcomes) == ["ran", "refused", "refused"]
+
+
+def test_a_run_that_goes_on_is_not_displaced_by_one_with_a_slow_clock(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "_RACE_SECONDS", 0.2)
+    with lock.Lock(str(tmp_path)) as held:
+        (late := lock.Lock(str(tmp_path)))._details["made"] -= 60
+        with pytest.raises(InputError, match="in use"), late:
+            pass
+        held.confirm()
 
 
 @pytest.mark.parametrize("changes", [{"process_started": 0}, {"machine": "another node"}])

@@ -23,7 +23,7 @@ from leafscape.io import files
 RENEWAL_SECONDS = 3.0
 LAPSE_SECONDS = 20.0
 _SURELY_LAPSED_SECONDS = 900.0
-_RACE_SECONDS = 3.0
+_RACE_SECONDS = 10.0
 
 
 def _folder(output: str) -> str:
@@ -102,9 +102,7 @@ class Lock:
             ) from error
         self._renewer.start()
         try:
-            for url, other in _locks(self._output):
-                if url != self._url:
-                    self._contest(url, other)
+            self._contest()
         except BaseException:
             self.__exit__()
             raise
@@ -121,18 +119,28 @@ class Lock:
         if self._lost or not files.exists(self._url):
             raise RunError(f"another run has taken over {files.redact(self._output)}")
 
-    def _contest(self, url: str, other: dict[str, Any]) -> None:
-        if not _is_alive(url, other):
-            files.remove(url)
-            return
-        if other["made"] > self._details["made"]:
-            time.sleep(_RACE_SECONDS)  # of two that start together, the later gives way
-            if not files.exists(url):
-                return
-        raise InputError(
-            f"{files.redact(self._output)} is in use by another run (process {other['pid']} on "
-            f"{other['machine'].split()[0]}); wait for it, or choose another --output"
-        )
+    def _contest(self) -> None:
+        """Of runs that start together, the earliest waits for all the others to give way."""
+        deadline = None
+        while rival := self._earliest_rival():
+            url, other = rival
+            deadline = deadline or time.monotonic() + _RACE_SECONDS
+            earlier = (other["made"], url) < (self._details["made"], self._url)
+            if earlier or time.monotonic() > deadline:
+                raise InputError(
+                    f"{files.redact(self._output)} is in use by another run "
+                    f"(process {other['pid']} on {other['machine'].split()[0]}); "
+                    f"wait for it, or choose another --output"
+                )
+            time.sleep(0.1)
+
+    def _earliest_rival(self) -> tuple[str, dict[str, Any]] | None:
+        for url, other in sorted(_locks(self._output), key=lambda each: (each[1]["made"], each[0])):
+            if url != self._url:
+                if _is_alive(url, other):
+                    return url, other
+                files.remove(url)
+        return None
 
     def _renew(self) -> None:
         files.write_bytes(self._url, json.dumps({**self._details, "renewed": time.time()}).encode())
