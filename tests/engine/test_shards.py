@@ -1,4 +1,5 @@
 import operator
+import threading
 import time
 from concurrent.futures import CancelledError
 
@@ -94,24 +95,39 @@ def test_every_runner_gives_the_same(client):
         assert runner.shards(load, range(3), {"scale": 2}).apply(total, 1) == [1, 7, 13]
 
 
-made = []
+made, making = [], threading.Lock()
 
 
-def letter(number, fail):
-    if number == fail[0] and made.count(number) == 0:
+def letter(number, failing_call):
+    with making:
         made.append(number)
-        raise OSError("the store is away")
-    made.append(number)
+        if len(made) == failing_call:
+            raise OSError("the store is away")
     return chr(ord("a") + number)
 
 
 def test_a_reduction_keeps_its_order_and_its_finished_tasks(dispatcher, client):
     made.clear()
-    arguments = (letter, range(11), operator.add, "", "", {"fail": [10]})
+    arguments = (letter, range(11), operator.add, "", "", {"failing_call": 11})
     with pytest.raises(OSError, match="away"):
         dispatcher.reduce(*arguments)
-    time.sleep(0.3)  # for tasks that had begun
     assert dispatcher.reduce(*arguments) == "abcdefghijk"
-    assert sorted(made) == [*range(11), 10]
+    # Only the task that failed, and those that ran beside it, may have been made again.
+    assert 11 < len(made) <= 11 + dispatcher._cluster.threads()
     for runner in (Runner(), ThreadRunner(), ClientRunner(client)):
         assert runner.reduce(*arguments) == "abcdefghijk"
+
+
+def test_keys_must_match_the_items(dispatcher):
+    with pytest.raises(ValueError, match="1 keys for 2 items"):
+        dispatcher.map(abs, [1, 2], keys=["a"])
+
+
+def is_long(_, values):
+    return len(values) > 1000
+
+
+@pytest.mark.parametrize(("tasks", "written"), [(2, 0), (40, 1)])
+def test_a_value_for_many_tasks_travels_once(dispatcher, tmp_path, tasks, written):
+    assert all(dispatcher.map(is_long, range(tasks), shared={"values": np.zeros(10_000)}))
+    assert len(list(tmp_path.glob("work/shared/*"))) == written

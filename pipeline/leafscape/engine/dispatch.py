@@ -19,7 +19,8 @@ from leafscape.io import access, files
 from leafscape.io.packing import as_if_unpacked, checksum, digest, pieces, unpack
 from leafscape.version import code_digest
 
-_INLINE_BYTES, _SAVED_MEANWHILE_BYTES = 100_000, 50_000_000
+_INLINE_BYTES, _ALL_COPIES_BYTES = 100_000, 2_000_000
+_SAVED_MEANWHILE_BYTES = 50_000_000
 _MOST_SHARDS_A_TASK = 8
 _MOST_TOGETHER = 8
 
@@ -73,8 +74,8 @@ class Dispatcher(Runner):
         are reused even when the step's other inputs change.
         """
         name = _name_of(func)
-        common = self._share_all(shared)
         given = list(items)
+        common = self._share_all(shared, len(given))
         if keys is None:
             call = digest([name, {key: value.digest for key, value in common.items()}])[:24]
             folder = files.join(self._work, "tasks", call)
@@ -110,7 +111,7 @@ class Dispatcher(Runner):
         shared: Mapping[str, Any] | None = None,
     ) -> dict[Any, Any]:
         """Run calls, each given after those that it takes, as one graph with checkpoints."""
-        common = self._share_all(shared)
+        common = self._share_all(shared, len(calls))
         digests = {key: value.digest for key, value in common.items()}
         folder = files.join(self._work, "tasks", "graphs")
         items: dict[Any, tasks.Shared] = {}
@@ -203,16 +204,16 @@ class Dispatcher(Runner):
         self.kept_in_use.add(name)
         return files.join(self._kept, name)
 
-    def _share_all(self, values: Mapping[str, Any] | None) -> dict[str, tasks.Shared]:
-        return {name: self.share(value) for name, value in (values or {}).items()}
+    def _share_all(self, values: Mapping[str, Any] | None, takers: int) -> dict[str, tasks.Shared]:
+        return {name: self.share(value, takers) for name, value in (values or {}).items()}
 
-    def share(self, value: Any) -> tasks.Shared:
+    def share(self, value: Any, takers: int = 1) -> tasks.Shared:
         """Write a large value where the workers can read it; a small one goes with each task."""
         if isinstance(value, tasks.Shared):
             return value
         content = pieces(value)
         name = checksum(*content)
-        if sum(map(len, content)) <= _INLINE_BYTES:
+        if (size := sum(map(len, content))) <= _INLINE_BYTES and size * takers <= _ALL_COPIES_BYTES:
             return tasks.Shared(name, b"".join(content), "", code_digest(), access.readable())
         url = files.join(self._work, "shared", name)
         if name not in self._written:
@@ -264,7 +265,7 @@ class Shards:
 
     def _loads(self) -> list[tuple[Any, ...]]:
         dispatcher, (load, items, shared) = self._dispatcher, self._recipe
-        common = dispatcher._share_all(shared)
+        common = dispatcher._share_all(shared, len(items))
         return [(tasks.load_shard, load, dispatcher.share(item), common) for item in items]
 
     def _load_here(self) -> list[Any]:

@@ -67,9 +67,10 @@ class Shared:
                     raise OSError(f"{self.url} is missing or damaged")
                 _cache[self.digest] = (unpack(packed), len(packed))
             _cache.move_to_end(self.digest)
-            for name in [name for name in _cache if name != self.digest and name not in beside]:
-                if sum(size for _, size in _cache.values()) > _CACHE_BYTES:
-                    del _cache[name]
+            excess = sum(size for _, size in _cache.values()) - _CACHE_BYTES
+            for name in list(_cache):
+                if excess > 0 and name != self.digest and name not in beside:
+                    excess -= _cache.pop(name)[1]
             return _cache[self.digest][0]
 
 

@@ -67,6 +67,7 @@ class Cluster:
         self._stack = ExitStack()
         self._cores = getattr(self.profile, "workers", None) or CPU_COUNT
         self._threads_here = min(self._cores, _MOST_THREADS_HERE)
+        self._threads_there = 0
         self._here = ThreadPoolExecutor(self._threads_here)
         # Once glibc has freed a block this large it reuses smaller ones, with no page faults.
         np.empty(30_000_000, np.uint8)
@@ -123,8 +124,8 @@ class Cluster:
         return self.client()
 
     def threads(self) -> int:
-        """How many tasks can run at once just now. Results must never depend on it."""
-        return max(1, sum(self._client.nthreads().values())) if self._client else self._threads_here
+        """How many tasks could run at once at the last look. Results must never depend on it."""
+        return max(1, self._threads_there) if self._client else self._threads_here
 
     def as_completed(
         self,
@@ -285,18 +286,22 @@ class Cluster:
 
         if self.profile.kind != "threads" and not self._given:
             log.info("dashboard: %s", client.dashboard_link)
-        if not client.nthreads():
+        if not self._is_staffed(client):
             log.info("waiting up to %.0f s for a worker", self.profile.wait)
         ended = threading.Event()
         self._stack.callback(ended.set)
         threading.Thread(target=self._watch, args=(client, ended), daemon=True).start()
-        while not client.nthreads():
+        while not self._is_staffed(client):
             if self.trouble:
                 raise RunError(self.trouble)
             self._stop_if_asked(None)
             time.sleep(_WATCH_SECONDS / 4)
         if self.profile.kind == "local":  # other workers are checked first
             client.register_plugin(WorkerSetup(own_cluster=True))
+
+    def _is_staffed(self, client: "Client") -> bool:
+        self._threads_there = sum(client.nthreads().values())
+        return self._threads_there > 0
 
     def _watch(self, client: "Client", ended: threading.Event) -> None:
         """Cancel the work once it cannot end, since Dask would wait for ever."""
@@ -306,7 +311,7 @@ class Cluster:
         worked = 0.0  # seconds with workers, since a task last ended
         while not ended.wait(_WATCH_SECONDS):
             with suppress(Exception):  # losing the scheduler cancels the work by itself
-                now, staffed = time.monotonic(), bool(client.nthreads())
+                now, staffed = time.monotonic(), self._is_staffed(client)
                 progress = max(self._last_progress.values(), default=now)
                 worked = 0 if progress > last_look else worked + staffed * (now - last_look)
                 last_look = now
