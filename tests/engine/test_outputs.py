@@ -350,7 +350,8 @@ def test_a_store_is_the_same_whether_workers_or_the_client_write_it(job, monkeyp
     run = lambda _, ctx: ctx.write_store("made.zarr", "made", dataset)  # noqa: E731
     with_step(monkeypatch, "total", run=run, report=lambda _: [])
     whole = leafscape.open(leafscape.run(job, "whole", client) / "total")
-    monkeypatch.setattr("leafscape.engine.context._LARGE_BYTES", 500)
+    monkeypatch.setattr("leafscape.io.stores._LARGE_BYTES", 500)
+    monkeypatch.setattr("leafscape.io.stores._PIECE_BYTES", 500)
     cut = leafscape.open(leafscape.run(job, "cut", client) / "total")
     assert (len(whole["a"].chunks[0]), len(cut["a"].chunks[0])) == (1, 6)
     xr.testing.assert_identical(cut.assign_attrs(whole.attrs), whole)

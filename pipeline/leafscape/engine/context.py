@@ -17,7 +17,6 @@ from leafscape.io import documents, files, stores
 from leafscape.io.tables import csv_bytes
 
 LEFT_OUT_FILE = "left_out.csv"
-_LARGE_BYTES = 8_000_000
 
 
 def _write_part(func: Callable[..., Any], part: tuple[Any, str, bool], /, **shared: Any) -> Any:
@@ -29,8 +28,8 @@ def _write_part(func: Callable[..., Any], part: tuple[Any, str, bool], /, **shar
     return summary
 
 
-def _write_piece(piece: tuple[str, dict[str, slice], Any], store: stores.StoreWriter) -> None:
-    store.write(piece[0], piece[2], **piece[1])
+def _write_piece(piece: stores.Piece, store: stores.StoreWriter) -> None:
+    store.write(piece.name, piece.values, **piece.region)
 
 
 class Context(Dispatcher):
@@ -79,25 +78,10 @@ class Context(Dispatcher):
         """Write a dataset that is in memory. The workers compress and write its large arrays."""
         self._stores.append(url := self.path(name))
         dataset = dataset.compute().assign_attrs(stores.provenance_attrs(self.provenance))
-        declared, pieces = {}, []
-        for key, array in dataset.data_vars.items():
-            is_plain = array.dtype.kind in "fiu" and {"units", "long_name"} <= set(array.attrs)
-            if array.nbytes > _LARGE_BYTES and is_plain:
-                rows, attrs = max(1, len(array) * _LARGE_BYTES // array.nbytes), dict(array.attrs)
-                dims, chunks = tuple(map(str, array.dims)), (rows, *array.shape[1:])
-                about = attrs.pop("units"), attrs.pop("long_name"), attrs
-                declared[str(key)] = stores.Variable(dims, array.dtype, chunks, *about)
-                pieces += [
-                    (key, {dims[0]: slice(at, at + rows)}, array.values[at : at + rows])
-                    for at in range(0, len(array), rows)
-                ]
-        if not declared:
-            return stores.write_store(url, kind, dataset)
-        rest = {key: dataset[key].variable for key in dataset.data_vars if key not in declared}
-        sizes = {str(dim): size for dim, size in dataset.sizes.items()}
-        store = stores.create_store(url, kind, dataset.coords, declared, dataset.attrs, sizes, rest)
-        self.map(_write_piece, pieces, f"writing {name}", "chunks", {"store": store})
-        return store.finish()
+        if pieces := stores.write_all_but_large(url, kind, dataset):
+            store = stores.StoreWriter(url)
+            self.map(_write_piece, pieces, f"writing {name}", "chunks", {"store": store})
+            store.finish()
 
     def write_table(self, name: str, frame: pd.DataFrame) -> None:
         """Write a CSV file that is safe to open in a spreadsheet."""

@@ -27,6 +27,7 @@ ARCHIVE_ATTRS = {"creator": "creator_name", "license": "license", "id": "id"}
 """The parameters that every job takes for data archives, and their ACDD attributes."""
 ROOT_METADATA = "zarr.json"
 _WITHHELD_ROOT = "unfinished.json"
+_LARGE_BYTES, _PIECE_BYTES = 3_000_000, 8_000_000
 # The checksum turns a damaged chunk into an error for every reader, plain xarray included.
 _COMPRESSORS = (ZstdCodec(level=1, checksum=True),)
 # Zarr skips chunks that hold only the fill value, which would make a lost chunk undetectable.
@@ -43,6 +44,15 @@ class Variable:
     units: str
     long_name: str
     attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One chunk of a variable."""
+
+    name: str
+    region: dict[str, slice]
+    values: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -151,6 +161,30 @@ def write_store(url: str, kind: str, dataset: xr.Dataset) -> None:
     """Write a dataset that fits in memory."""
     root = _write(url, kind, dataset.compute(), {}, {})
     files.write_bytes(files.join(url, ROOT_METADATA), root)
+
+
+def write_all_but_large(url: str, kind: str, dataset: xr.Dataset) -> list[Piece]:
+    """Write a dataset but for its large arrays. If it has any, their chunks are returned.
+
+    They are for a :class:`StoreWriter`, which then has to finish the store.
+    """
+    declared, pieces = {}, []
+    for name, array in dataset.data_vars.items():
+        is_plain = array.dtype.kind in "fiu" and {"units", "long_name"} <= set(array.attrs)
+        if array.nbytes > _LARGE_BYTES and is_plain:
+            rows, attrs = max(1, len(array) * _PIECE_BYTES // array.nbytes), dict(array.attrs)
+            dims, chunks = tuple(map(str, array.dims)), (rows, *array.shape[1:])
+            about = attrs.pop("units"), attrs.pop("long_name"), attrs
+            declared[str(name)] = Variable(dims, array.dtype, chunks, *about)
+            runs = (slice(at, at + rows) for at in range(0, len(array), rows))
+            pieces += [Piece(str(name), {dims[0]: run}, array.values[run]) for run in runs]
+    if not declared:
+        write_store(url, kind, dataset)
+        return []
+    rest = {name: dataset[name].variable for name in dataset.data_vars if name not in declared}
+    sizes = {str(dim): size for dim, size in dataset.sizes.items()}
+    create_store(url, kind, dataset.coords, declared, dataset.attrs, sizes, rest)
+    return pieces
 
 
 def _write(
@@ -319,9 +353,13 @@ def open_store(
         raise InputError(
             f"{shown}: chunks of {', '.join(absent)} are missing; run its job again to restore them"
         )
-    how: Any = {"consolidated": True, "zarr_format": 3}
-    indexed = indexed or version != current
-    dataset = xr.open_zarr(location(found), chunks=chunks, create_default_indexes=indexed, **how)
+    dataset = xr.open_zarr(
+        location(found),
+        chunks=chunks,
+        consolidated=True,
+        zarr_format=3,
+        create_default_indexes=indexed or version != current,
+    )
     dataset.encoding["source"] = found
     if version != current:
         try:
