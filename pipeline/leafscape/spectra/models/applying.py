@@ -1,5 +1,8 @@
 """Applying models to a library of any size, a chunk at a time."""
 
+from functools import partial
+from operator import call
+
 import numpy as np
 
 from leafscape.engine.runner import Runner
@@ -63,19 +66,22 @@ def apply_models(
         "columns": {column: library.values(column) for column in sorted(needed)},
         "known": known or [np.empty(0, dtype=np.int64)] * len(models),
     }
-    parts = runner.map(_apply, batches(library), "predicting", "batches", shared)
+    applying = partial(runner.map, _apply, batches(library), "predicting", "batches", shared)
+    traits = [model.trait for model in models if has_trait(library, model.trait)]
+    parts, observed = runner.together(
+        call, [applying, lambda: {trait: trait_values(library, trait) for trait in traits}]
+    )
     found = []
     for model, values in zip(models, np.concatenate(parts, axis=1), strict=True):
         predicted, t2, q, unfamiliar = values.T
         lower, upper = model.interval(predicted)
-        is_known = has_trait(library, model.trait)
         found.append(
             {
                 "predicted": predicted,
                 "lower": lower,
                 "upper": upper,
                 "outlier": ~((t2 <= 1) & (q <= 1) & (unfamiliar == 0)),
-                "observed": trait_values(library, model.trait) if is_known else np.nan * predicted,
+                "observed": observed.get(model.trait, np.nan * predicted),
                 "t2_ratio": t2,
                 "q_ratio": q,
             }

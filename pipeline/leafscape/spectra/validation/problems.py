@@ -224,17 +224,17 @@ def load_problems(
     measured = [column for trait in values for column in compounds_of(library, trait)]
     held = _rows_to_hold(runner.seed, known, streamed, declared, len(wavelengths))
     rows_read = (union_of(known.values()), union_of(held.values()))
-    linking = {"traits": measured, "groups": settings.group}
-    [replicates], survey, texts = runner.together(
+    groups = [library.require(name) for name in settings.group]
+    linking, where = {"traits": measured, "groups": groups}, {"library": library}
+    [replicates], survey, spelt = runner.together(
         call,
         [
             partial(runner.map, Library.replicates, [library], "linking scans", "tables", linking),
             partial(_survey_library, runner, library, wavelengths, *rows_read),
-            lambda: {
-                library.require(name): pd.Categorical(library.text(name)) for name in settings.group
-            },
+            partial(runner.map, _spellings, groups, "reading groups", "columns", where),
         ],
     )
+    texts = {name: pd.Categorical.from_codes(*own) for name, own in zip(groups, spelt, strict=True)}
     problems: list[Problem] = []
     for trait, rows in known.items():
         bands, whole = survey.usable(rows)
@@ -253,8 +253,7 @@ def load_problems(
         samples, is_held = replicates[rows], len(positions) == len(rows)
         if (is_held or not streamed[trait]) and not library.names_its_replicates():
             scans = spectra if is_held else read_on_grid(library, rows, wavelengths[bands])
-            groups = library.crossed(settings.group)[rows]
-            linked = link(samples, unnamed_scans(scans, leading, groups))
+            linked = link(samples, unnamed_scans(scans, leading, library.crossed(groups)[rows]))
             samples = linked if linked.max() + 1 >= FEWEST_SAMPLES else samples
         grouping = group_rows(samples, {name: text[rows] for name, text in texts.items()}, leading)
         notes = _replicate_notes(declared[rows], samples) + grouping.notes
@@ -279,6 +278,11 @@ def load_problems(
             )
         )
     return problems
+
+
+def _spellings(column: str, library: Library) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's code, and the text of each code."""
+    return pd.factorize(library.text(column))
 
 
 def _known_rows(

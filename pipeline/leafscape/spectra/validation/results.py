@@ -108,16 +108,6 @@ class Results:
         ctx.together(call, writes)
 
 
-@dataclass(frozen=True)
-class _Finished:
-    """A model, its rows of scores.csv, and its calibration samples' columns of predictions.csv."""
-
-    model: TraitModel
-    scores: list[dict[str, Any]]
-    columns: dict[str, np.ndarray]
-    distances: np.ndarray  # of the samples at hand, each from the folds that it is not in
-
-
 def assemble(
     runner: Runner,
     problems: list[Problem],
@@ -125,29 +115,30 @@ def assemble(
     extra_scores: Sequence[dict[str, Any]] = (),
 ) -> Results:
     """Finish each trait's model, and predict the samples that have no laboratory value."""
-    shared = {"problems": problems, "seed": runner.seed}
     library, rows = problems[0].library, union_of([problem.rows for problem in problems])
+    shared = {"problems": runner.share(problems)}
+    tasks, seeded = list(enumerate(results)), shared | {"seed": runner.seed}
 
-    def finish() -> tuple[list[_Finished], list[dict[str, np.ndarray]]]:
-        done = runner.map(_finish, enumerate(results), "setting intervals", "traits", shared)
+    def finish() -> tuple[list[Any], list[dict[str, np.ndarray]]]:
+        done = runner.map(_finish, tasks, "setting intervals", "traits", seeded)
         known = [problem.rows for problem in problems]
-        return done, apply_models(runner, library, [own.model for own in done], known)
+        return done, apply_models(runner, library, [model for model, _ in done], known)
 
+    scoring = partial(runner.map, _score, tasks, "scoring", "traits", shared)
     labelling = partial(_labelled, library, rows, [problem.trait for problem in problems])
-    (finished, predictions), labelled = runner.together(call, [finish, labelling])
-    models = [own.model for own in finished]
-    evidence = []
-    for number, (problem, own, columns) in enumerate(
-        zip(problems, finished, predictions, strict=True)
+    (finished, predictions), scored, labelled = runner.together(call, [finish, scoring, labelling])
+    models, evidence = [], []
+    for problem, (model, distances), (_, own), columns in zip(
+        problems, finished, scored, predictions, strict=True
     ):
         known = Fingerprints(problem.observed, columns["t2_ratio"][problem.rows])
-        models[number] = replace(own.model, fingerprints=known)
+        models.append(replace(model, fingerprints=known))
         folds = {"group": problem.folds.group, "fold": problem.folds.outer + 1}
-        evidence.append(own.columns | vars(known) | folds)
-        _put_out_of_fold(columns, problem, own)
+        evidence.append(own | vars(known) | folds)
+        _put_out_of_fold(columns, problem, own, distances)
         blank = np.flatnonzero(np.isnan(columns["predicted"]) & np.isnan(columns["observed"]))
         leave_out(runner, library, blank, f"no prediction of {problem.trait}: {NO_PREDICTION}")
-    tables = {"scores.csv": pd.DataFrame([row for own in finished for row in own.scores])}
+    tables = {"scores.csv": pd.DataFrame([row for own, _ in scored for row in own])}
     dataset = stored.model_dataset(models, _evidence(labelled, rows, problems, models, evidence))
     summaries = {SUMMARY: list(map(_summary, problems, models))}
     return Results(library, models, dataset, predictions, tables, summaries).with_scores(
@@ -155,7 +146,10 @@ def assemble(
     )
 
 
-def _finish(task: tuple[int, Calibrated], problems: list[Problem], seed: int) -> _Finished:
+def _finish(
+    task: tuple[int, Calibrated], problems: list[Problem], seed: int
+) -> tuple[TraitModel, np.ndarray]:
+    """A trait's model, and the distances of the samples at hand from the folds they are not in."""
     problem, result = problems[task[0]], task[1]
     observed, folds = problem.observed, problem.folds
     predicted, bands = (
@@ -183,21 +177,30 @@ def _finish(task: tuple[int, Calibrated], problems: list[Problem], seed: int) ->
         fingerprints=Fingerprints(np.empty(0), np.empty(0)),
         samples=Samples(spectra[kept].astype("f4"), observed[at], predicted[at], folds.group[at]),
     )
+    return model, distances
+
+
+def _score(
+    task: tuple[int, Calibrated], problems: list[Problem]
+) -> tuple[list[dict[str, Any]], dict[str, np.ndarray]]:
+    """A trait's rows of scores.csv, and its calibration samples' columns of predictions.csv."""
+    problem, result = problems[task[0]], task[1]
+    observed, folds = problem.observed, problem.folds
+    predicted = _floored(problem, result.out_of_fold)
     reach = intervals.half_widths_by_fold(predicted, predicted - observed, folds.group, folds.outer)
-    lower, upper = (
-        np.maximum(predicted - reach, 0 if model.positive else -np.inf),
-        predicted + reach,
-    )
+    least = -np.inf if floor_of(observed) is None else 0
+    lower, upper = np.maximum(predicted - reach, least), predicted + reach
     fold = folds.outer
     others = (observed.sum() - np.bincount(fold, observed)) / (len(fold) - np.bincount(fold))
-    metrics = model.scores | {"coverage": scores.coverage(observed, lower, upper)}
+    metrics = metrics_of(observed, predicted) | {
+        "coverage": scores.coverage(observed, lower, upper)
+    }
     rows = scores.score_rows(problem.trait, result.model, problem.split, metrics)
     for name, rival in (result.rivals | {MEAN_MODEL: others[fold]}).items():
         metrics = metrics_of(observed, _floored(problem, rival))
         rows += scores.score_rows(problem.trait, name, problem.split, metrics)
     suspect = gross_errors(observed, predicted, folds.group)
-    columns = {"predicted": predicted, "lower": lower, "upper": upper, "suspect": suspect}
-    return _Finished(model, rows, columns, distances)
+    return rows, {"predicted": predicted, "lower": lower, "upper": upper, "suspect": suspect}
 
 
 def _floored(problem: Problem, predicted: np.ndarray) -> np.ndarray:
@@ -207,16 +210,21 @@ def _floored(problem: Problem, predicted: np.ndarray) -> np.ndarray:
     return np.fmax(predicted, np.array(floors, dtype=float)[outer])
 
 
-def _put_out_of_fold(columns: dict[str, np.ndarray], problem: Problem, finished: _Finished) -> None:
+def _put_out_of_fold(
+    columns: dict[str, np.ndarray],
+    problem: Problem,
+    own: dict[str, np.ndarray],
+    distances: np.ndarray,
+) -> None:
     """Give the calibration samples values that owe nothing to their own folds."""
-    own = {"group": problem.group_names, "fold": problem.folds.outer + 1, **finished.columns}
+    own = {"group": problem.group_names, "fold": problem.folds.outer + 1, **own}
     for name, values in own.items():
         columns.setdefault(name, np.zeros(problem.library.rows, values.dtype))[problem.rows] = (
             values
         )
     screened = problem.rows[problem.held] if problem.streamed else problem.rows
-    columns["t2_ratio"][screened], columns["q_ratio"][screened] = finished.distances.T
-    columns["outlier"][screened] = finished.distances.max(axis=1) > 1
+    columns["t2_ratio"][screened], columns["q_ratio"][screened] = distances.T
+    columns["outlier"][screened] = distances.max(axis=1) > 1
 
 
 def _prediction_rows(
