@@ -23,16 +23,18 @@ def file_checksum(url: str) -> str:
 
 def file_checksums(urls: Sequence[str]) -> list[str]:
     """The SHA-256 of each file."""
-    some = urls[:: 1 + len(urls) // 20]
-    if all(map(files.is_local, some)) and sum(map(os.path.getsize, some)) < _SMALL_BYTES * len(
-        some
-    ):
+    if _are_small_and_local(urls[:: 1 + len(urls) // 20]):
         return list(map(file_checksum, urls))  # threads would only wait for each other's GIL
     size = max(1, -(-len(urls) // _THREADS))
     batches = [urls[start : start + size] for start in range(0, len(urls), size)]
     with ThreadPoolExecutor(_THREADS) as pool:
         found = pool.map(lambda batch: [file_checksum(url) for url in batch], batches)
         return [checksum for batch in found for checksum in batch]
+
+
+def _are_small_and_local(urls: Sequence[str]) -> bool:
+    is_local = all(map(files.is_local, urls))
+    return is_local and sum(map(os.path.getsize, urls)) < _SMALL_BYTES * len(urls)
 
 
 def input_checksum(url: str, results: bool = True) -> str:

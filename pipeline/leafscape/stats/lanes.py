@@ -26,6 +26,7 @@ _TILE = WIDTH if binding.get_host_cpu_features().get("avx512f") else WIDTH // 2
 _ZEROS = np.zeros(WIDTH)
 
 
+@extending.register_jitable
 def padded(count: int) -> int:
     """The least multiple of the width that holds so many."""
     return -(-count // WIDTH) * WIDTH

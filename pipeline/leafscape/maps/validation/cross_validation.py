@@ -1,7 +1,7 @@
 """Fitting without some cells, and predicting their records."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -67,13 +67,19 @@ def _plan_trials(
                 learned = learned if model.joint else scored
                 predictors = predictors_for(sites, model, learned, ~hidden)
                 own.append(Trial(name, learned, scored, fold, predictors, traits, []))
-        # Each record is predicted once by a fit that saw it: the last before its own fold's.
-        for fold in np.unique(folds[traits[0]]).tolist() if own else ():
-            seer = next((trial for trial in reversed(own) if trial.fold < fold), own[-1])
-            if seer.fold != fold:
-                seer.fitted_folds.append(fold)
-        trials += own
+        fitted = _fitted_folds([trial.fold for trial in own], np.unique(folds[traits[0]]).tolist())
+        trials += [replace(trial, fitted_folds=fitted[trial.fold]) for trial in own]
     return trials
+
+
+def _fitted_folds(tried: list[int], folds: list[int]) -> dict[int, list[int]]:
+    """Give each fold to one fit that saw it: the last that was tried before it."""
+    fitted: dict[int, list[int]] = {fold: [] for fold in tried}
+    for fold in folds if tried else ():
+        seer = max((other for other in tried if other < fold), default=tried[-1])
+        if seer != fold:
+            fitted[seer].append(fold)
+    return fitted
 
 
 def run_trial(

@@ -26,7 +26,7 @@ LEAVE_GROUP_OUT = "leave_group_out"
 PERMANOVA_SETS = ("traditional", "elliptic_fourier", "persistent_homology")
 # Leaves times descriptors times permutations in one task: a few seconds' work.
 _TASK_CELLS = 3e9
-_TASK_PERMUTATIONS = 50
+TASK_PERMUTATIONS = 50
 _MOST_IN_A_MEAN = 200
 
 
@@ -93,7 +93,7 @@ def assess(
         _fit, SETS, "fitting classifiers", "sets", {"leaves": (features, design.labels)}
     )
     matrices = [fit[1] for fit in fits]
-    size = int(np.clip(_TASK_CELLS / sum(x.size for x, _ in matrices), 1, _TASK_PERMUTATIONS))
+    size = int(np.clip(_TASK_CELLS / sum(x.size for x, _ in matrices), 1, TASK_PERMUTATIONS))
     starts = [-1, *range(size, permutations, size), permutations]
     tasks = [range(*ends) for ends in itertools.pairwise(starts)]
     shared = {"leaves": (design, matrices), "seed": runner.seed}

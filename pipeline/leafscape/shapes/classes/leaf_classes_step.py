@@ -52,7 +52,10 @@ def check(settings: ClassSettings, planned: Planned) -> Estimate:
     refits = settings.folds if settings.group else 0
     matrix = 4 * _TYPICAL_DESCRIPTORS * facts["leaves"]
     return Estimate(
-        tasks=len(SETS) + 3 + settings.permutations // 50 + 2 * refits,
+        tasks=len(SETS)
+        + 3
+        + settings.permutations // classification.TASK_PERMUTATIONS
+        + 2 * refits,
         task_memory=max(2e7 + 5 * matrix, bool(refits) * fitting.memory_needed(facts)),
         disk=6 * matrix + refits * fitting.disk_needed(facts["leaves"], facts["values"]),
         facts=facts,

@@ -13,11 +13,10 @@ from scipy.linalg.lapack import dpstrf
 
 from leafscape.spectra.pls.kernels import lanczos
 from leafscape.spectra.pls.kernels.moments import Moments, cross_products
-from leafscape.spectra.pls.kernels.pls import extract_factors
+from leafscape.spectra.pls.kernels.pls import CACHE_BYTES, extract_factors
 from leafscape.spectra.pls.kernels.products import ScatterProduct, centred
 from leafscape.stats.folds import codes
 
-_CACHED_BYTES = 8e6
 _BATCH_BYTES = 200e6
 _ROWS_FOR_A_MATRIX = 4  # a row that is read for each fit costs as much as so many of a shared one
 _EIGH_OPERATIONS = 10  # times size cubed, in operations at the speed of a matrix product
@@ -90,7 +89,7 @@ def _cheapest_form(x: np.ndarray, products: int) -> tuple[np.ndarray, Product, f
     variances, axes = np.linalg.eigh(x @ x.T if rows <= bands else x.T @ x)
     variances = np.maximum(variances, 0)
     scores = np.ascontiguousarray(axes * np.sqrt(variances) if rows <= bands else x @ axes)
-    return scores, lambda vectors: vectors * variances, _CACHED_BYTES
+    return scores, lambda vectors: vectors * variances, CACHE_BYTES
 
 
 def _narrowed(x: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 ROUNDING = 1e-14
-_CACHE_BYTES = 8e6
+CACHE_BYTES = 8e6
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def fit_pls(spectra: np.ndarray, traits: np.ndarray, factors: int) -> PLS:
     x_mean, y_mean = spectra.mean(axis=0), traits.mean(axis=0)
     centred = spectra - x_mean
     # Tall spectra that outgrow the cache are read once, and not twice for each factor.
-    is_tall = centred.nbytes > _CACHE_BYTES and len(x_mean) < min(len(centred), 20 * factors)
+    is_tall = centred.nbytes > CACHE_BYTES and len(x_mean) < min(len(centred), 20 * factors)
     scatter = centred.T @ centred if is_tall else None
     parts = extract_factors(
         ((traits - y_mean).T @ centred)[None],

@@ -7,7 +7,7 @@ import numpy as np
 from leafscape.geo.sphere import EARTH_RADIUS_KM
 from leafscape.maps.models.pooled.kernels.covariance import RANGES_KM
 from leafscape.stats.compiled import kernel
-from leafscape.stats.lanes import WIDTH, at_least, full, if_above, load, sqrt, store
+from leafscape.stats.lanes import WIDTH, at_least, full, if_above, load, padded, sqrt, store
 
 _RATE = -EARTH_RADIUS_KM / RANGES_KM[0] / 64
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(10))
@@ -103,7 +103,7 @@ def condition(
                 square = square + load(cross, (t, i)) * load(cross, (t, i))
             store(gain, i, square)
             store(worth, i, (square + load(favour, i)) / load(left, i))
-        for i in range(count, -(-count // WIDTH) * WIDTH):
+        for i in range(count, padded(count)):
             left[i] = 1.0  # keeps the spare lanes' numbers tame
             for t in range(wanted):
                 cross[t, i] = 0.0
@@ -133,7 +133,7 @@ def condition(
                 if units[i] == units[pivot]:
                     value += noise[units[i], trait[row], trait[rows[i]]]
                 lower[step, i] = value
-            for i in range(count, -(-count // WIDTH) * WIDTH):
+            for i in range(count, padded(count)):
                 lower[step, i] = 0.0
             # `cross` stays as it began. What is left of it along the new pivot's is `along`.
             for i in range(0, count, WIDTH):

@@ -7,7 +7,7 @@ import numpy as np
 from leafscape.maps.models.pooled.kernels.anchors import Anchors
 from leafscape.maps.models.pooled.kernels.loops import correlate
 from leafscape.stats.compiled import kernel
-from leafscape.stats.lanes import WIDTH, full, load, multiply, store, total
+from leafscape.stats.lanes import WIDTH, full, load, multiply, padded, store, total
 
 _BLOCK = 32  # points at once, so that the work stays in the cache
 
@@ -55,7 +55,7 @@ class _Panels(NamedTuple):
 def _places(near: Neighbours, anchor: int) -> np.ndarray:
     """Lay out an anchor's neighbours by axis, padded to lanes."""
     rows = near.chosen[anchor]
-    places = np.zeros((3, -(-len(rows) // WIDTH) * WIDTH))
+    places = np.zeros((3, padded(len(rows))))
     for i in range(len(rows)):
         for axis in range(3):
             places[axis, i] = near.xyz[rows[i], axis]
@@ -98,7 +98,7 @@ def add_kriged(
     """
     _, count, sets = solved.shape
     variates = len(table)
-    width = -(-count // WIDTH) * WIDTH
+    width = padded(count)
     loads, decay = np.zeros((4 * width, sets * variates)), np.empty((_BLOCK, 4, width))
     found = np.empty((_BLOCK, sets * variates))
     by_range = np.ascontiguousarray(table.transpose(0, 2, 1))
