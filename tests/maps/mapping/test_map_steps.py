@@ -52,6 +52,14 @@ def test_summaries_are_the_mixture_of_the_stored_distributions(maps, world):
         np.testing.assert_allclose(parts, maps[f"{trait}_sd"] ** 2, rtol=1e-5)
 
 
+def test_the_tiles_with_most_land_are_mapped_first(run_step):
+    source = open_covariates(str(run_step("simulate_map_inputs", resolution=1, sites=50)))
+    windows = source.busiest_first()
+    assert sorted(windows) == source.grid.tiles()
+    cells = [source.dataset["vegetated"].values[window].sum() for window in windows]
+    assert len(cells) == 6 and min(cells[:3]) > max(cells[3:])
+
+
 def test_tiles_equal_one_prediction_of_the_whole_globe(maps, fitted, world):
     fit = read_fit(str(fitted))
     globe = open_covariates(str(world)).tile(slice(None), slice(None), fit.predictors)

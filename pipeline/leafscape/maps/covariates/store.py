@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from leafscape.errors import InputError
-from leafscape.geo.grid import Grid
+from leafscape.geo.grid import Grid, Window
 from leafscape.io import files
 from leafscape.io.stores import Variable, find_store, numbered_view, open_store, store_kind
 from leafscape.maps.pfts import ZONES, PftScheme
@@ -58,6 +58,16 @@ class Covariates:
     def names(self) -> list[str]:
         """Its covariates."""
         return list(self.dataset.attrs["covariates"])
+
+    def busiest_first(self) -> list[Window]:
+        """Order the tiles by the stored size of their cover, so that no long one comes last."""
+        chunks = files.walk(files.join(self.dataset.encoding["source"], "pft_fraction"))
+        sizes, grid = {chunk.name: chunk.size for chunk in chunks}, self.grid
+
+        def size(window: Window) -> int:
+            return sizes.get("c/0/{}/{}".format(*(part.start // grid.tile for part in window)), 0)
+
+        return sorted(grid.tiles(), key=size, reverse=True)
 
     def tile(
         self, rows: slice, columns: slice, names: Sequence[str] | None = None, bare: bool = False

@@ -1,7 +1,9 @@
 """What a report needs of the maps, summed tile by tile so that nothing reads them whole."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from operator import call
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +12,9 @@ import xarray as xr
 
 from leafscape.geo.grid import Grid, Window
 from leafscape.io import files
-from leafscape.io.stores import Variable, open_store, store_kind
+from leafscape.io.stores import StoreWriter, Variable, open_store, store_kind
 from leafscape.io.tables import read_result
-from leafscape.maps.covariates.store import Tile
+from leafscape.maps.covariates.store import Covariates, Tile
 from leafscape.maps.layout import AREA_LAYERS, component_names, mapped_traits, potential_names
 from leafscape.maps.models.fit_store import StoredFit
 from leafscape.maps.pfts import PftScheme
@@ -105,6 +107,25 @@ def tile_sums(
     return sums | {"ids": ids, "preview": {n: v.astype(np.float32) for n, v in preview.items()}}
 
 
+def map_tiles(
+    ctx: "Context",
+    func: Callable[..., dict[str, Any]],
+    source: Covariates,
+    fit: StoredFit,
+    layout: Layout,
+    shared: dict[str, Any],
+) -> list[dict[str, Any]]:
+    """Give ``func(window, layout, **shared)`` for each tile, and lay out the preview meanwhile."""
+    windows, shared = source.busiest_first(), shared | {"layout": layout}
+    work: list[Callable[[], Any]] = [partial(ctx.map, func, windows, "mapping", "tiles", shared)]
+    if preview_grid(layout.grid).rows != layout.grid.rows:
+        work.append(partial(_preview_store, ctx, fit, layout))
+    found = ctx.together(call, work)[0]
+    # Sums are taken in the grid's order, so that they owe nothing to how a store was compressed.
+    by_corner = dict(zip([(y.start, x.start) for y, x in windows], found, strict=True))
+    return [by_corner[corner] for corner in sorted(by_corner)]
+
+
 def _means(fit: StoredFit, sums: np.ndarray) -> pd.DataFrame:
     """A table from the sums of area and of each trait's two moments."""
     table = {"million_km2": sums[0] / 1e6}
@@ -131,6 +152,21 @@ def write_summaries(
         _write_preview(ctx, fit, layout, tiles)
 
 
+def _preview_store(ctx: "Context", fit: StoredFit, layout: Layout) -> StoreWriter:
+    """Lay out the preview, or take up the one that is laid out."""
+    by_pft = [name for trait in fit.mapped_traits() for name in component_names(trait)]
+    shown, names = preview_grid(layout.grid), {*_flat(layout), "pft_fraction", *by_pft}
+    variables = {
+        name: replace(each, chunks=(-1,) * len(each.dims))
+        for name, each in layout.variables.items()
+        if name in names
+    }
+    about = AREA_LAYERS["mapped_fraction"]
+    variables["mapped_fraction"] = Variable(shown.dims, "float32", (-1, -1), *about)
+    attrs = layout.attrs | {"resolution": shown.resolution}
+    return Layout("preview", shown, layout.coords, variables, attrs).create_store(ctx)
+
+
 def _write_preview(
     ctx: "Context", fit: StoredFit, layout: Layout, tiles: Sequence[Mapping[str, Any]]
 ) -> None:
@@ -154,16 +190,8 @@ def _write_preview(
             ratio(sums[names[0]], cover), ratio(sums[names[1]], cover), trait.is_log
         )
         held.update(zip(names, matched, strict=True))
-    variables = {
-        name: replace(each, chunks=(-1,) * len(each.dims))
-        for name, each in layout.variables.items()
-        if name in held
-    }
-    about = AREA_LAYERS["mapped_fraction"]
-    variables["mapped_fraction"] = Variable(shown.dims, "float32", (-1, -1), *about)
     held["mapped_fraction"] = area / shown.cell_areas().take(ids)
-    attrs = layout.attrs | {"resolution": shown.resolution}
-    store = Layout("preview", shown, layout.coords, variables, attrs).create_store(ctx)
+    store = _preview_store(ctx, fit, layout)
     mask = np.isin(np.arange(np.prod(shown.shape)), ids).reshape(shown.shape)
     write_tile(store, (slice(None), slice(None)), Cells(mask, held))
     store.finish()

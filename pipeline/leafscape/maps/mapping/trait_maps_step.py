@@ -61,17 +61,17 @@ def _write_tile(
 
 def run(settings: MapSettings, ctx: Context) -> None:
     """Write ``maps.zarr``, and the report's view of it."""
-    fit, grid = read_fit(settings.fit), open_covariates(settings.covariates, check=True).grid
-    layout = map_layout(fit, grid, sorted(set(settings.quantiles)))
+    fit, source = read_fit(settings.fit), open_covariates(settings.covariates, check=True)
+    layout = map_layout(fit, source.grid, sorted(set(settings.quantiles)))
     store = layout.create_store(ctx)
     shared = {"fit": without_records(fit), "covariates": settings.covariates, "store": store}
-    tiles = ctx.map(_write_tile, grid.tiles(), "mapping", "tiles", shared | {"layout": layout})
+    tiles = summaries.map_tiles(ctx, _write_tile, source, fit, layout, shared)
     cells = sum(tile["cells"] for tile in tiles)
     records = {"records": len(fit.data or ()), "records_without_pft": fit.without_pft}
     store.finish(vegetated_cells=cells, **records)
     ctx.log(f"{cells:,} vegetated cells")
     summaries.write_summaries(ctx, fit, layout, tiles)
-    ctx.write_table("record_sites.csv", summaries.record_sites(fit, grid))
+    ctx.write_table("record_sites.csv", summaries.record_sites(fit, source.grid))
 
 
 def report(folder: str) -> list[Section]:

@@ -89,8 +89,8 @@ def run(settings: ScenarioSettings, ctx: Context) -> None:
     change = scenario.Change.of(settings, fit, source, ctx)
     layout = scenario.scenario_layout(fit, source.grid, change)
     store = layout.create_store(ctx)
-    shared = {"fit": fit, "covariates": settings.covariates, "change": change, "layout": layout}
-    tiles = ctx.map(_write_tile, layout.grid.tiles(), "mapping", "tiles", shared | {"store": store})
+    shared = {"fit": fit, "covariates": settings.covariates, "change": change, "store": store}
+    tiles = summaries.map_tiles(ctx, _write_tile, source, fit, layout, shared)
     summed = ("cells", "area", "traits", "drivers", *_LOST)
     total = {name: sum(tile[name] for tile in tiles) for name in summed}
     if not total["cells"]:
