@@ -114,16 +114,14 @@ def map_tiles(
     fit: StoredFit,
     layout: Layout,
     shared: dict[str, Any],
-) -> list[dict[str, Any]]:
-    """Give ``func(window, layout, **shared)`` for each tile, and lay out the preview meanwhile."""
+) -> tuple[list[dict[str, Any]], StoreWriter | None]:
+    """Give ``func(window, layout, **shared)`` for each tile, and the preview's store, if any."""
     windows, shared = source.busiest_first(), shared | {"layout": layout}
-    work: list[Callable[[], Any]] = [partial(ctx.map, func, windows, "mapping", "tiles", shared)]
-    if preview_grid(layout.grid).rows != layout.grid.rows:
-        work.append(partial(_preview_store, ctx, fit, layout))
-    found = ctx.together(call, work)[0]
+    mapping = partial(ctx.map, func, windows, "mapping", "tiles", shared)
+    found, preview = ctx.together(call, [mapping, partial(_preview_store, ctx, fit, layout)])
     # Sums are taken in the grid's order, so that they owe nothing to how a store was compressed.
     by_corner = dict(zip([(y.start, x.start) for y, x in windows], found, strict=True))
-    return [by_corner[corner] for corner in sorted(by_corner)]
+    return [by_corner[corner] for corner in sorted(by_corner)], preview
 
 
 def _means(fit: StoredFit, sums: np.ndarray) -> pd.DataFrame:
@@ -136,9 +134,13 @@ def _means(fit: StoredFit, sums: np.ndarray) -> pd.DataFrame:
 
 
 def write_summaries(
-    ctx: "Context", fit: StoredFit, layout: Layout, tiles: Sequence[Mapping[str, Any]]
+    ctx: "Context",
+    fit: StoredFit,
+    layout: Layout,
+    tiles: Sequence[Mapping[str, Any]],
+    preview: StoreWriter | None,
 ) -> None:
-    """Write the tables of means, and the preview if the tiles have parts of one."""
+    """Write the tables of means, and fill the preview if there is one."""
     pfts, biomes = (np.sum([tile[name] for tile in tiles], axis=0) for name in ("pfts", "biomes"))
     table = _means(fit, pfts)
     table.insert(0, "pft", fit.scheme.names)
@@ -148,14 +150,16 @@ def write_summaries(
     table = _means(fit, biomes).assign(extrapolated=ratio(biomes[-1], biomes[0]))
     table.insert(0, "biome", BIOMES)
     ctx.write_table("means_by_biome.csv", table[biomes[0] > 0])
-    if "preview" in tiles[0]:
-        _write_preview(ctx, fit, layout, tiles)
+    if preview is not None:
+        _write_preview(preview, fit, layout, tiles)
 
 
-def _preview_store(ctx: "Context", fit: StoredFit, layout: Layout) -> StoreWriter:
-    """Lay out the preview, or take up the one that is laid out."""
+def _preview_store(ctx: "Context", fit: StoredFit, layout: Layout) -> StoreWriter | None:
+    """Lay out the preview, if the maps are too fine for the report."""
+    if (shown := preview_grid(layout.grid)).rows == layout.grid.rows:
+        return None
     by_pft = [name for trait in fit.mapped_traits() for name in component_names(trait)]
-    shown, names = preview_grid(layout.grid), {*_flat(layout), "pft_fraction", *by_pft}
+    names = {*_flat(layout), "pft_fraction", *by_pft}
     variables = {
         name: replace(each, chunks=(-1,) * len(each.dims))
         for name, each in layout.variables.items()
@@ -168,7 +172,7 @@ def _preview_store(ctx: "Context", fit: StoredFit, layout: Layout) -> StoreWrite
 
 
 def _write_preview(
-    ctx: "Context", fit: StoredFit, layout: Layout, tiles: Sequence[Mapping[str, Any]]
+    store: StoreWriter, fit: StoredFit, layout: Layout, tiles: Sequence[Mapping[str, Any]]
 ) -> None:
     """A cell of the preview holds the mixture of the cells whose centres lie in it."""
     shown, flat = preview_grid(layout.grid), _flat(layout)
@@ -191,7 +195,6 @@ def _write_preview(
         )
         held.update(zip(names, matched, strict=True))
     held["mapped_fraction"] = area / shown.cell_areas().take(ids)
-    store = _preview_store(ctx, fit, layout)
     mask = np.isin(np.arange(np.prod(shown.shape)), ids).reshape(shown.shape)
     write_tile(store, (slice(None), slice(None)), Cells(mask, held))
     store.finish()

@@ -65,12 +65,12 @@ def run(settings: MapSettings, ctx: Context) -> None:
     layout = map_layout(fit, source.grid, sorted(set(settings.quantiles)))
     store = layout.create_store(ctx)
     shared = {"fit": without_records(fit), "covariates": settings.covariates, "store": store}
-    tiles = summaries.map_tiles(ctx, _write_tile, source, fit, layout, shared)
+    tiles, preview = summaries.map_tiles(ctx, _write_tile, source, fit, layout, shared)
     cells = sum(tile["cells"] for tile in tiles)
     records = {"records": len(fit.data or ()), "records_without_pft": fit.without_pft}
     store.finish(vegetated_cells=cells, **records)
     ctx.log(f"{cells:,} vegetated cells")
-    summaries.write_summaries(ctx, fit, layout, tiles)
+    summaries.write_summaries(ctx, fit, layout, tiles, preview)
     ctx.write_table("record_sites.csv", summaries.record_sites(fit, source.grid))
 
 

@@ -90,13 +90,13 @@ def run(settings: ScenarioSettings, ctx: Context) -> None:
     layout = scenario.scenario_layout(fit, source.grid, change)
     store = layout.create_store(ctx)
     shared = {"fit": fit, "covariates": settings.covariates, "change": change, "store": store}
-    tiles = summaries.map_tiles(ctx, _write_tile, source, fit, layout, shared)
+    tiles, preview = summaries.map_tiles(ctx, _write_tile, source, fit, layout, shared)
     summed = ("cells", "area", "traits", "drivers", *_LOST)
     total = {name: sum(tile[name] for tile in tiles) for name in summed}
     if not total["cells"]:
         raise InputError("the scenario's files have no value on any of the grid's vegetated cells")
     store.finish(vegetated_cells=total["cells"])
-    summaries.write_summaries(ctx, fit, layout, tiles)
+    summaries.write_summaries(ctx, fit, layout, tiles, preview)
 
     for name, reason in _LOST.items():
         if total[name]:
