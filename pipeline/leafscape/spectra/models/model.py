@@ -9,7 +9,7 @@ import xarray as xr
 
 from leafscape.io import stores
 from leafscape.io.models import from_dataset, to_dataset
-from leafscape.spectra.models.kernels.intervals import half_widths
+from leafscape.spectra.models.kernels.intervals import half_widths, interval_ends
 from leafscape.spectra.models.kernels.novelty import Screen
 from leafscape.spectra.models.kernels.scales import TRAIT_UNITS, Scale, Wavelengths
 from leafscape.spectra.models.local import Columns, LocalPredictor
@@ -76,11 +76,6 @@ class TraitModel:
     samples: Samples | None
 
     @property
-    def positive(self) -> bool:
-        """Whether the trait is never negative."""
-        return self.floor is not None
-
-    @property
     def scale(self) -> Scale:
         """The scale on which the trait was fitted."""
         return self.predictor.scale
@@ -120,8 +115,7 @@ class TraitModel:
 
     def interval(self, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The ends of the 95% interval for a sample from a new group."""
-        reach = half_widths(self.widths, predicted)
-        return np.maximum(predicted - reach, 0 if self.positive else -np.inf), predicted + reach
+        return interval_ends(predicted, half_widths(self.widths, predicted), self.floor)
 
 
 def prepare(

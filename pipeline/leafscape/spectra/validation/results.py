@@ -188,8 +188,7 @@ def _score(
     observed, folds = problem.observed, problem.folds
     predicted = _floored(problem, result.out_of_fold)
     reach = intervals.half_widths_by_fold(predicted, predicted - observed, folds.group, folds.outer)
-    least = -np.inf if floor_of(observed) is None else 0
-    lower, upper = np.maximum(predicted - reach, least), predicted + reach
+    lower, upper = intervals.interval_ends(predicted, reach, floor_of(observed))
     fold = folds.outer
     others = (observed.sum() - np.bincount(fold, observed)) / (len(fold) - np.bincount(fold))
     metrics = metrics_of(observed, predicted) | {

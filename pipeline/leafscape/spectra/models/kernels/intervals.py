@@ -67,3 +67,10 @@ def _freedom(errors: np.ndarray, groups: np.ndarray) -> float:
     covariance = ((np.bincount(groups, errors) ** 2).sum() - squares) / pairs
     correlation = float(np.clip(covariance * len(errors) / squares, 1e-6, 1))
     return max(2.0, len(errors) ** 2 / (sizes**2).sum() / correlation**2)
+
+
+def interval_ends(
+    predicted: np.ndarray, reach: np.ndarray, floor: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The interval of a trait that has a floor does not go below zero."""
+    return np.maximum(predicted - reach, -np.inf if floor is None else 0), predicted + reach
