@@ -9,6 +9,8 @@ import pytest
 from leafscape.engine.clusters.launch import Cluster
 from leafscape.engine.dispatch import Dispatcher
 from leafscape.engine.runner import ClientRunner, Runner, ThreadRunner
+from leafscape.engine.tasks import load_checkpoint
+from leafscape.io.packing import unpack
 
 
 def load(number, scale):
@@ -106,14 +108,22 @@ def letter(number, failing_call):
     return chr(ord("a") + number)
 
 
-def test_a_reduction_keeps_its_order_and_its_finished_tasks(dispatcher, client):
+def saved_letters(work):
+    saved = [path for path in work.glob("tasks/graphs/*") if path.suffix != ".partial"]
+    return sum(len(unpack(load_checkpoint(str(path)))) == 1 for path in saved)
+
+
+def test_a_reduction_keeps_its_order_and_its_finished_tasks(dispatcher, client, tmp_path):
     made.clear()
     arguments = (letter, range(11), operator.add, "", "", {"failing_call": 11})
     with pytest.raises(OSError, match="away"):
         dispatcher.reduce(*arguments)
+    deadline = time.monotonic() + 30
+    while saved_letters(tmp_path / "work") < 10:  # for tasks that had begun
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
     assert dispatcher.reduce(*arguments) == "abcdefghijk"
-    # Only the task that failed, and those that ran beside it, may have been made again.
-    assert 11 < len(made) <= 11 + dispatcher._cluster.threads()
+    assert sorted(made) == sorted([*range(11), made[10]])
     for runner in (Runner(), ThreadRunner(), ClientRunner(client)):
         assert runner.reduce(*arguments) == "abcdefghijk"
 
